@@ -1,0 +1,1 @@
+"""Descriptions of each voxel's surroundings."""

@@ -1,0 +1,153 @@
+"""Arrays placed in world space."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from napari_mmreg.errors import InputError
+
+
+def apply_affine(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Map (..., n) points through an (n + 1, n + 1) matrix."""
+    mapped = np.asarray(points, float) @ np.ascontiguousarray(affine[:-1, :-1].T)
+    mapped += affine[:-1, -1]
+    return mapped
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A 2D or 3D lattice. `affine` maps an array index, in the array's own axis order, to world (x, y[, z])."""
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+
+    @classmethod
+    def aligned(
+        cls, shape: Sequence[int], spacing_mm: float | np.ndarray = 1.0, origin_mm: float | np.ndarray = 0.0
+    ) -> "Grid":
+        """A grid whose array axes run along world ([z,] y, x). `spacing_mm` is in that order; `origin_mm` is a point."""
+        n = len(shape)
+        affine = np.eye(n + 1)
+        affine[:n, :n] = np.eye(n)[::-1] * spacing_mm
+        affine[:n, n] = origin_mm
+        return cls(tuple(int(size) for size in shape), affine)
+
+    @classmethod
+    def covering(cls, points: np.ndarray, spacing_mm: float | np.ndarray) -> "Grid":
+        """The smallest aligned grid that is centred on the (count, n) world points and reaches them all."""
+        low, high = points.min(0), points.max(0)
+        steps = np.ceil((high - low)[::-1] / spacing_mm - 1e-3)
+        return cls.aligned(steps + 1, spacing_mm, (low + high - (steps * spacing_mm)[::-1]) / 2)
+
+    @classmethod
+    def from_sitk(cls, image: Any) -> "Grid":
+        """The grid of `sitk.GetArrayFromImage(image)`."""
+        n = image.GetDimension()
+        affine = np.eye(n + 1)
+        affine[:n, :n] = (np.reshape(image.GetDirection(), (n, n)) * image.GetSpacing())[:, ::-1]
+        affine[:n, n] = image.GetOrigin()
+        return cls(tuple(image.GetSize()[::-1]), affine)
+
+    def to_sitk(self, array: np.ndarray) -> Any:
+        """A SimpleITK image of `array` on this grid. A further, last axis becomes vector components."""
+        import SimpleITK as sitk
+
+        image = sitk.GetImageFromArray(array, isVector=array.ndim > self.ndim)
+        image.SetOrigin(self.affine[:-1, -1].tolist())
+        image.SetSpacing(self.spacing_mm[::-1].tolist())
+        image.SetDirection((self.affine[:-1, :-1] / self.spacing_mm)[:, ::-1].ravel().tolist())
+        return image
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        """The step along each array axis."""
+        return np.linalg.norm(self.affine[:-1, :-1], axis=0)
+
+    @property
+    def centre(self) -> np.ndarray:
+        return self.to_world((np.array(self.shape) - 1) / 2)
+
+    def corners(self, margin: float = 0.0) -> np.ndarray:
+        """World positions of the corner voxels' centres, pushed outwards by `margin` voxels."""
+        return self.to_world(np.array(list(itertools.product(*[(-margin, n - 1 + margin) for n in self.shape]))))
+
+    def to_world(self, indices: np.ndarray) -> np.ndarray:
+        return apply_affine(self.affine, indices)
+
+    def to_index(self, points: np.ndarray) -> np.ndarray:
+        return apply_affine(np.linalg.inv(self.affine), points)
+
+    def points(self) -> np.ndarray:
+        """World positions of all voxels, shaped (*shape, n)."""
+        points = self.affine[:-1, -1]
+        for axis, size in enumerate(self.shape):
+            points = points[..., None, :] + np.arange(size)[:, None] * self.affine[:-1, axis]
+        return points
+
+    def __getitem__(self, key: slice | tuple[slice, ...]) -> "Grid":
+        """The grid of `array[key]`."""
+        parts = key if isinstance(key, tuple) else (key,)
+        parts += (slice(None),) * (self.ndim - len(parts))
+        kept = [range(size)[part] for size, part in zip(self.shape, parts, strict=True)]
+        within = np.diag([float(axis.step) for axis in kept] + [1.0])
+        within[:-1, -1] = [axis.start for axis in kept]
+        return Grid(tuple(len(axis) for axis in kept), self.affine @ within)
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """An array and the affine that places it in the world. An axis after the spatial ones holds colour or vectors."""
+
+    array: np.ndarray
+    affine: np.ndarray
+    name: str = "image"
+    """What messages call it: usually the file's or the layer's name."""
+    modality: str | None = None
+    """The DICOM code ("CT", "MR", "PT", ...), when the file gives one."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "array", np.asarray(self.array))
+        object.__setattr__(self, "affine", np.asarray(self.affine, float))
+        if self.affine.shape not in ((3, 3), (4, 4)) or self.array.ndim - self.ndim not in (0, 1):
+            raise InputError(
+                f"{self.name} has shape {self.array.shape} and an affine of shape {self.affine.shape}; "
+                "a 2D image needs a 3×3 affine, and a 3D image a 4×4 one"
+            )
+        if not np.isfinite(self.affine).all() or np.linalg.matrix_rank(self.affine[:-1, :-1]) < self.ndim:
+            raise InputError(f"{self.name} has no usable position: its spacing or direction is zero or not finite")
+
+    @property
+    def ndim(self) -> int:
+        """The number of spatial axes."""
+        return len(self.affine) - 1
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.array.shape[: self.ndim], self.affine)
+
+    @property
+    def has_channels(self) -> bool:
+        return self.array.ndim > self.ndim
+
+    def with_array(self, array: np.ndarray) -> "Image":
+        """Other values in the same place."""
+        return replace(self, array=array)
+
+    def grey(self) -> "Image":
+        """The image itself, or the luminance (ITU-R BT.709) of a colour image."""
+        if not self.has_channels:
+            return self
+        if self.array.shape[-1] not in (3, 4):
+            raise InputError(f"{self.name} has {self.array.shape[-1]} values per voxel; choose one of them")
+        return self.with_array(self.array[..., :3] @ np.array([0.2126, 0.7152, 0.0722], np.float32))

@@ -1,0 +1,102 @@
+"""Reading an image at world points, and warping it onto a grid."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.geometry.grid import Grid, Image
+from napari_mmreg.geometry.transform import POINTS_PER_CHUNK, LinearTransform, Transform
+from napari_mmreg.parallel import inline, kernel, map_chunks
+
+
+@inline
+def _between(position: float, size: int) -> tuple[int, int, np.float32]:
+    clamped = min(max(position, 0.0), size - 1.0)
+    low = int(clamped)
+    fraction = np.float32(clamped - low)
+    return low, low + (fraction > 0), fraction  # a neighbour of weight 0 is not read, in case it is NaN
+
+
+@kernel
+def _interpolate(voxels: np.ndarray, to_index: np.ndarray, points: np.ndarray, fill: float, out: np.ndarray) -> None:
+    """Trilinear values of (z, y, x, channel) voxels. As in ITK, the image ends half a voxel past its last centre."""
+    nz, ny, nx, channels = voxels.shape
+    m, last = to_index, points.shape[1] - 1
+    for i in range(len(points)):
+        a, b, c = points[i, 0], points[i, 1], points[i, last]
+        z = m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]
+        y = m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]
+        x = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
+        inside = -0.5 <= z < nz - 0.5 and -0.5 <= y < ny - 0.5 and -0.5 <= x < nx - 0.5
+        if not inside:
+            for k in range(channels):
+                out[i, k] = fill
+            continue
+        z0, z1, fz = _between(z, nz)
+        y0, y1, fy = _between(y, ny)
+        x0, x1, fx = _between(x, nx)
+        for k in range(channels):
+            v00 = voxels[z0, y0, x0, k] + fx * (voxels[z0, y0, x1, k] - voxels[z0, y0, x0, k])
+            v01 = voxels[z0, y1, x0, k] + fx * (voxels[z0, y1, x1, k] - voxels[z0, y1, x0, k])
+            v10 = voxels[z1, y0, x0, k] + fx * (voxels[z1, y0, x1, k] - voxels[z1, y0, x0, k])
+            v11 = voxels[z1, y1, x0, k] + fx * (voxels[z1, y1, x1, k] - voxels[z1, y1, x0, k])
+            v0, v1 = v00 + fy * (v01 - v00), v10 + fy * (v11 - v10)
+            out[i, k] = v0 + fz * (v1 - v0)
+
+
+def index_matrix(grid: Grid) -> np.ndarray:
+    """The (3, 4) matrix from a world point to a (z, y, x) index. A 2D grid is one slice, whatever the point's z."""
+    inverse, n = np.linalg.inv(grid.affine), grid.ndim
+    matrix = np.zeros((3, 4))
+    matrix[3 - n :, :n], matrix[3 - n :, 3] = inverse[:n, :n], inverse[:n, n]
+    return matrix
+
+
+def as_float(image: Image) -> Image:
+    """The image as contiguous float32, which `sample` reads without a copy."""
+    return image.with_array(np.require(image.array, np.float32, "CW"))
+
+
+def sample(image: Image, points: np.ndarray, *, labels: bool = False, fill: float = 0.0) -> np.ndarray:
+    """The image's values at (..., n) world points, and `fill` outside it.
+
+    Values are interpolated linearly into float32 or, with `labels`, taken from the nearest voxel in the image's dtype.
+    """
+    grid, channels = image.grid, image.array.shape[image.ndim :]
+    flat = np.require(points, float, "CW").reshape(-1, image.ndim)
+    if labels:
+        nearest = np.floor(grid.to_index(flat) + 0.5).T
+        inside = np.logical_and.reduce([(at >= 0) & (at < size) for at, size in zip(nearest, grid.shape, strict=True)])
+        values = image.array[tuple(np.where(inside, nearest, 0).astype(np.intp))]
+        values[~inside] = fill
+    else:
+        voxels = as_float(image).array.reshape(*(1, *grid.shape)[-3:], -1)
+        values = np.empty((len(flat), voxels.shape[3]), np.float32)
+        _interpolate(voxels, index_matrix(grid), flat, float(fill), values)
+    return values.reshape(np.shape(points)[:-1] + channels)
+
+
+def resample(
+    image: Image, grid: Grid, transform: Transform | None = None, *, labels: bool = False, fill: float = 0.0
+) -> Image:
+    """Warp `image` onto `grid`: each voxel takes the value found where `transform` sends it. See `sample`."""
+    mapping = transform or LinearTransform.identity(grid.ndim)
+    if not image.ndim == grid.ndim == mapping.ndim:
+        raise InputError(f"{image.name} is {image.ndim}D, the transform {mapping.ndim}D and the target {grid.ndim}D")
+    source = image if labels else as_float(image)
+    *bent, last = mapping.parts
+    if isinstance(last, LinearTransform):  # moving the image is cheaper than moving every point
+        source = replace(source, affine=last.inverse().matrix @ source.affine)
+    else:
+        bent.append(last)
+    warped = np.empty(grid.shape + image.array.shape[image.ndim :], source.array.dtype)
+
+    def work(start: int, stop: int) -> None:
+        points = grid[start:stop].points()
+        for part in bent:
+            points = part.map_points(points)
+        warped[start:stop] = sample(source, points, labels=labels, fill=fill)
+
+    map_chunks(work, grid.shape[0], 4 * POINTS_PER_CHUNK * grid.shape[0] // grid.size)
+    return replace(image, array=warped, affine=grid.affine)

@@ -1,0 +1,55 @@
+"""The settings of a registration, shared by the API, the command line, the form and run.json."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from napari_mmreg.errors import InputError
+
+Stage = Literal["rigid", "affine", "deformable"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+
+
+class Settings(BaseModel):
+    """A job's settings. A bad value raises an `InputError` that names it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = first["msg"].removeprefix("Value error, ")
+            raise InputError(f"{first['loc'][0] if first['loc'] else 'settings'}={first['input']!r}: {cause}") from None
+
+
+class RegistrationSettings(Settings):
+    """Everything about a registration that is not an image, a transform or a trained model."""
+
+    stages: tuple[Stage, ...] = Field(
+        STAGES, description="Rigid turns and shifts; affine also scales and shears; deformable bends locally."
+    )
+    similarity: str = Field("auto", description="How to judge a match. 'auto' suits any pair of modalities.")
+    smoothness: float = Field(
+        1.0, ge=0.01, le=100, description="Higher gives a stiffer deformation; lower follows the images more closely."
+    )
+    solver: Literal["trws", "fastpd"] = Field(
+        "trws", description="Solver of the search for large displacements: message passing or Fast-PD."
+    )
+    grid_spacing_mm: Annotated[float, Field(gt=0)] | None = Field(
+        None, description="Distance between the finest control points. By default it follows the voxel size."
+    )
+    seed: int = Field(0, ge=0, description="The same seed gives the same result.")
+
+    @field_validator("stages", mode="before")
+    @classmethod
+    def _split(cls, stages: Any) -> Any:
+        return [stage.strip().lower() for stage in stages.split(",")] if isinstance(stages, str) else stages
+
+    @field_validator("stages")
+    @classmethod
+    def _ordered(cls, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
+        if not stages or stages != tuple(stage for stage in STAGES if stage in stages):
+            raise ValueError(f"choose one or more of {', '.join(STAGES)}, in that order")
+        return stages

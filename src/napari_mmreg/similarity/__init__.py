@@ -1,0 +1,1 @@
+"""What it means for two images to match."""
