@@ -1,0 +1,136 @@
+"""Sequential tree-reweighted message passing (Kolmogorov 2006)."""
+
+import numpy as np
+from numba import uintp
+
+from napari_mmreg import simd
+from napari_mmreg.mrf.graph import Pairwise, arcs_by_node, checked, edge_cost
+from napari_mmreg.parallel import check_cancelled, inline, kernel
+from napari_mmreg.simd import LANES
+
+_HUGE = np.float32(1e30)
+_FORWARD, _BACKWARD, _DECODE = range(3)
+
+
+@inline
+def _convolve_axis(work: np.ndarray, source: int, target: int, costs: np.ndarray, count: int, rest: int) -> None:
+    """`target[r, j] = min over i of source[i, r] + costs[i, j]`, where both are offsets into `work`.
+
+    The slowest axis comes out fastest, so one pass per axis restores the order. Each row of the target overwrites the
+    unused lanes of the row before it.
+    """
+    for r in range(0, rest, 4):
+        a = b = c = d = simd.splat(_HUGE)
+        for i in range(count):
+            row, at = simd.load(costs, i * LANES), uintp(source + i * rest + r)  # unsigned, so it is not wrapped
+            a = simd.minimum(a, row + work[at])
+            b = simd.minimum(b, row + work[at + uintp(1)])
+            c = simd.minimum(c, row + work[at + uintp(2)])
+            d = simd.minimum(d, row + work[at + uintp(3)])
+        simd.store(work, target + r * count, a)
+        simd.store(work, target + (r + 1) * count, b)
+        simd.store(work, target + (r + 2) * count, c)
+        simd.store(work, target + (r + 3) * count, d)
+
+
+@inline
+def _convolve(
+    pairwise: Pairwise, arc: int, tail: int, head: int, labels: int, work: np.ndarray, costs: np.ndarray
+) -> int:
+    """For each label of the head, the least over the tail's labels of `work` plus the arc's cost.
+
+    Returns the offset in `work` of the result.
+    """
+    edge, source, target = arc >> 1, 0, len(work) // 2
+    if not len(pairwise.steps):
+        for b in range(labels):
+            best = np.float64(_HUGE)
+            for a in range(labels):
+                p, q, first, second = (head, tail, b, a) if arc & 1 else (tail, head, a, b)
+                best = min(best, work[a] + edge_cost(pairwise, edge, p, q, first, second))
+            work[target + b] = best
+        return target
+    for axis in range(len(pairwise.steps)):
+        count = pairwise.step_counts[axis]
+        if count > 1:
+            offset = -pairwise.offsets[edge, axis] if arc & 1 else pairwise.offsets[edge, axis]
+            gaps, weight = offset - simd.load(pairwise.steps, axis * LANES), pairwise.weights[edge]
+            for i in range(count):
+                gap = gaps + pairwise.steps[axis, i]
+                simd.store(costs, i * LANES, weight * (gap * gap if pairwise.squared else abs(gap)))
+            _convolve_axis(work, source, target, costs, count, labels // count)
+            source, target = target, source
+    return source
+
+
+@kernel
+def _sweep(
+    unary: np.ndarray,
+    starts: np.ndarray,
+    arcs: np.ndarray,
+    heads: np.ndarray,
+    pairwise: Pairwise,
+    messages: np.ndarray,
+    chosen: np.ndarray,
+    mode: int,
+) -> None:
+    """Visit every node once. An edge holds one message, which points at whichever of its ends comes next.
+
+    Decoding is a forward sweep in which each node sends the cost of the one label that it chose.
+    """
+    nodes, labels = unary.shape
+    width = messages.shape[1]
+    belief = np.zeros(width, np.float32)
+    work, costs = np.zeros(2 * (width + 4 * LANES), np.float32), np.zeros(LANES * LANES, np.float32)
+    for visit in range(nodes):
+        node = nodes - 1 - visit if mode == _BACKWARD else visit
+        for label in range(labels):
+            belief[label] = unary[node, label]
+        later = 0
+        for slot in range(starts[node], starts[node + 1]):
+            later += heads[slot] > node
+            row = (arcs[slot] >> 1) * width
+            for at in range(0, width, LANES):
+                simd.store(belief, at, simd.load(belief, at) + simd.load(messages, row + at))
+        share = np.float32(1 / max(later, starts[node + 1] - starts[node] - later, 1))  # one over its chains
+        best = 0
+        if mode == _DECODE:
+            lowest = belief[0]
+            for label in range(labels):
+                if belief[label] < lowest:
+                    best, lowest = label, belief[label]
+            chosen[node] = best
+        for slot in range(starts[node], starts[node + 1]):
+            if (heads[slot] > node) == (mode == _BACKWARD):
+                continue
+            row = (arcs[slot] >> 1) * width
+            if mode == _DECODE:
+                for at in range(0, width, LANES):
+                    simd.store(work, at, simd.splat(_HUGE))
+                work[best] = 0
+            else:
+                for at in range(0, width, LANES):
+                    simd.store(work, at, share * simd.load(belief, at) - simd.load(messages, row + at))
+            result = _convolve(pairwise, arcs[slot], node, np.intp(heads[slot]), labels, work, costs)
+            simd.store(work, result + labels, simd.splat(work[result]))  # the padding must not be the least
+            least = simd.splat(_HUGE)
+            for at in range(0, width, LANES):
+                least = simd.minimum(least, simd.load(work, result + at))
+            floor = simd.least(least)
+            for at in range(0, width, LANES):
+                simd.store(messages, row + at, simd.load(work, result + at) - floor)
+
+
+def trws(unary: np.ndarray, edges: np.ndarray, pairwise: Pairwise, iterations: int = 3) -> np.ndarray:
+    """Labels of low energy, for any pairwise cost. An iteration sweeps the nodes forwards, then backwards.
+
+    A tie goes to the lowest label. Memory is 4 bytes per edge and label, with the labels rounded up to 16.
+    """
+    unary, edges = checked(unary, edges, pairwise)
+    graph = arcs_by_node(edges, len(unary))
+    messages = np.zeros((len(edges), -(-unary.shape[1] // LANES) * LANES), np.float32)
+    chosen = np.empty(len(unary), np.int32)
+    for mode in [_FORWARD, _BACKWARD] * iterations + [_DECODE]:
+        check_cancelled()
+        _sweep(unary, *graph, pairwise, messages, chosen, mode)
+    return chosen
