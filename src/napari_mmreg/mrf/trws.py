@@ -34,33 +34,19 @@ def _convolve_axis(work: np.ndarray, source: int, target: int, costs: np.ndarray
 
 
 @inline
-def _convolve(
-    pairwise: Pairwise, arc: int, tail: int, head: int, labels: int, work: np.ndarray, costs: np.ndarray
-) -> int:
+def _convolve_any(pairwise: Pairwise, arc: int, tail: int, head: int, labels: int, work: np.ndarray) -> int:
     """For each label of the head, the least over the tail's labels of `work` plus the arc's cost.
 
     Returns the offset in `work` of the result.
     """
-    edge, source, target = arc >> 1, 0, len(work) // 2
-    if not len(pairwise.steps):
-        for b in range(labels):
-            best = np.float64(_HUGE)
-            for a in range(labels):
-                p, q, first, second = (head, tail, b, a) if arc & 1 else (tail, head, a, b)
-                best = min(best, work[a] + edge_cost(pairwise, edge, p, q, first, second))
-            work[target + b] = best
-        return target
-    for axis in range(len(pairwise.steps)):
-        count = pairwise.step_counts[axis]
-        if count > 1:
-            offset = -pairwise.offsets[edge, axis] if arc & 1 else pairwise.offsets[edge, axis]
-            gaps, weight = offset - simd.load(pairwise.steps, axis * LANES), pairwise.weights[edge]
-            for i in range(count):
-                gap = gaps + pairwise.steps[axis, i]
-                simd.store(costs, i * LANES, weight * (gap * gap if pairwise.squared else abs(gap)))
-            _convolve_axis(work, source, target, costs, count, labels // count)
-            source, target = target, source
-    return source
+    target = len(work) // 2
+    for b in range(labels):
+        best = np.float64(_HUGE)
+        for a in range(labels):
+            p, q, first, second = (head, tail, b, a) if arc & 1 else (tail, head, a, b)
+            best = min(best, work[a] + edge_cost(pairwise, arc >> 1, p, q, first, second))
+        work[target + b] = best
+    return target
 
 
 @kernel
@@ -80,12 +66,13 @@ def _sweep(
     """
     nodes, labels = unary.shape
     width = messages.shape[1]
+    weights, offsets, steps, counts = pairwise.weights, pairwise.offsets, pairwise.steps, pairwise.step_counts
     belief = np.zeros(width, np.float32)
     work, costs = np.zeros(2 * (width + 4 * LANES), np.float32), np.zeros(LANES * LANES, np.float32)
     for visit in range(nodes):
         node = nodes - 1 - visit if mode == _BACKWARD else visit
-        for label in range(labels):
-            belief[label] = unary[node, label]
+        for label in range(uintp(labels)):
+            belief[label] = unary[uintp(node), label]
         later = 0
         for slot in range(starts[node], starts[node + 1]):
             later += heads[slot] > node
@@ -111,7 +98,18 @@ def _sweep(
             else:
                 for at in range(0, width, LANES):
                     simd.store(work, at, share * simd.load(belief, at) - simd.load(messages, row + at))
-            result = _convolve(pairwise, arcs[slot], node, np.intp(heads[slot]), labels, work, costs)
+            arc, result, spare = arcs[slot], 0, len(work) // 2
+            if not len(steps):
+                result = _convolve_any(pairwise, arc, node, np.intp(heads[slot]), labels, work)
+            for axis in range(len(steps)):
+                if counts[axis] > 1:  # a single step adds the same to every label
+                    offset = -offsets[arc >> 1, axis] if arc & 1 else offsets[arc >> 1, axis]
+                    gaps, weight = offset - simd.load(steps, axis * LANES), weights[arc >> 1]
+                    for i in range(counts[axis]):
+                        gap = gaps + steps[axis, i]
+                        simd.store(costs, i * LANES, weight * (gap * gap if pairwise.squared else abs(gap)))
+                    _convolve_axis(work, result, spare, costs, counts[axis], labels // counts[axis])
+                    result, spare = spare, result
             simd.store(work, result + labels, simd.splat(work[result]))  # the padding must not be the least
             least = simd.splat(_HUGE)
             for at in range(0, width, LANES):
