@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from napari_mmreg.features.maps import forward
+from napari_mmreg.features.patches import patch_features
+
+
+def every_voxel(shape):
+    return np.indices(shape).reshape(3, -1).T
+
+
+@pytest.mark.parametrize("shape", [(7, 9, 21), (1, 12, 5)])
+def test_patches_are_cut_from_copies_smoothed_to_their_scale(shape):
+    volume = np.random.default_rng(0).random(shape, np.float32)
+    level, expected = np.pad(volume, 12, mode="edge"), []
+    for step in (1, 2, 4):
+        for offset in np.ndindex(3, 3, 3):
+            if shape[0] > 1 or offset[0] == 1:
+                expected.append(level[tuple((every_voxel(shape) + 12 + (np.array(offset) - 1) * step).T)])
+        taps = np.zeros(2 * step + 1)
+        taps[::step] = 0.25, 0.5, 0.25
+        for axis in range(3):
+            level = ndimage.convolve1d(level, taps, axis)
+    np.testing.assert_allclose(patch_features(volume).at(every_voxel(shape)), np.transpose(expected), atol=1e-6)
+
+
+@pytest.mark.parametrize("widths, unit_length", [((5,), False), ((20, 11, 16), True)])
+def test_the_network_kernel_agrees_with_matrix_products(widths, unit_length):
+    rng = np.random.default_rng(1)
+    volume = rng.random((4, 30, 37), np.float32)
+    volume[:, :15] = 0
+    maps = patch_features(volume, 2, (1, 2, 2))
+    layers = [rng.normal(size=(a + 1, b)) / np.sqrt(a) for a, b in zip((150, *widths), widths, strict=False)]
+    expected = forward(layers, maps.at(every_voxel(volume.shape)), unit_length=unit_length)
+    projected = maps.project(layers, unit_length=unit_length)
+    np.testing.assert_allclose(projected.reshape(expected.shape), expected, atol=1e-4)
+    np.testing.assert_allclose(maps.rows(layers, 30, 60, unit_length=unit_length), projected[1], atol=1e-5)
+    np.testing.assert_array_equal(maps.volume(37), volume)
