@@ -1,0 +1,93 @@
+"""Reading and writing images of any supported format. A format's library is imported on first use."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.files import StrPath, atomic
+from napari_mmreg.geometry import Image
+from napari_mmreg.io import nifti
+from napari_mmreg.io.source import PICTURE_SUFFIXES, Notify, Source, reading
+
+IMAGE_SUFFIXES = (*nifti.SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd", *PICTURE_SUFFIXES)
+"""What `write_image` writes. `read_image` also reads DICOM files, whatever their names, and folders of them."""
+
+
+def has_suffix(path: StrPath, *suffixes: str) -> bool:
+    return Path(path).name.lower().endswith(suffixes)
+
+
+def list_images(path: StrPath) -> list[Source]:
+    """Every series and volume in a file or a DICOM folder, from headers alone."""
+    path = Path(path)
+    with reading(path):
+        if path.is_file() and has_suffix(path, *nifti.SUFFIXES):
+            return nifti.sources(path)
+        if path.is_file() and has_suffix(path, *IMAGE_SUFFIXES):
+            from napari_mmreg.io import itk
+
+            return itk.sources(path)
+        from napari_mmreg.io import dicom
+
+        found = dicom.sources(path)
+    if not found and path.is_dir():
+        raise InputError(f"{path} holds no DICOM images; choose a folder of them, or a single image file")
+    if not found:
+        raise InputError(f"{path} is not an image in a known format; use DICOM or {', '.join(IMAGE_SUFFIXES)}")
+    return found
+
+
+def read_image(
+    path: StrPath, *, series: int | None = None, volume: int | None = None, notify: Notify = warnings.warn
+) -> Image:
+    """Read a 2D or 3D image from a file or a DICOM folder.
+
+    Where there are several, `series` and `volume` choose one by its number in `list_images`, from 1. `notify` is
+    told if slices had to be resampled.
+    """
+    found = _choose(path, list_images(path), "series", series)
+    return _choose(path, found, "volume", volume)[0].read(notify)
+
+
+def _choose(path: StrPath, sources: list[Source], kind: str, number: int | None) -> list[Source]:
+    options: dict[int, list[Source]] = {}
+    for source in sources:
+        options.setdefault(getattr(source, kind) or 1, []).append(source)
+    if number in options or (number is None and len(options) == 1):
+        return options[1 if number is None else number]
+    listed = "; ".join(f"{key}: {group[0].description}" for key, group in list(options.items())[:12])
+    named = not sources[0].description.startswith("volume") and len(options) > 1
+    choices = listed + "; ..." * (len(options) > 12) if named else f"1 to {len(options)}"
+    plural = "volumes" if kind == "volume" and len(options) > 1 else kind
+    cause = " that differ in orientation, size, echo or time" if named and kind == "volume" else ""
+    raise InputError(f"{path} holds {len(options)} {plural}{cause}; choose one by its {kind} number ({choices})")
+
+
+def write_image(image: Image, path: StrPath) -> None:
+    """Write an image in the format that its suffix names. Only its values and position are stored."""
+    with image_file(path, IMAGE_SUFFIXES) as scratch:
+        if has_suffix(path, *nifti.SUFFIXES):
+            nifti.write(storable(image), scratch)
+        else:
+            from napari_mmreg.io import itk
+
+            itk.write(storable(image), scratch)
+
+
+@contextmanager
+def image_file(path: StrPath, suffixes: tuple[str, ...]) -> Iterator[Path]:
+    """`atomic`, for a path that must have one of the suffixes."""
+    if not has_suffix(path, *suffixes):
+        raise InputError(f"{path} names no format that can hold this; end it with {', '.join(suffixes)}")
+    with atomic(path) as scratch:
+        yield scratch
+
+
+def storable(image: Image) -> Image:
+    """The image in a type that the formats have."""
+    wider = {"bool": np.uint8, "float16": np.float32}
+    return image.with_array(image.array.astype(wider.get(image.array.dtype.name, image.array.dtype), copy=False))

@@ -1,0 +1,178 @@
+"""Label maps with their names and colours, as NIfTI and as 3D Slicer's .seg.nrrd."""
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.files import StrPath
+from napari_mmreg.geometry import Image
+from napari_mmreg.io import nifti
+from napari_mmreg.io.images import IMAGE_SUFFIXES, has_suffix, image_file, read_image, storable, write_image
+from napari_mmreg.io.source import Notify, drop_thin_axis, reading
+
+Colour = tuple[float, float, float]
+"""Red, green and blue, from 0 to 1."""
+
+_LEGEND_FORMAT = "napari-mmreg labels"
+_LOSSLESS = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in (".jpg", ".jpeg"))
+
+
+@dataclass(frozen=True, eq=False)
+class Labels(Image):
+    """An image of whole numbers, 0 for the background. Names and colours stay with it when it is warped."""
+
+    names: Mapping[int, str] = field(default_factory=dict)
+    colours: Mapping[int, Colour] = field(default_factory=dict)
+
+
+class _Legend(BaseModel):
+    """Stored as JSON in a NIfTI comment."""
+
+    format: str = _LEGEND_FORMAT
+    version: int = 1
+    names: dict[int, str] = {}
+    colours: dict[int, Colour] = {}
+
+
+def read_labels(path: StrPath, notify: Notify = warnings.warn) -> Labels:
+    """Read one label map. Segments that overlap do not fit in one; `read_label_layers` reads those."""
+    first, *others = read_label_layers(path, notify)
+    array, names, colours = first.array, dict(first.names), dict(first.colours)
+    for layer in others:
+        shared = (array != 0) & (layer.array != 0)
+        if shared.any():
+            pair = names.get(array[shared][0]), layer.names.get(layer.array[shared][0])
+            raise InputError(
+                f"{path} has overlapping segments ({pair[0]}, {pair[1]}); save those to use without overlap"
+            )
+        array, names, colours = array + layer.array, {**names, **layer.names}, {**colours, **layer.colours}
+    return Labels(array, first.affine, first.name, None, names, colours)
+
+
+def read_label_layers(path: StrPath, notify: Notify = warnings.warn) -> list[Labels]:
+    """Read a segmentation: one label map, or several if its segments overlap. No two of them share an id."""
+    path, legend = Path(path), _Legend()
+    with reading(path):
+        if has_suffix(path, ".nrrd", ".nhdr") and (layers := _read_segments(path)):
+            return layers
+        image = read_image(path, notify=notify)
+        if has_suffix(path, *nifti.SUFFIXES):
+            ours = [comment for comment in nifti.comments(path) if _LEGEND_FORMAT.encode() in comment]
+            legend = _Legend.model_validate_json(ours[0]) if ours else legend
+        if image.has_channels:
+            image = image.with_array(_ids_of_picture(path, image.array))
+    return [Labels(_whole(image.array, path), image.affine, image.name, None, legend.names, legend.colours)]
+
+
+def _ids_of_picture(path: Path, colours: np.ndarray) -> np.ndarray:
+    import PIL.Image
+
+    if has_suffix(path, ".png"):
+        with PIL.Image.open(path) as picture:
+            if picture.mode == "P":
+                return np.array(picture)
+    if (colours[..., :3] != colours[..., :1]).any():
+        raise InputError(f"{path} is a colour image; save the labels as one number per pixel")
+    return colours[..., 0]
+
+
+def _whole(array: np.ndarray, name: StrPath) -> np.ndarray:
+    if array.dtype.kind != "f":
+        return array
+    array = np.nan_to_num(array, posinf=0.5, neginf=0.5)
+    ids = np.rint(array)
+    if np.abs(array - ids).max() > 1e-2:
+        raise InputError(f"{name} holds fractions, so it is not a label map; threshold it, or choose the segmentation")
+    return ids.astype(np.result_type(np.min_scalar_type(int(ids.min())), np.min_scalar_type(int(ids.max()))))
+
+
+def _read_segments(path: Path) -> list[Labels]:
+    """The layers of a .seg.nrrd; nothing for another NRRD."""
+    from napari_mmreg.io import itk
+
+    reader = itk.header(path)
+    fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    prefixes = [key.removesuffix("ID") for key in fields if key.startswith("Segment") and key.endswith("_ID")]
+    if not prefixes:
+        return []
+    prefixes.sort(key=lambda prefix: int(prefix[len("Segment") : -1]))
+    image = drop_thin_axis(itk.read(path))
+    stored = _whole(image.array, path).reshape(*image.grid.shape, -1)
+    # Older files give each segment a layer of its own, and ids repeat between layers.
+    places = [(int(fields.get(f"{p}Layer", n)), int(fields.get(f"{p}LabelValue", 1))) for n, p in enumerate(prefixes)]
+    values = [value for _, value in places]
+    spare = count(max(values) + 1)
+    ids = [next(spare) if value in values[:n] else value for n, value in enumerate(values)]
+    dtype = np.result_type(stored.dtype, np.min_scalar_type(max(ids)))
+    layers = []
+    for index in range(stored.shape[-1]):
+        array, names, colours = stored[..., index].astype(dtype), {}, {}
+        for prefix, (layer, value), label in zip(prefixes, places, ids, strict=True):
+            if layer == index:
+                if label != value:
+                    array[stored[..., index] == value] = label
+                names[label] = fields.get(f"{prefix}Name", str(label))
+                if f"{prefix}Color" in fields:
+                    red, green, blue = map(float, fields[f"{prefix}Color"].split())
+                    colours[label] = (red, green, blue)
+        layers.append(
+            Labels(array, image.affine, path.name + f" layer {index + 1}" * (index > 0), None, names, colours)
+        )
+    return layers
+
+
+def write_labels(labels: Image | Sequence[Image], path: StrPath) -> None:
+    """Write a label map, or several on one grid that may overlap, which needs .seg.nrrd.
+
+    Names and colours are kept in NIfTI and NRRD.
+    """
+    layers = [
+        layer if isinstance(layer, Labels) else Labels(layer.array, layer.affine, layer.name)
+        for layer in ([labels] if isinstance(labels, Image) else labels)
+    ]
+    first = storable(layers[0])
+    with image_file(path, _LOSSLESS if len(layers) == 1 else (".seg.nrrd",)) as scratch:
+        if has_suffix(path, ".nii", ".nii.gz"):
+            legend = _Legend(names=dict(layers[0].names), colours=dict(layers[0].colours))
+            nifti.write(first, scratch, json.dumps(legend.model_dump()).encode())
+        elif has_suffix(path, ".seg.nrrd") or (has_suffix(path, ".nrrd") and layers[0].names):
+            _write_segments(layers, scratch)
+        else:
+            write_image(first, scratch)
+
+
+def _write_segments(layers: list[Labels], path: Path) -> None:
+    from napari_mmreg.io import itk
+
+    arrays = [storable(layer).array for layer in layers]
+    image = Image(arrays[0] if len(layers) == 1 else np.stack(arrays, axis=-1), layers[0].affine)
+    if image.ndim == 2:  # Slicer's segmentations are volumes
+        image = Image(image.array[None], np.insert(np.insert(image.affine, 2, 0, axis=0), 0, [0, 0, 1, 0], axis=1))
+    fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
+    segments = [
+        (index, layer, label)
+        for index, layer in enumerate(layers)
+        for label in sorted({*map(int, np.unique(layer.array)), *layer.names} - {0})
+    ]
+    for number, (index, layer, label) in enumerate(segments):
+        colour = layer.colours.get(label, np.random.default_rng(abs(label)).uniform(0.2, 1, 3))
+        about = {
+            "ID": f"Segment_{number + 1}",
+            "Name": " ".join(layer.names.get(label, f"label {label}").split()),
+            "Color": " ".join(f"{part:g}" for part in colour),
+            "LabelValue": str(label),
+            "Layer": str(index),
+            "Extent": " ".join(f"0 {size - 1}" for size in image.grid.shape[::-1]),
+            "Tags": "|",
+        }
+        fields |= {f"Segment{number}_{key}": value for key, value in about.items()}
+    itk.write(image, path, fields)
+    if image.has_channels:  # ITK can only call the layers' axis a vector
+        path.write_bytes(path.read_bytes().replace(b"\nkinds: vector ", b"\nkinds: list ", 1))

@@ -1,0 +1,130 @@
+"""NIfTI and FreeSurfer's MGZ, through nibabel. These formats are RAS, and store x fastest."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from isal import igzip
+from nibabel.arrayproxy import ArrayProxy
+from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.geometry import Image
+from napari_mmreg.io.source import Source, check_size, volume_sources
+
+SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh")
+
+_FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
+_MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIFTI_UNITS_METER and NIFTI_UNITS_MICRON
+_VECTOR, _RAS_DISPLACEMENT = 1007, 1006  # intent codes; ITK takes plain vectors to be LPS
+_MOST_DEFLATION = 1032
+
+
+def sources(path: Path) -> list[Source]:
+    file: Any = nibabel.load(path)
+    shape = tuple(int(size) for size in (*file.shape, 1, 1)[:3])
+    count = math.prod(int(size) for size in file.shape[3:])
+
+    def load(index: int) -> Image:
+        with _voxels(path, file, (*shape, count)) as voxels:
+            array = _plain(voxels[..., index].T)
+        return Image(array, _affine(file), str(path))
+
+    return volume_sources(path, shape[::-1], count, load)
+
+
+def read_vectors(path: Path) -> Image:
+    """A displacement field as ITK and ANTs write it, with LPS vectors along the last axis."""
+    file: Any = nibabel.load(path)
+    if len(file.shape) != 5 or file.shape[3] != 1 or file.shape[4] != (3 if file.shape[2] > 1 else 2):
+        raise InputError(
+            f"{path} has shape {file.shape}, not the (x, y, z, 1, 3) of an ITK displacement field; "
+            "convert fields of FSL or SPM to ITK's convention first"
+        )
+    check_size(path, file.shape[::-1])
+    with _voxels(path, file, file.shape) as voxels:
+        vectors = np.moveaxis(np.asarray(voxels, np.float32).T[:, 0], 0, -1)
+    if file.header["intent_code"] == _RAS_DISPLACEMENT:
+        vectors = vectors * _FLIP.diagonal()[: file.shape[4]].astype(np.float32)
+    return Image(vectors, _affine(file), str(path))
+
+
+def comments(path: Path) -> list[bytes]:
+    """The header's comment extensions."""
+    file: Any = nibabel.load(path)
+    return [part.content for part in getattr(file.header, "extensions", ()) if part.get_code() == 6]
+
+
+def write(image: Image, path: Path, comment: bytes = b"") -> None:
+    n, array = image.ndim, image.array
+    affine = np.eye(4)
+    affine[:n, :n], affine[:n, 3] = image.affine[:n, :n][:, ::-1], image.affine[:n, n]
+    if image.has_channels and array.dtype == np.uint8 and array.shape[-1] in (3, 4):
+        voxels = unstructured_to_structured(array, names=list("RGBA"[: array.shape[-1]])).T
+    elif image.has_channels:
+        voxels = np.moveaxis(array, -1, 0).T.reshape(*(*image.grid.shape[::-1], 1)[:3], 1, -1)
+    else:
+        voxels = array.T
+    if path.name.lower().endswith((".mgz", ".mgh")):
+        if image.has_channels:
+            raise InputError(f"{path.name} cannot hold colours or vectors; end its name with .nii.gz")
+        known = array.dtype in (np.uint8, np.int16, np.uint16)
+        stored = voxels if known else voxels.astype(np.int32 if array.dtype.kind in "iu" else np.float32)
+        file: Any = nibabel.MGHImage(stored, _FLIP @ affine)
+    else:
+        kind = nibabel.Nifti1Image if max(voxels.shape) < 2**15 else nibabel.Nifti2Image
+        file = kind(voxels, _FLIP @ affine, dtype=voxels.dtype)
+        file.set_sform(_FLIP @ affine, "scanner")
+        if not is_sheared(image.affine):  # a qform cannot hold shear
+            file.set_qform(_FLIP @ affine, "scanner")
+        file.header.set_xyzt_units("mm")
+        if voxels.ndim == 5:
+            file.header.set_intent(_VECTOR)
+        if comment:
+            file.header.extensions.append(nibabel.nifti1.Nifti1Extension("comment", comment))
+    with _open(path, "wb") as stream:
+        file.to_stream(stream)
+
+
+def is_sheared(affine: np.ndarray) -> bool:
+    axes = affine[:-1, :-1] / np.linalg.norm(affine[:-1, :-1], axis=0)
+    return not np.allclose(axes.T @ axes, np.eye(len(axes)), atol=1e-4)
+
+
+def _is_packed(path: Path) -> bool:
+    return path.suffix.lower() in (".gz", ".mgz")
+
+
+def _open(path: Path, mode: str) -> Any:
+    # ISA-L reads and writes ordinary gzip, several times faster than zlib.
+    return igzip.IGzipFile(path, mode, compresslevel=1, mtime=0) if _is_packed(path) else path.open(mode)
+
+
+@contextmanager
+def _voxels(path: Path, file: Any, shape: tuple[int, ...]) -> Iterator[ArrayProxy]:
+    """The file's scaled voxels, read on demand. The whole file must be sound, whichever part is read."""
+    stored = file.dataobj
+    needed = stored.offset + math.prod(shape) * stored.dtype.itemsize
+    cut_short = InputError(f"{path} is truncated: its header promises {needed:,} bytes; copy or export it again")
+    if path.stat().st_size * (_MOST_DEFLATION if _is_packed(path) else 1) < needed:
+        raise cut_short
+    with _open(path, "rb") as stream:
+        yield ArrayProxy(stream, (shape, stored.dtype, stored.offset, stored.slope, stored.inter), mmap=False)
+        if stream.seek(0, os.SEEK_END) < needed:  # reaching the end also verifies gzip's checksum
+            raise cut_short
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    return structured_to_unstructured(array) if array.dtype.names else array
+
+
+def _affine(file: Any) -> np.ndarray:
+    unit = int(file.header["xyzt_units"]) & 7 if "xyzt_units" in file.header else 0
+    affine = (_FLIP @ file.affine)[:, [2, 1, 0, 3]]
+    affine[:3] *= _MM_PER_UNIT.get(unit, 1.0)
+    return affine

@@ -1,0 +1,113 @@
+"""What all image formats share: an entry for a chooser, the size limit, and one kind of error."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from napari_mmreg.errors import Cancelled, InputError
+from napari_mmreg.files import StrPath
+from napari_mmreg.geometry import Image
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+MAX_VALUES = 2**30
+"""The most values in one image: 1024³, or 4 GiB as float32."""
+
+Notify = Callable[[str], object]
+"""Receives a sentence that the user should see, such as that slices were resampled."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """One image that a file or folder holds, described from its header alone."""
+
+    path: Path
+    shape: tuple[int, ...]
+    """The spatial size, slowest axis first."""
+    load: Callable[[Notify], Image] = field(repr=False, compare=False)
+    series: int | None = None
+    """Its number among the folder's series, from 1; None if there is only one."""
+    volume: int | None = None
+    """Its number among the volumes of its file or series, from 1; None if there is only one."""
+    modality: str | None = None
+    description: str = ""
+    """What tells it from the others, for a list to choose from."""
+
+    @property
+    def name(self) -> str:
+        choices = [f"{kind} {number}" for kind, number in (("series", self.series), ("volume", self.volume)) if number]
+        return " ".join([self.path.absolute().name, *choices])
+
+    def read(self, notify: Notify = warnings.warn) -> Image:
+        check_size(self.path, self.shape)
+        with reading(self.path):
+            image = replace(self.load(notify), name=self.name, modality=self.modality)
+        if image.array.dtype.kind not in "iufb":
+            raise InputError(f"{self.path} holds {image.array.dtype} values; save their magnitude as a plain image")
+        return drop_thin_axis(image.with_array(np.require(image.array, image.array.dtype.newbyteorder("="), "CW")))
+
+
+def volume_sources(path: Path, shape: Sequence[int], count: int, load: Callable[[int], Image]) -> list[Source]:
+    """The entries of a file with `count` volumes of one shape. `load` takes a volume's index."""
+    check_size(path, shape)
+    if not 0 < count <= 100_000:
+        raise InputError(f"{path} claims {count:,} volumes, and the limit is 100,000; its header may be damaged")
+    shape = tuple(int(size) for size in shape)
+
+    def source(index: int) -> Source:
+        number = index + 1 if count > 1 else None
+        about = f"volume {number} of {count}" if number else ""
+        return Source(path, shape, lambda notify: load(index), volume=number, description=about)
+
+    return [source(index) for index in range(count)]
+
+
+def size_text(shape: Sequence[int]) -> str:
+    """A shape as users write it, x first."""
+    return "×".join(str(size) for size in shape[::-1])
+
+
+def check_size(path: StrPath, shape: Sequence[int]) -> None:
+    count = math.prod(int(size) for size in shape)
+    if count > MAX_VALUES:
+        raise InputError(
+            f"{path} has {size_text(shape)} = {count:,} values, and the limit is {MAX_VALUES:,}; crop or downsample it"
+        )
+    if min(shape) < 1:
+        raise InputError(f"{path} has the size {size_text(shape)}, which holds nothing; export it again")
+
+
+@contextmanager
+def reading(path: StrPath) -> Iterator[None]:
+    """Turn whatever a library raises on a damaged file into an `InputError` that names the file."""
+    if not Path(path).exists():
+        raise InputError(f"{path} does not exist; check its name and folder")
+    try:
+        yield
+    except (InputError, Cancelled):
+        raise
+    except (PermissionError, IsADirectoryError) as error:
+        raise InputError(f"{path} cannot be opened: {error.strerror}") from error
+    except Exception as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:160]
+        raise InputError(f"{path} is truncated, damaged or of another kind ({cause}); export it again") from error
+
+
+def drop_thin_axis(image: Image) -> Image:
+    """A volume of one slice as a 2D image, in the nearest anatomical plane and with lengths kept."""
+    if image.ndim == 2 or 1 not in image.grid.shape:
+        return image
+    thin = image.grid.shape.index(1)
+    placed = np.delete(image.affine[:3], thin, axis=1)  # the two steps within the slice, and its origin
+    normal = np.cross(placed[:, 0], placed[:, 1])
+    across = int(np.argmax(np.abs(normal)))
+    turn, _ = Rotation.align_vectors(np.eye(3)[across] * np.sign(normal[across]), normal)
+    flat = np.delete(turn.as_matrix() @ placed, across, axis=0)
+    if across != 2:
+        flat[1] *= -1  # y runs down the screen, and the head belongs at the top
+    return replace(image, array=image.array.squeeze(thin), affine=np.vstack([flat, [0, 0, 1]]))

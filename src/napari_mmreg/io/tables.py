@@ -1,0 +1,128 @@
+"""Tables of files or numbers, as spreadsheets save them."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from charset_normalizer import from_bytes
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.files import StrPath, atomic
+from napari_mmreg.io.source import reading
+
+MAX_TEXT_BYTES = 50_000_000
+
+_SEPARATORS = ",;\t|"
+_TITLE_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Row:
+    table: Path
+    line: int
+    cells: Mapping[str, str]
+    """By column name: lower case, with underscores for spaces."""
+    required: tuple[str, ...] = ()
+
+    @property
+    def where(self) -> str:
+        """The row's place, for messages."""
+        return f"{self.table}, line {self.line}"
+
+    def text(self, column: str) -> str:
+        """The cell, trimmed. Only an optional column's may be empty."""
+        text = self.cells.get(column, "")
+        if not text and column in self.required:
+            raise InputError(f"{self.where} has nothing under '{column}'; fill the cell, or remove the row")
+        return text
+
+    def path(self, column: str) -> Path | None:
+        """The file or folder that the cell names, relative to the table; None for an empty optional cell."""
+        return self.file(column) if self.text(column) else None
+
+    def file(self, column: str) -> Path:
+        """`path`, for a required column."""
+        return self.table.parent / Path(self.text(column).replace("\\", "/")).expanduser()
+
+    def integer(self, column: str) -> int | None:
+        text = self.text(column)
+        if text and not re.fullmatch(r"[0-9]{1,9}([.,]0*)?", text):
+            raise InputError(f"{self.where} has '{text}' under '{column}'; it must be a whole number")
+        return int(re.split("[.,]", text)[0]) if text else None
+
+
+def read_text(path: StrPath) -> str:
+    with reading(path):
+        if (size := Path(path).stat().st_size) > MAX_TEXT_BYTES:
+            raise InputError(
+                f"{path} has {size:,} bytes, and the limit for a text file is {MAX_TEXT_BYTES:,}; split it"
+            )
+        text = from_bytes(Path(path).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if text is None:
+        raise InputError(f"{path} is not text; save it as CSV in UTF-8")
+    return str(text).removeprefix("\ufeff")
+
+
+def split_rows(path: StrPath, text: str, separator: str) -> list[tuple[int, list[str]]]:
+    """The line number and the trimmed cells of each row that is not blank."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
+    with reading(path):
+        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    return [(line, cells) for line, cells in rows if any(cells)]
+
+
+def column_name(cell: str) -> str:
+    """A header as code names it: "Fixed Mask" is fixed_mask, and "X (mm)" is x."""
+    return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_").removesuffix("_mm")
+
+
+def find_rows(path: StrPath, text: str, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row] | None:
+    """The rows under the first line that names all the required columns; None if no line does."""
+    for separator in _SEPARATORS:
+        rows = split_rows(path, text, separator)
+        for index, (_, header) in enumerate(rows[:_TITLE_ROWS]):
+            names = [column_name(cell) for cell in header]
+            if set(required) <= set(names):
+                if twice := [name for name in (*required, *optional) if names.count(name) > 1]:
+                    raise InputError(f"{path} has two columns named '{twice[0]}'; remove one")
+                body = [(line, cells) for line, cells in rows[index + 1 :] if cells != header]
+                for line, cells in body:
+                    if any(cells[len(names) :]):
+                        raise InputError(
+                            f"{path}, line {line} has more cells than the header; "
+                            f"put quotes around cells that hold '{separator}'"
+                        )
+                return [
+                    Row(Path(path), line, dict(zip(names, cells, strict=False)), tuple(required))
+                    for line, cells in body
+                ]
+    return None
+
+
+def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row]:
+    """Read a CSV table whose header names the `required` columns, in any order and letter case."""
+    text = read_text(path)
+    rows = find_rows(path, text, required, optional)
+    if rows is None:
+        present = {column_name(cell) for cell in re.split(rf"[{_SEPARATORS}\r\n]", text[:10_000])}
+        missing = [name for name in required if name not in present] or required
+        raise InputError(f"{path} has no column '{missing[0]}'; its header must name {', '.join(required)}")
+    if not rows:
+        raise InputError(f"{path} has a header but no rows; add one row for each case")
+    return rows
+
+
+def write_table(rows: Iterable[Mapping[str, object]], columns: Sequence[str], path: StrPath) -> None:
+    """Write CSV in which no cell can run as a spreadsheet formula. None is an empty cell."""
+
+    def inert(value: object) -> object:
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+
+    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+        # Quoting all text keeps a cell whole in spreadsheets that split at semicolons too.
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        csv.writer(file).writerow(map(inert, columns))
+        writer.writerows([inert(row.get(column)) for column in columns] for row in rows)

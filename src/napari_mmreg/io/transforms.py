@@ -1,0 +1,93 @@
+"""ITK transform files and displacement fields, as SimpleITK, ANTs and 3D Slicer read and write them."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.files import StrPath
+from napari_mmreg.geometry import (
+    BSplineTransform,
+    CompositeTransform,
+    FieldTransform,
+    Grid,
+    Image,
+    LinearTransform,
+    Transform,
+)
+from napari_mmreg.io import nifti
+from napari_mmreg.io.images import has_suffix, write_image
+from napari_mmreg.io.source import drop_thin_axis, reading
+
+FIELD_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
+TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat", *FIELD_SUFFIXES)
+
+RUN_TRANSFORM = "transform.h5"
+"""The name of the transform in a run's folder."""
+
+
+def read_transform(path: StrPath) -> Transform:
+    """Read an ITK transform file, a displacement field, or the transform in a run's folder."""
+    import SimpleITK as sitk
+
+    from napari_mmreg.io import itk
+
+    path = Path(path, RUN_TRANSFORM) if Path(path).is_dir() else Path(path)
+    with reading(path):
+        if has_suffix(path, *FIELD_SUFFIXES):
+            vectors = drop_thin_axis(nifti.read_vectors(path) if has_suffix(path, *nifti.SUFFIXES) else itk.read(path))
+            if vectors.array.shape[vectors.ndim :] != (vectors.ndim,) or vectors.array.dtype.kind != "f":
+                raise InputError(f"{path} is an image, not a displacement field with one vector per voxel")
+            return FieldTransform(_finite(vectors, path))
+        if not has_suffix(path, *TRANSFORM_SUFFIXES):
+            raise InputError(f"{path} is not an ITK transform; its name must end with {', '.join(TRANSFORM_SUFFIXES)}")
+        return _from_sitk(sitk.ReadTransform(str(path)), path)
+
+
+def write_transform(transform: Transform, path: StrPath, grid: Grid | None = None) -> None:
+    """Write an ITK transform file or, for an image's suffix, a displacement field on `grid`.
+
+    The grid is where the transform's points start: the fixed image's, or the moving image's for an inverse.
+    """
+    if not has_suffix(path, *FIELD_SUFFIXES):
+        transform.save(path)
+        return
+    if grid is None:
+        raise InputError(
+            f"{path} would be a displacement field, which needs a grid; give one, or end the name with .h5"
+        )
+    if nifti.is_sheared(grid.affine):  # which ITK would refuse
+        grid = Grid.covering(grid.corners(0.5), grid.spacing_mm.min())
+    write_image(Image(transform.displacements(grid), grid.affine), path)
+
+
+def _finite(vectors: Image, path: Path) -> Image:
+    if not np.isfinite(vectors.array).all():
+        raise InputError(f"{path} holds displacements that are not finite; the run that made it failed")
+    return vectors
+
+
+def _from_sitk(transform: Any, path: Path) -> Transform:
+    import SimpleITK as sitk
+
+    transform, n = transform.Downcast(), transform.GetDimension()
+    if isinstance(transform, sitk.CompositeTransform) and transform.GetNumberOfTransforms():
+        last_first = reversed(range(transform.GetNumberOfTransforms()))
+        parts = [_from_sitk(transform.GetNthTransform(index), path) for index in last_first]
+        return parts[0] if len(parts) == 1 else CompositeTransform(parts)
+    if isinstance(transform, sitk.DisplacementFieldTransform):
+        field = transform.GetDisplacementField()
+        return FieldTransform(
+            _finite(Image(sitk.GetArrayViewFromImage(field).astype(np.float32), Grid.from_sitk(field).affine), path)
+        )
+    if isinstance(transform, sitk.BSplineTransform) and transform.GetOrder() == 3:
+        images = transform.GetCoefficientImages()
+        coefficients = np.stack([sitk.GetArrayFromImage(image) for image in images], axis=-1)
+        return BSplineTransform(_finite(Image(coefficients, Grid.from_sitk(images[0]).affine), path))
+    if not transform.IsLinear():
+        raise InputError(
+            f"{path} holds a {transform.GetName()} of a kind not read here; save it as a displacement field"
+        )
+    origin, *ends = (np.array(transform.TransformPoint(point)) for point in np.eye(n + 1, n, -1).tolist())
+    return LinearTransform.affine((np.array(ends) - origin).T, origin)
