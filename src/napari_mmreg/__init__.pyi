@@ -24,5 +24,8 @@ from .parallel import set_threads as set_threads
 from .registration import RegistrationSettings as RegistrationSettings
 from .registration import Result as Result
 from .registration import register as register
+from .similarity.model import Model as Model
+from .similarity.model import load_model as load_model
+from .workflows.train import train as train
 
 __version__: str

@@ -38,10 +38,13 @@ class Profile:
             first = np.searchsorted(values, floor + 0.3 * (values[(first + len(values)) // 2] - floor), "right")
         return cls(float(floor), values[first + (_LEVELS * (len(values) - first)).astype(int)])
 
+    def rescale(self, values: np.ndarray) -> np.ndarray:
+        """Values on a scale with the background at 0 and ordinary tissue at 1."""
+        return (values - self.floor) / float(self.quantiles[_ANCHOR] - self.floor)
+
     @property
     def relative(self) -> np.ndarray:
-        """The quantiles on a scale with the background at 0 and ordinary tissue at 1."""
-        return (self.quantiles - self.floor) / (self.quantiles[_ANCHOR] - self.floor)
+        return self.rescale(self.quantiles)
 
     @property
     def in_hounsfield_units(self) -> bool:

@@ -1,0 +1,63 @@
+"""Training a similarity by any method."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pkgutil import resolve_name
+from typing import Any
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.files import StrPath
+from napari_mmreg.parallel import Progress, job
+from napari_mmreg.registration.settings import Settings
+from napari_mmreg.similarity.model import Model
+
+METHODS = {
+    "embedding": "train_pairs:EMBEDDING",
+    "regression": "train_pairs:REGRESSION",
+    "hashing": "train_pairs:HASHING",
+    "lmca": "train_pairs:LMCA",
+    "bmm": "train_pairs:BMM",
+    "histogram": "train_pairs:HISTOGRAM",
+}
+"""Where in this package each method's `Method` is."""
+
+
+@dataclass(frozen=True)
+class Method:
+    summary: str
+    """One sentence for a user who is choosing."""
+    settings: type[Settings]
+    columns: tuple[str, ...]
+    """Of its table, and the parts of each example."""
+    read: Callable[[StrPath], Sequence[Any]]
+    """From a table to examples."""
+    fit: Callable[[Sequence[Any], Any, Callable[[Progress], None]], Model]
+    """From examples, settings and a progress callback to a model. It runs inside `parallel.job`."""
+
+
+def method_named(name: str) -> Method:
+    if name.lower() not in METHODS:
+        raise InputError(f"there is no training method called {name!r}; choose one of {', '.join(METHODS)}")
+    return resolve_name(f"{__package__}.{METHODS[name.lower()]}")
+
+
+def train(
+    method: str,
+    examples: StrPath | Sequence[Any],
+    *,
+    progress: Callable[[Progress], None] | None = None,
+    cancel: threading.Event | None = None,
+    **settings: Any,
+) -> Model:
+    """Learn a similarity for two modalities.
+
+    `examples` is a table, or (fixed, moving) pairs of aligned images or paths; for "segmentation", (image, labels,
+    side) triples. `settings` are the fields of `method_named(method).settings`. Setting `cancel` raises `Cancelled`.
+    """
+    chosen = method_named(method)
+    checked = chosen.settings(**settings)
+    with job(cancel):
+        listed = chosen.read(examples) if isinstance(examples, str | PathLike) else list(examples)
+        return chosen.fit(listed, checked, progress or (lambda report: None))
