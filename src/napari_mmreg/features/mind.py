@@ -1,0 +1,80 @@
+"""The self-similarity context descriptor, MIND-SSC (Heinrich et al., MICCAI 2013)."""
+
+import itertools
+
+import numpy as np
+
+from napari_mmreg.parallel import inline, kernel, map_items
+from napari_mmreg.simd import LANES, least, load, maximum, splat, store, total
+
+# Lane k compares two of the six neighbours (−z, +z, −y, +y, −x, +x) that lie on different axes.
+_PAIRS = [(a, b) for a, b in itertools.combinations(range(6), 2) if a // 2 != b // 2]
+_SIGNS = np.zeros((6, LANES), np.float32)
+for _lane, (_first, _second) in enumerate(_PAIRS):
+    _SIGNS[_first, _lane], _SIGNS[_second, _lane] = 1, -1
+_USED = np.abs(_SIGNS).max(0)
+_COUNT = len(_PAIRS)
+_TILE = (32, 32)  # planes and rows whose distances stay in the cache
+
+
+@inline
+def _plane_distances(v: np.ndarray, z: int, y0: int, reach: int, rows: np.ndarray, out: np.ndarray) -> None:
+    """Squared differences between neighbours in rows y0... of plane z, summed over 3 × 3 voxels."""
+    nz, ny, nx = v.shape
+    below, above = max(z - reach, 0), min(z + reach, nz - 1)
+    for j in range(len(rows)):
+        y = min(max(y0 + j - 1, 0), ny - 1)
+        front, back = max(y - reach, 0), min(y + reach, ny - 1)
+        before = here = splat(0)
+        for x in range(nx):
+            d = load(_SIGNS, 0) * v[below, y, x] + load(_SIGNS, 16) * v[above, y, x]
+            d += load(_SIGNS, 32) * v[z, front, x] + load(_SIGNS, 48) * v[z, back, x]
+            d += load(_SIGNS, 64) * v[z, y, max(x - reach, 0)] + load(_SIGNS, 80) * v[z, y, min(x + reach, nx - 1)]
+            after = d * d
+            if x == 0:
+                here = after
+            else:
+                store(rows, (j * nx + x - 1) * LANES, before + here + after)
+            before, here = here, after
+        store(rows, (j * nx + nx - 1) * LANES, before + here + here)
+    step = nx * LANES
+    for at in range(0, out.size, LANES):
+        store(out, at, load(rows, at) + load(rows, at + step) + load(rows, at + 2 * step))
+
+
+@kernel
+def _describe(v: np.ndarray, reach: int, floor: float, z0: int, z1: int, y0: int, y1: int, out: np.ndarray) -> None:
+    nz, ny, nx = v.shape
+    rows = np.empty((y1 - y0 + 2, nx, LANES), np.float32)
+    planes = np.empty((3, y1 - y0, nx, LANES), np.float32)
+    used, step = load(_USED, 0), planes[0].size
+    for z in range(z0 - 1, z1 + 1):
+        _plane_distances(v, min(max(z, 0), nz - 1), y0, reach, rows, planes[(z + 1) % 3])
+        if z <= z0:
+            continue
+        for at in range(0, step, LANES):
+            distances = load(planes, at) + load(planes, at + step) + load(planes, at + 2 * step)
+            distances = (distances - least(distances + (1 - used) * 1e30)) * used
+            variance = total(distances) * np.float32(1 / _COUNT) + np.float32(27 * floor)
+            e = maximum(1 - distances * (np.float32(1 / 8) / variance), 0)  # (1 − t/8)^8 stands in for exp(−t)
+            e *= e
+            e *= e
+            e *= e
+            store(out, ((z - 1) * ny + y0) * nx * LANES + at, (e - total(e * used) * np.float32(1 / _COUNT)) * used * 127)
+
+
+def mind(intensity: np.ndarray, *, reach: int = 1, noise: float = 0.01) -> np.ndarray:
+    """Describe each voxel of a float32 (z, y, x) array by how alike the 3³ patches `reach` voxels around it are.
+
+    Returns int8 (z, y, x, 16): 12 likenesses less their mean, scaled by 127, and 4 zeros. Contrast below `noise`
+    fades to 0, so that flat regions describe nothing.
+    """
+    nz, ny, _ = intensity.shape
+    out = np.empty((*intensity.shape, LANES), np.int8)
+
+    def work(corner: tuple[int, int]) -> None:
+        z, y = corner
+        _describe(intensity, reach, noise**2, z, min(z + _TILE[0], nz), y, min(y + _TILE[1], ny), out)
+
+    map_items(work, list(itertools.product(range(0, nz, _TILE[0]), range(0, ny, _TILE[1]))))
+    return out

@@ -1,0 +1,126 @@
+"""The B-spline deformation as the optimisers hold it: control points over the working grid, in pair coordinates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.interpolate import BSpline
+
+from napari_mmreg.geometry import BSplineTransform, Grid, Image
+from napari_mmreg.geometry.bspline import displacement_at, spread_at
+from napari_mmreg.parallel import kernel, map_chunks
+from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
+
+_CUBIC = BSpline.basis_element(np.arange(-2.0, 3), extrapolate=False)
+
+
+def separable(array: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
+    """Multiply a (z, y, x, channel) array by one (new, old) matrix along each of its first three axes."""
+    mz, my, mx = (matrix.astype(np.float32, copy=False) for matrix in matrices)
+    (nz, ny, nx, width), out = array.shape, np.empty((len(mz), len(my), len(mx), array.shape[3]), np.float32)
+    flat, along_z = array.reshape(nz, -1), np.empty((len(mz), ny * nx * width), np.float32)
+
+    def work(start: int, stop: int) -> None:
+        planes = np.matmul(mz[start:stop], flat, out=along_z[start:stop]).reshape(-1, ny, nx * width)
+        rows = (my @ planes).reshape(-1, nx, width).transpose(0, 2, 1).reshape(-1, nx)
+        out[start:stop] = (rows @ mx.T).reshape(stop - start, len(my), width, -1).transpose(0, 1, 3, 2)
+
+    map_chunks(work, len(mz), max(12, 60_000 // out[0].size))
+    return out
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """Control points `spacing` voxels apart, centred on a working grid of `shape`.
+
+    `controls` is float32 (z, y, x, 4): a (z, y, x) displacement in voxels and one unused value.
+    """
+
+    shape: tuple[int, ...]
+    spacing: float
+    controls: np.ndarray
+
+    @classmethod
+    def at_rest(cls, shape: tuple[int, ...], spacing: float, ndim: int) -> "Lattice":
+        counts = [1] * (3 - ndim) + [int(size / spacing) + 4 for size in shape[3 - ndim :]]
+        return cls(shape, spacing, np.zeros((*counts, 4), np.float32))
+
+    @property
+    def ndim(self) -> int:
+        return 2 if len(self.controls) == 1 else 3
+
+    @property
+    def origin(self) -> np.ndarray:
+        """Where the first control point lies."""
+        return (np.array(self.shape) - 1 - (np.array(self.controls.shape[:3]) - 1) * self.spacing) / 2
+
+    def moved(self, points: np.ndarray) -> np.ndarray:
+        """Where float32 (count, 3) points go. Beyond the working grid the displacement at its edge carries on."""
+        out, frame = np.empty_like(points), self.frame()
+        map_chunks(lambda a, b: move(self.controls, frame, points[a:b], out[a:b]), len(points), 2 * SAMPLES_PER_CHUNK)
+        return out
+
+    def frame(self) -> np.ndarray:
+        """What the kernels need to find a point's lattice index: per axis the origin, 1 / spacing and the last voxel."""
+        return np.array([self.origin, np.full(3, 1 / self.spacing), np.array(self.shape) - 1], np.float32)
+
+    def basis(self, axis: int, positions: np.ndarray) -> np.ndarray:
+        """The (positions, control points) weights along an axis."""
+        count = self.controls.shape[axis]
+        offsets = (positions[:, None] - self.origin[axis]) / self.spacing - np.arange(count)
+        return np.nan_to_num(_CUBIC(offsets)) if count > 1 else np.ones((len(positions), 1))
+
+    def _stations(self) -> list[np.ndarray]:
+        return [np.linspace(0, size - 1, 2 * count - 1) for size, count in zip(self.shape, self.controls.shape, strict=False)]
+
+    def _fit(self, axis: int, positions: np.ndarray) -> np.ndarray:
+        """Least squares from values at positions to control points, with the outer ones carrying the trend on."""
+        basis = self.basis(axis, positions)
+        slope, bend = (np.diff(np.eye(basis.shape[1]), order, axis=0) for order in (1, 2))
+        return np.linalg.solve(basis.T @ basis + 2e-3 * bend.T @ bend + 1e-5 * slope.T @ slope, basis.T)
+
+    def respaced(self, spacing: float) -> "Lattice":
+        """The nearest deformation on control points with another spacing."""
+        new = Lattice.at_rest(self.shape, spacing, self.ndim)
+        matrices = [new._fit(axis, at) @ self.basis(axis, at) for axis, at in enumerate(new._stations())]
+        return replace(new, controls=separable(self.controls, matrices))
+
+    def after(self, update: "Lattice") -> "Lattice":
+        """The composition x ↦ self(update(x)), on this lattice's control points."""
+        stations = self._stations()
+        points = np.stack(np.meshgrid(*stations, indexing="ij"), -1, dtype=np.float32)
+        flat, vectors = points.reshape(-1, 3), np.zeros((*points.shape[:3], 4), np.float32)
+        vectors[..., :3] = self.moved(update.moved(flat)).reshape(points.shape) - points
+        return replace(self, controls=separable(vectors, [self._fit(axis, at) for axis, at in enumerate(stations)]))
+
+    def in_world(self, grid: Grid) -> BSplineTransform:
+        """The deformation as a transform, given the working grid."""
+        n, voxel_mm = self.ndim, float(grid.spacing_mm[0])
+        vectors = (self.controls[..., 2::-1][..., :n] * voxel_mm).reshape(*self.controls.shape[3 - n : 3], n)
+        lattice = Grid.aligned(vectors.shape[:n], self.spacing * voxel_mm, grid.to_world(self.origin[3 - n :]))
+        return BSplineTransform(Image(vectors, lattice.affine), voxel_mm)
+
+
+@kernel
+def move(controls: np.ndarray, frame: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    zero = np.float32(0)
+    for i in range(len(points)):
+        z = (min(max(points[i, 0], zero), frame[2, 0]) - frame[0, 0]) * frame[1, 0]
+        y = (min(max(points[i, 1], zero), frame[2, 1]) - frame[0, 1]) * frame[1, 1]
+        x = (min(max(points[i, 2], zero), frame[2, 2]) - frame[0, 2]) * frame[1, 2]
+        uz, uy, ux = displacement_at(controls, z, y, x)
+        out[i, 0], out[i, 1], out[i, 2] = points[i, 0] + uz, points[i, 1] + uy, points[i, 2] + ux
+
+
+@kernel
+def spread(controls: np.ndarray, frame: np.ndarray, points: np.ndarray, vectors: np.ndarray) -> tuple[int, np.ndarray]:
+    """The adjoint of `move`, on only the planes of control points that the points reach: the first, and the sums."""
+    zero, nz = np.float32(0), len(controls)
+    planes = (np.minimum(np.maximum(points[:, 0], zero), frame[2, 0]) - frame[0, 0]) * frame[1, 0]
+    first = max(int(planes.min()) - 1, 0)
+    sums = np.zeros((min(int(planes.max()) + 3, nz) - first, *controls.shape[1:]), np.float32)
+    for i in range(len(points)):
+        y = (min(max(points[i, 1], zero), frame[2, 1]) - frame[0, 1]) * frame[1, 1]
+        x = (min(max(points[i, 2], zero), frame[2, 2]) - frame[0, 2]) * frame[1, 2]
+        spread_at(sums, planes[i] - np.float32(first), y, x, (vectors[i, 0], vectors[i, 1], vectors[i, 2]))
+    return first, sums

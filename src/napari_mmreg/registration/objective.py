@@ -1,0 +1,113 @@
+"""The cost of moving a set of fixed points, in pair coordinates: the similarity at sampled voxels, and landmarks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from napari_mmreg.parallel import kernel, map_chunks
+from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
+from napari_mmreg.similarity.pair import Pair
+from napari_mmreg.tune import P
+
+
+class Objective(ABC):
+    """A sum of costs over `points`, float32 (count, 3) in rising z, on the scale of one log-likelihood per voxel."""
+
+    points: np.ndarray
+    weights: np.ndarray
+    """The number of voxels that each point stands for."""
+
+    def reestimate(self, positions: np.ndarray) -> float:
+        """Adapt to the points' current moving positions, and return the value that progress reports."""
+        return 0.0
+
+    @abstractmethod
+    def gradients(self, start: int, stop: int, positions: np.ndarray) -> tuple[float, np.ndarray]:
+        """The cost of sending `points[start:stop]` to `positions`, and its gradient with respect to each."""
+
+    def curvatures(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Some points, and vectors whose outer products add up to roughly the cost's Hessian (Fisher's estimate)."""
+        chunks = self.map(lambda start, stop: self.gradients(start, stop, positions[start:stop])[1])
+        return self.points, np.concatenate(chunks) / np.sqrt(self.weights)[:, None]
+
+    def map(self, work: Callable[[int, int], Any]) -> list[Any]:
+        count = len(self.points)
+        return map_chunks(work, count, int(np.clip(-(-count // 4), 2048, SAMPLES_PER_CHUNK)))
+
+
+class Matching(Objective):
+    """The similarity at a level, from at most `count` fixed voxels."""
+
+    def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator) -> None:
+        self.terms = pair.terms(level)
+        self.points, self.weights = sample_points(pair, level, count, rng)
+        self.fixed = [term.fixed.at(self.points) for term in self.terms]
+        self._overlap = pair.at_moving(pair.moving_weights, level)
+        self._emphasis = [term.emphasis.at(self.points) if term.emphasis else np.float32(1) for term in self.terms]
+
+    def reestimate(self, positions: np.ndarray) -> float:
+        """Points count by where they lie now, and keep that weight as they move, so that leaving gains them nothing."""
+        weights = self.weights * self._overlap.at(positions, zero_outside=True)
+        self.overlap = float(weights.sum() / self.weights.sum())
+        self.term_weights = [weights * emphasis for emphasis in self._emphasis]
+        some, value = slice(None, None, -(-len(positions) // P("restn", 16000))), 0.0
+        at = np.ascontiguousarray(positions[some])
+        for term, fixed, weights in zip(self.terms, self.fixed, self.term_weights, strict=True):
+            floor = np.float32(1e-12)  # without any overlap the estimates stay finite
+            value += term.weight * term.reestimate(fixed[some].copy(), term.moving.at(at), weights[some] + floor)
+        return value
+
+    def gradients(self, start: int, stop: int, positions: np.ndarray) -> tuple[float, np.ndarray]:
+        out, cost = np.zeros_like(positions), 0.0
+        for term, fixed, weights in zip(self.terms, self.fixed, self.term_weights, strict=True):
+            cost += term.add_gradients(fixed[start:stop], positions, weights[start:stop], out)
+        return cost, out
+
+
+class Landmarks(Objective):
+    """Springs that draw fixed points to their moving partners. `stiffness` is the cost of a miss by one voxel."""
+
+    def __init__(self, points: np.ndarray, targets: np.ndarray, stiffness: float) -> None:
+        order = np.argsort(points[:, 0], kind="stable")
+        self.points, self.targets = points[order], targets[order]
+        self.weights = np.full(len(points), stiffness, np.float32)
+
+    def gradients(self, start: int, stop: int, positions: np.ndarray) -> tuple[float, np.ndarray]:
+        misses = positions - self.targets[start:stop]
+        pulls = misses * self.weights[start:stop, None]
+        return float(np.sum(pulls * misses)), 2 * pulls
+
+    def curvatures(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        axes = np.sqrt(2 * self.weights)[:, None, None] * np.eye(3, dtype=np.float32)
+        return np.repeat(self.points, 3, axis=0), axes.reshape(-1, 3)
+
+
+def sample_points(pair: Pair, level: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` points spread evenly over the fixed weights, and how many voxels each stands for.
+
+    They lie anywhere within their voxel: on the lattice itself, interpolation would favour whole-voxel shifts.
+    """
+    weights = pair.at_fixed(pair.fixed_weights, level).array
+    mass = float(weights.sum(dtype=float))
+    count = min(count, max(int(mass * P("dens", 1.0)), 1000))
+    points = rng.random((count, 3), np.float32)
+    _place(weights, mass / count, rng.random(count, np.float32), np.float32(2**level), np.float32(pair.shape) - 1, points)
+    return points, np.full(count, mass * 2 ** (level * pair.ndim) / count, np.float32)
+
+
+@kernel
+def _place(weights: np.ndarray, share: float, phases: np.ndarray, size: np.float32, last: np.ndarray, points: np.ndarray) -> None:
+    """Put one of the `points`, which come as fractions of a voxel, in each `share` of the running sum of weights."""
+    nz, ny, nx = weights.shape
+    flat, voxel, passed = weights.ravel(), 0, 0.0
+    for i in range(len(points)):
+        goal = (i + phases[i]) * share
+        while voxel < len(flat) - 1 and passed + flat[voxel] <= goal:
+            passed += flat[voxel]
+            voxel += 1
+        row, x = divmod(np.uint32(voxel), np.uint32(nx))
+        z, y = divmod(row, np.uint32(ny))
+        for axis, index in enumerate((np.float32(z), np.float32(y), np.float32(x))):
+            points[i, axis] = min(max((index + points[i, axis]) * size - np.float32(0.5), 0), last[axis])

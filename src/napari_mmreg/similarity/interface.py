@@ -1,0 +1,78 @@
+"""What a similarity must provide: channels for each scan, and a pointwise cost between them.
+
+The optimisers and the maps see only this, so a new similarity works in every stage.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from napari_mmreg.similarity.volume import Volume
+from napari_mmreg.simd import LANES
+
+Side = Literal["fixed", "moving"]
+BINS = 32
+
+
+class Measure(ABC):
+    """One summand of a similarity. Subclass `VectorMeasure` or `TableMeasure`."""
+
+    oriented: bool = True
+    """Whether turning the scan changes the channels' values. If so, they are recomputed after the linear stages."""
+
+    @abstractmethod
+    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+        """Describe every voxel. Coarser levels average the result."""
+
+    def weights(self, fixed: Volume) -> np.ndarray | None:
+        """How much each fixed voxel counts in this measure, as float32 (z, y, x); None for all alike."""
+        return None
+
+
+class VectorMeasure(Measure):
+    """A squared distance between vectors. `channels` returns them packed: see `pack`.
+
+    Its cost is scaled by how well the two sides correlate at the current alignment, so units do not matter.
+    """
+
+
+class TableMeasure(Measure):
+    """A cost looked up by two numbers. `channels` returns float32 (z, y, x), from 0 to 1."""
+
+    oriented = False
+
+    @abstractmethod
+    def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
+        """From the current joint histogram: the cost of each pair of bins, and the measure's value (lower is better).
+
+        `joint` is (BINS, BINS), fixed by moving, and sums to 1; `bin_centres` gives the bins' values. Costs are on the
+        scale of a negative log-likelihood.
+        """
+
+
+class Similarity(ABC):
+    """A weighted sum of measures."""
+
+    name: str
+    spacing_mm: float | None = None
+    """The working grid's spacing, if the similarity wants its own."""
+    smoothness: float = 1.0
+    """Multiplies the user's smoothness."""
+
+    @abstractmethod
+    def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
+        """The weighted measures for this pair. It is asked once per registration."""
+
+
+def bin_centres() -> np.ndarray:
+    """The channel value at each bin. The outermost bins lie beyond 0 and 1, to hold the Parzen window's tails."""
+    return (np.arange(BINS) - 1) / (BINS - 3)
+
+
+def pack(vectors: np.ndarray) -> np.ndarray:
+    """(..., channels) values from −1 to 1 as int8, padded with zeros to a multiple of 16 channels."""
+    packed = np.zeros((*vectors.shape[:-1], -(-vectors.shape[-1] // LANES) * LANES), np.int8)
+    packed[..., : vectors.shape[-1]] = np.rint(np.clip(vectors, -1, 1) * 127)
+    return packed

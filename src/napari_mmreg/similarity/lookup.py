@@ -1,0 +1,116 @@
+"""Trilinear reading of channels at (z, y, x) points, for the terms' kernels. Edges extend outwards."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from napari_mmreg.parallel import inline, kernel, map_chunks
+from napari_mmreg.simd import LANES, load, store
+
+_ZERO, _HALF = np.float32(0), np.float32(0.5)
+SAMPLES_PER_CHUNK = 8192
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """Float32 (z, y, x) values or packed channels, and the float32 (3, 4) matrix from a point to their index."""
+
+    array: np.ndarray
+    to_index: np.ndarray
+
+    def at(self, points: np.ndarray, *, zero_outside: bool = False) -> np.ndarray:
+        """The values at float32 (count, 3) points. `zero_outside` is for weights, which end with their grid."""
+        out = np.empty((len(points), *self.array.shape[3:]), self.array.dtype)
+
+        def work(start: int, stop: int) -> None:
+            if self.array.ndim == 3:
+                _read_values(self.array, self.to_index, points[start:stop], zero_outside, out[start:stop])
+            else:
+                _read_vectors(self.array, self.to_index, points[start:stop], out[start:stop])
+
+        map_chunks(work, len(points), 2 * SAMPLES_PER_CHUNK)
+        return out
+
+
+@inline
+def index_of(m: np.ndarray, points: np.ndarray, i: int) -> tuple[np.float32, np.float32, np.float32]:
+    a, b, c = points[i, 0], points[i, 1], points[i, 2]
+    z = m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]
+    y = m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]
+    return z, y, m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
+
+
+@inline
+def add_gradient(m: np.ndarray, gz: np.float32, gy: np.float32, gx: np.float32, out: np.ndarray, i: int) -> None:
+    """Add a gradient with respect to the index to the gradient with respect to point i."""
+    a, b = m[0, 0] * gz + m[1, 0] * gy + m[2, 0] * gx, m[0, 1] * gz + m[1, 1] * gy + m[2, 1] * gx
+    c = m[0, 2] * gz + m[1, 2] * gy + m[2, 2] * gx
+    out[i, 0], out[i, 1], out[i, 2] = out[i, 0] + a, out[i, 1] + b, out[i, 2] + c
+
+
+@inline
+def _along(position: np.float32, size: int, stride: int) -> tuple[int, int, np.float32]:
+    """Offset of the voxel below, step to the one above (0 outside, so the slope is too) and the way between them."""
+    last = np.float32(size - 1)
+    clamped = min(position, last) if position > _ZERO else _ZERO  # NaN, too, stays in bounds
+    low = int(clamped)
+    return low * stride, stride * ((position >= _ZERO) & (position < last)), clamped - np.float32(low)
+
+
+@inline
+def cell_of(shape: tuple[int, ...], width: int, index: tuple[np.float32, np.float32, np.float32]) -> Any:
+    """The flat offset of the cell around an index, the steps to its other corners, and the position within it."""
+    z, sz, fz = _along(index[0], shape[0], shape[1] * shape[2] * width)
+    y, sy, fy = _along(index[1], shape[1], shape[2] * width)
+    x, sx, fx = _along(index[2], shape[2], width)
+    return z + y + x, (sz, sy, sx), (fz, fy, fx)
+
+
+@inline
+def _blend(c000: Any, c001: Any, c010: Any, c011: Any, c100: Any, c101: Any, c110: Any, c111: Any, f: Any) -> Any:
+    fz, fy, fx = f
+    x00, x01, x10, x11 = c001 - c000, c011 - c010, c101 - c100, c111 - c110
+    v00, v01, v10, v11 = c000 + x00 * fx, c010 + x01 * fx, c100 + x10 * fx, c110 + x11 * fx
+    y0, y1 = v01 - v00, v11 - v10
+    v0, v1 = v00 + y0 * fy, v10 + y1 * fy
+    x0, x1 = x00 + (x01 - x00) * fy, x10 + (x11 - x10) * fy
+    return v0 + (v1 - v0) * fz, v1 - v0, y0 + (y1 - y0) * fz, x0 + (x1 - x0) * fz
+
+
+@inline
+def value_in(values: np.ndarray, at: int, steps: tuple[int, int, int], fractions: Any) -> Any:
+    """The interpolated number and its slopes along z, y and x. `values` is flat."""
+    sz, sy, sx, a = np.uintp(steps[0]), np.uintp(steps[1]), np.uintp(steps[2]), np.uintp(at)
+    b, c, d = a + sy, a + sz, a + sz + sy
+    v = values
+    return _blend(v[a], v[a + sx], v[b], v[b + sx], v[c], v[c + sx], v[d], v[d + sx], fractions)
+
+
+@inline
+def vector_in(v: np.ndarray, a: int, steps: tuple[int, int, int], fractions: Any) -> Any:
+    """Sixteen interpolated channels and their slopes along z, y and x."""
+    sz, sy, sx = steps
+    b, c, d = a + sy, a + sz, a + sz + sy
+    near = load(v, a), load(v, a + sx), load(v, b), load(v, b + sx)
+    far = load(v, c), load(v, c + sx), load(v, d), load(v, d + sx)
+    return _blend(near[0], near[1], near[2], near[3], far[0], far[1], far[2], far[3], fractions)
+
+
+@kernel
+def _read_values(values: np.ndarray, m: np.ndarray, points: np.ndarray, zero_outside: bool, out: np.ndarray) -> None:
+    (nz, ny, nx), flat = values.shape, values.ravel()
+    for i in range(len(points)):
+        z, y, x = index_of(m, points, i)
+        inside = -_HALF <= z <= nz - _HALF and -_HALF <= y <= ny - _HALF and -_HALF <= x <= nx - _HALF
+        at, steps, fractions = cell_of(values.shape, 1, (z, y, x))
+        out[i] = value_in(flat, at, steps, fractions)[0] if inside or not zero_outside else _ZERO
+
+
+@kernel
+def _read_vectors(channels: np.ndarray, m: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    width = channels.shape[3]
+    for i in range(len(points)):
+        at, steps, fractions = cell_of(channels.shape, width, index_of(m, points, i))
+        for block in range(0, width, LANES):
+            store(out, i * width + block, vector_in(channels, at + block, steps, fractions)[0])

@@ -1,0 +1,213 @@
+"""The two kinds of pointwise cost, as the optimisers use them."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from napari_mmreg.geometry.bspline import cubic_weights
+from napari_mmreg.parallel import inline, kernel
+from napari_mmreg.simd import LANES, load, splat, store, total
+from napari_mmreg.similarity.interface import BINS, TableMeasure
+from napari_mmreg.similarity.lookup import Lookup, add_gradient, cell_of, index_of, value_in, vector_in
+from napari_mmreg.tune import P
+
+
+class Term(ABC):
+    """A cost between fixed and moving channels. Its parameters follow the alignment, through `reestimate`.
+
+    `fixed` and `moving` arguments are channels read at matching points; `weights` holds one float32 per point.
+    """
+
+    def __init__(self, weight: float, fixed: Lookup, moving: Lookup, emphasis: Lookup | None) -> None:
+        self.weight, self.fixed, self.moving, self.emphasis = weight, fixed, moving, emphasis
+
+    @abstractmethod
+    def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
+        """Fit the cost to these matches, and return the measure's value: lower is better."""
+
+    @abstractmethod
+    def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
+        """The summed cost at the moving `positions`. Its gradient with respect to each is added to `out`."""
+
+    @abstractmethod
+    def add_candidates(
+        self, fixed: np.ndarray, weights: np.ndarray, moving: np.ndarray, at: np.ndarray, starts: np.ndarray, shifts: np.ndarray, out: np.ndarray
+    ) -> None:
+        """Add to `out[g, k]` the cost of `fixed[i]` against `moving[at[i] + shifts[k]]`, over the points i of group g.
+
+        A group's points run from `starts[g]` to `starts[g + 1]`.
+        """
+
+
+class VectorTerm(Term):
+    """Squared distance, weighted as the log-likelihood ratio of two Gaussians with the current correlation."""
+
+    def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
+        shares = weights / weights.sum()
+        f, m = fixed.astype(np.float32), moving.astype(np.float32)
+        mean_f, mean_m = shares @ f, shares @ m
+        variance_f = float(np.sum(shares @ (f * f) - mean_f**2)) + 1
+        variance_m = float(np.sum(shares @ (m * m) - mean_m**2)) + 1
+        self.rho = rho = float(np.sum(shares @ (f * m) - mean_f * mean_m) / np.sqrt(variance_f * variance_m))
+        rho = float(np.clip(rho, P("rmin", 0.1), 0.95))
+        self._gain = np.float32(np.sqrt(variance_m / variance_f) / rho ** P("self", 0.0))
+        self._offset = (mean_m - self._gain * mean_f).astype(np.float32)
+        self._scale = np.float32(self.weight * P("dof", 4) * rho ** (P("rpow", 1) + P("self", 0.0)) / (1 - rho**2) / (2 * variance_m))
+        return -self.rho
+
+    def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
+        moving = self.moving
+        return _vector_gradients(
+            fixed, self._gain, self._offset, self._scale, moving.array, moving.to_index, positions, weights, out
+        )
+
+    def add_candidates(
+        self, fixed: np.ndarray, weights: np.ndarray, moving: np.ndarray, at: np.ndarray, starts: np.ndarray, shifts: np.ndarray, out: np.ndarray
+    ) -> None:
+        _vector_candidates(fixed, self._gain, self._offset, self._scale, weights, moving, at, starts, shifts, out)
+
+
+class TableTerm(Term):
+    """A table, read linearly along the fixed value and by a cubic B-spline along the moving one."""
+
+    def __init__(self, measure: TableMeasure, weight: float, fixed: Lookup, moving: Lookup, emphasis: Lookup | None):
+        super().__init__(weight, fixed, moving, emphasis)
+        self.measure = measure
+
+    def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
+        joint = _joint_histogram(fixed, moving, weights)
+        costs, value = self.measure.table(joint / joint.sum())
+        self._table = (self.weight * costs).astype(np.float32).ravel()
+        self.rho = -value
+        return value
+
+    def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
+        return _table_gradients(fixed, self._table, self.moving.array, self.moving.to_index, positions, weights, out)
+
+    def add_candidates(
+        self, fixed: np.ndarray, weights: np.ndarray, moving: np.ndarray, at: np.ndarray, starts: np.ndarray, shifts: np.ndarray, out: np.ndarray
+    ) -> None:
+        _table_candidates(fixed, self._table, weights, moving, at, starts, shifts, out)
+
+
+@kernel
+def _vector_gradients(
+    fixed: np.ndarray,
+    gain: np.float32,
+    offset: np.ndarray,
+    scale: np.float32,
+    moving: np.ndarray,
+    to_index: np.ndarray,
+    positions: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> float:
+    width, cost = moving.shape[3], splat(0)
+    for i in range(len(positions)):
+        at, steps, fractions = cell_of(moving.shape, width, index_of(to_index, positions, i))
+        gz = gy = gx = splat(0)
+        for block in range(0, width, LANES):
+            value, dz, dy, dx = vector_in(moving, at + block, steps, fractions)
+            residual = value - (load(fixed, i * width + block) * gain + load(offset, block))
+            pull = residual * (np.float32(2) * scale * weights[i])
+            cost += pull * residual
+            gz, gy, gx = gz + pull * dz, gy + pull * dy, gx + pull * dx
+        add_gradient(to_index, total(gz), total(gy), total(gx), out, i)
+    return total(cost) / 2
+
+
+@kernel
+def _vector_candidates(
+    fixed: np.ndarray,
+    gain: np.float32,
+    offset: np.ndarray,
+    scale: np.float32,
+    weights: np.ndarray,
+    moving: np.ndarray,
+    at: np.ndarray,
+    starts: np.ndarray,
+    shifts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    width = moving.shape[1]
+    costs = np.empty((len(shifts), LANES), np.float32)
+    for group in range(len(out)):
+        costs[:] = 0
+        for i in range(starts[group], starts[group + 1]):
+            weight = splat(weights[i])
+            for block in range(0, width if weights[i] > 0 else 0, LANES):
+                target, here = load(fixed, i * width + block) * gain + load(offset, block), at[i] * width + block
+                for k in range(len(shifts)):
+                    residual = load(moving, here + shifts[k] * width) - target
+                    store(costs, k * LANES, load(costs, k * LANES) + residual * weight * residual)
+        for k in range(len(shifts)):
+            out[group, k] += scale * total(load(costs, k * LANES))
+
+
+@inline
+def _bin_of(value: np.float32) -> tuple[np.uintp, np.float32]:
+    position = np.float32(1) + min(max(value, np.float32(0)), np.float32(0.99999)) * np.float32(BINS - 3)
+    return np.uintp(position), position - np.float32(int(position))
+
+
+@kernel
+def _joint_histogram(fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    joint = np.zeros((BINS, BINS))
+    for i in range(len(fixed)):
+        (row, up), (column, t) = _bin_of(fixed[i]), _bin_of(moving[i])
+        window = cubic_weights(t)
+        for k in range(4):
+            joint[row, np.intp(column) + k - 1] += weights[i] * window[k] * (1 - up)
+            joint[np.intp(row) + 1, np.intp(column) + k - 1] += weights[i] * window[k] * up
+    return joint
+
+
+@inline
+def _mix(table: np.ndarray, at: np.uintp, up: np.float32) -> np.float32:
+    return table[at] + up * (table[at + np.uintp(BINS)] - table[at])
+
+
+@kernel
+def _table_gradients(
+    fixed: np.ndarray,
+    table: np.ndarray,
+    moving: np.ndarray,
+    to_index: np.ndarray,
+    positions: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> float:
+    flat, cost, one, half = moving.ravel(), 0.0, np.uintp(1), np.float32(0.5)
+    for i in range(len(positions)):
+        at, steps, fractions = cell_of(moving.shape, 1, index_of(to_index, positions, i))
+        value, dz, dy, dx = value_in(flat, at, steps, fractions)
+        (row, up), (column, t) = _bin_of(fixed[i]), _bin_of(value)
+        entry = row * np.uintp(BINS) + column
+        a, b = _mix(table, entry - one, up), _mix(table, entry, up)
+        c, d = _mix(table, entry + one, up), _mix(table, entry + one + one, up)
+        # The B-spline through a, b, c, d, as a polynomial in t.
+        c1, c2, c3 = half * (c - a), a + c - b - b, half * (d - a) + np.float32(1.5) * (b - c)
+        cost += weights[i] * (b + c2 * np.float32(1 / 6) + t * (c1 + t * (half * c2 + t * c3 * np.float32(1 / 3))))
+        slope = weights[i] * np.float32(BINS - 3) * (c1 + t * (c2 + t * c3))
+        add_gradient(to_index, slope * dz, slope * dy, slope * dx, out, i)
+    return cost
+
+
+@kernel
+def _table_candidates(
+    fixed: np.ndarray,
+    table: np.ndarray,
+    weights: np.ndarray,
+    moving: np.ndarray,
+    at: np.ndarray,
+    starts: np.ndarray,
+    shifts: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    scale, centre = np.float32(BINS - 3), np.float32(1.5)
+    for group in range(len(out)):
+        for i in range(starts[group], starts[group + 1]):
+            row, weight = np.uintp(centre + fixed[i] * scale) * np.uintp(BINS), weights[i]
+            for k in range(len(shifts) if weight > 0 else 0):
+                column = np.int32(centre + moving[np.uintp(at[i] + shifts[k])] * scale)
+                out[group, k] += weight * table[row + np.uintp(column)]

@@ -1,0 +1,5 @@
+VALUES: dict = {}
+
+
+def P(name, default):  # type: ignore
+    return VALUES.get(name, default)
