@@ -1,1 +1,41 @@
-"""Pictures of one slice, as plain arrays."""
+"""Pictures of an alignment, as plain arrays.
+
+Each overlay takes a `Pair` and a block: a world-aligned `Grid`, usually one slice from `plane_through`. It computes
+only that block, and returns an array of the block's shape, with a last axis for RGB or RGBA where it has colours.
+"""
+
+from napari_mmreg.overlays.compare import checkerboard, edges, fixed_alone, fusion, moving_alone, spyglass, swipe
+from napari_mmreg.overlays.deformation import arrows, deformed_grid, jacobian, magnitude, without_pose
+from napari_mmreg.overlays.legends import Legend, jacobian_legend, magnitude_legend, uncertainty_legend
+from napari_mmreg.overlays.pair import PRESETS, Pair, Window, auto_window, warm_up
+from napari_mmreg.overlays.planes import PLANES, aligned_grid, marks, plane_through, refined, upright
+
+__all__ = [
+    "PLANES",
+    "PRESETS",
+    "Legend",
+    "Pair",
+    "Window",
+    "aligned_grid",
+    "arrows",
+    "auto_window",
+    "checkerboard",
+    "deformed_grid",
+    "edges",
+    "fixed_alone",
+    "fusion",
+    "jacobian",
+    "jacobian_legend",
+    "magnitude",
+    "magnitude_legend",
+    "marks",
+    "moving_alone",
+    "plane_through",
+    "refined",
+    "spyglass",
+    "swipe",
+    "uncertainty_legend",
+    "upright",
+    "warm_up",
+    "without_pose",
+]

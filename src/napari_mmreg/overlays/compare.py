@@ -1,0 +1,74 @@
+"""The fixed and the warped moving image in one RGB picture, as uint8."""
+
+import numpy as np
+from skimage.feature import canny
+
+from napari_mmreg.geometry import Grid
+from napari_mmreg.overlays.pair import Pair
+from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
+
+_HIGHLIGHT = (255, 200, 0)
+
+
+def _rgb(*brightness: np.ndarray) -> np.ndarray:
+    """A grey picture from one array of values between 0 and 1, or a colour one from three."""
+    channels = [(channel * 255 + 0.5).astype(np.uint8) for channel in brightness]
+    return np.stack(channels * (3 // len(channels)), axis=-1)
+
+
+def fixed_alone(pair: Pair, block: Grid) -> np.ndarray:
+    return _rgb(pair.fixed_brightness(block))
+
+
+def moving_alone(pair: Pair, block: Grid) -> np.ndarray:
+    return _rgb(pair.moving_brightness(block))
+
+
+def fusion(pair: Pair, block: Grid) -> np.ndarray:
+    """Fixed in green and moving in magenta, so that what is equally bright in both is grey."""
+    moving = pair.moving_brightness(block)
+    return _rgb(moving, pair.fixed_brightness(block), moving)
+
+
+def _either(pair: Pair, block: Grid, shows_moving: np.ndarray) -> np.ndarray:
+    return _rgb(np.where(shows_moving, pair.moving_brightness(block), pair.fixed_brightness(block)))
+
+
+def checkerboard(pair: Pair, block: Grid, tiles: int = 8) -> np.ndarray:
+    """Squares from each image in turn, `tiles` of them along the fixed image's longest side."""
+    along, corner = coordinates_mm(block), pair.fixed.grid.corners(0.5).min(0)[::-1]
+    rows, columns = (((along[axis] - corner[axis]) * tiles // pair.extent_mm) % 2 for axis in shown_axes(block))
+    return _either(pair, block, rows != columns)
+
+
+def _divided(pair: Pair, block: Grid, inside_mm: np.ndarray) -> np.ndarray:
+    """Moving where a signed distance is positive and fixed elsewhere, with the border drawn."""
+    picture = _either(pair, block, inside_mm > 0)
+    border = np.abs(inside_mm) < block.spacing_mm[shown_axes(block)[1]] / 2
+    picture[np.broadcast_to(border, block.shape)] = _HIGHLIGHT
+    return picture
+
+
+def swipe(pair: Pair, block: Grid, cursor: np.ndarray) -> np.ndarray:
+    """Fixed to the left of a world point, and moving to its right."""
+    columns = shown_axes(block)[1]
+    return _divided(pair, block, coordinates_mm(block)[columns] - cursor[::-1][columns])
+
+
+def spyglass(pair: Pair, block: Grid, cursor: np.ndarray, radius_mm: float) -> np.ndarray:
+    """Moving in a circle around a world point, and fixed outside it."""
+    along = coordinates_mm(block)
+    rows, columns = (along[axis] - cursor[::-1][axis] for axis in shown_axes(block))
+    return _divided(pair, block, radius_mm - np.sqrt(rows**2 + columns**2))
+
+
+def edges(pair: Pair, block: Grid) -> np.ndarray:
+    """The fixed image's Canny edges, drawn over the moving image."""
+    picture, shown = moving_alone(pair, block), shown_axes(block)
+    fixed = np.moveaxis(pair.fixed_brightness(block), shown, (-2, -1))
+    pixels = np.moveaxis(picture, shown, (-3, -2))
+    sigma = float(np.clip(pair.fixed.grid.spacing_mm.min() / block.spacing_mm[list(shown)].min(), 1.2, 4))
+    for index in np.ndindex(fixed.shape[:-2]):
+        # A step of height h has a Sobel response of about 3.2 h / σ: edges start at a sixth of the window.
+        pixels[index][canny(fixed[index], sigma, 0.25 / sigma, 0.5 / sigma, mode="nearest")] = _HIGHLIGHT
+    return picture
