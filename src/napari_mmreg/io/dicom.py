@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
-from napari_mmreg.io.dicom_frames import Frame, read_frames, read_pixels
+from napari_mmreg.io.dicom_frames import Frame, Pixels, read_frames
 from napari_mmreg.io.source import Notify, Source, check_size, size_text
 from napari_mmreg.parallel import check_cancelled, map_items
 
@@ -34,9 +34,10 @@ def files_in(folder: Path) -> list[Path]:
 
 def sources(path: Path) -> list[Source]:
     frames: dict[tuple[Any, ...], Frame] = {}
+    known: dict[Any, Any] = {}
     for file in files_in(path) if path.is_dir() else [path]:
         check_cancelled()
-        frames.update({(frame.series, frame.instance): frame for frame in read_frames(file)})
+        frames.update({(frame.series, frame.instance): frame for frame in read_frames(file, known)})
     ordered = sorted(frames.values(), key=lambda frame: (frame.series, frame.acquisition, frame.number, frame.index))
     all_series = _grouped(ordered, lambda frame: frame.series[1])
     found = []
@@ -133,21 +134,24 @@ def _stacked(path: Path, frames: list[Frame], notify: Notify) -> Image:
 
 def _values(frames: list[Frame]) -> np.ndarray:
     """The frames' pixels, each rescaled by its own slope and intercept. Whole numbers stay integers."""
-    paths = list(dict.fromkeys(frame.path for frame in frames))
-    pixels = dict(zip(paths, map_items(read_pixels, paths), strict=True))
-    stored = [pixels[frame.path][frame.index] for frame in frames]
-    if all(frame.slope == 1 and frame.intercept == 0 for frame in frames):
-        return np.stack(stored)
+    files = list(dict.fromkeys(frame.pixels for frame in frames))
+    contents = dict(zip(files, map_items(Pixels.read, files), strict=True))
+    planes = []
+    for frame in frames:
+        array, rescaled = contents[frame.pixels]
+        planes.append((array[frame.index], *((1.0, 0.0) if rescaled else (frame.slope, frame.intercept))))
+    if all(slope == 1 and intercept == 0 and plane.itemsize <= 2 for plane, slope, intercept in planes):
+        return np.stack([plane for plane, _, _ in planes])
     small = all(
-        frame.slope == 1
-        and frame.intercept.is_integer()
+        slope == 1
+        and intercept.is_integer()
         and plane.dtype.kind in "iu"
-        and -(2**15) <= plane.min() + frame.intercept <= plane.max() + frame.intercept < 2**15
-        for frame, plane in zip(frames, stored, strict=True)
+        and -(2**15) <= plane.min() + intercept <= plane.max() + intercept < 2**15
+        for plane, slope, intercept in planes
     )
-    values = np.empty((len(frames), *stored[0].shape), np.int16 if small else np.float32)
-    for out, frame, plane in zip(values, frames, stored, strict=True):
-        out[:] = plane + np.int32(frame.intercept) if small else plane * frame.slope + frame.intercept
+    values = np.empty((len(frames), *planes[0][0].shape), np.int16 if small else np.float32)
+    for out, (plane, slope, intercept) in zip(values, planes, strict=True):
+        out[:] = plane + np.int32(intercept) if small else plane * slope + intercept
     return values
 
 

@@ -1,28 +1,86 @@
-"""The frames of one DICOM file: where each lies, and its pixels. Nothing about the patient is read."""
+"""The frames of one DICOM file: where each lies, and its pixels. Nothing about the patient is kept."""
 
 import tempfile
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pydicom
+from pydicom.dataelem import RawDataElement
 from pydicom.misc import is_dicom
-from pydicom.pixels import get_decoder, pixel_array
-from pydicom.uid import UID, SecondaryCaptureImageStorage
+from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
+from pydicom.tag import Tag
+from pydicom.uid import UID, ImplicitVRLittleEndian, MultiFrameGrayscaleWordSecondaryCaptureImageStorage, RLELossless
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.io.source import check_size, reading
 
-SUFFIXES = (".dcm", ".ima")
+MAX_FRAMES = 100_000
 
-_PIXEL_MODULE = ("Rows", "Columns", "SamplesPerPixel", "PlanarConfiguration", "NumberOfFrames", "PixelRepresentation")
-_BITS = ("BitsAllocated", "BitsStored", "HighBit")
+_LAYOUT = ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation")
+_tag = cache(Tag)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Where a file keeps its pixels, and in what form."""
+
+    path: Path
+    offset: int
+    syntax: UID
+    photometric: str
+    frames: int
+    layout: tuple[int, ...]
+    """The values of `_LAYOUT`."""
+
+    def read(self) -> tuple[np.ndarray, bool]:
+        """All frames, shaped (frames, rows, columns[, 3]), and whether they are rescaled already."""
+        rows, columns, samples, allocated, stored, signed = self.layout
+        grey, rescaled = self.photometric.startswith("MONOCHROME"), False
+        with reading(self.path):
+            if grey and not self.syntax.is_compressed and self.offset and allocated in (8, 16, 32):
+                dtype = f"{'<' if self.syntax.is_little_endian else '>'}{'i' if signed else 'u'}{allocated // 8}"
+                array = np.fromfile(self.path, dtype, self.frames * rows * columns, offset=self.offset)
+                if stored < allocated:  # the unused high bits may hold anything
+                    array <<= allocated - stored
+                    array >>= allocated - stored
+            elif grey and self.syntax.is_compressed and self.syntax != RLELossless:
+                rescaled = self.frames == 1 and self.photometric == "MONOCHROME2"
+                array = _decode_with_itk(self.path) if rescaled else self._decode_bare()
+            elif get_decoder(self.syntax).is_available:
+                file = pydicom.dcmread(self.path, force=True)
+                file.file_meta.TransferSyntaxUID = self.syntax
+                array = apply_color_lut(pixel_array(file), file) if samples == 1 and not grey else pixel_array(file)
+            else:
+                raise InputError(f"{self.path} is in colour, compressed as {self.syntax.name}; export it uncompressed")
+            return array.reshape(self.frames, rows, columns, *array.shape[-1:] * (not grey)), rescaled
+
+    def _decode_bare(self) -> np.ndarray:
+        """ITK would scale all frames by one slope, and invert MONOCHROME1. So it gets a file of pixels alone."""
+        file, bare = pydicom.dcmread(self.path, force=True), pydicom.Dataset()
+        for keyword in (*_LAYOUT, "HighBit", "PixelData"):
+            bare[keyword] = file[keyword]
+        bare.PhotometricInterpretation, bare.NumberOfFrames = "MONOCHROME2", self.frames
+        bare.SOPClassUID, bare.SOPInstanceUID = MultiFrameGrayscaleWordSecondaryCaptureImageStorage, "2.25.1"
+        bare.file_meta = pydicom.dataset.FileMetaDataset()
+        bare.file_meta.TransferSyntaxUID = self.syntax
+        with tempfile.TemporaryDirectory() as scratch:
+            bare.save_as(Path(scratch, "pixels.dcm"), enforce_file_format=True)
+            return _decode_with_itk(Path(scratch, "pixels.dcm"))
+
+
+def _decode_with_itk(path: Path) -> np.ndarray:
+    """ITK has the JPEG codecs that pydicom leaves to other packages."""
+    import SimpleITK as sitk
+
+    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    path: Path
+    pixels: Pixels
     index: int
     """Its place among the frames of its file."""
     instance: tuple[Any, ...]
@@ -31,7 +89,6 @@ class Frame:
     """The series' number and UID."""
     modality: str | None
     description: str
-    shape: tuple[int, int]
     position: np.ndarray
     steps: np.ndarray
     """The world steps from row to row and from column to column, shaped (2, 3)."""
@@ -43,53 +100,80 @@ class Frame:
     fault: str
     """Why it cannot be used, if so."""
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.pixels.layout[:2]
 
-def read_frames(path: Path) -> list[Frame]:
-    """The file's frames, from its header. A file that is no DICOM image has none."""
+
+def read_frames(path: Path, known: dict[Any, Any]) -> list[Frame]:
+    """The file's frames, from its header. A file that is no DICOM image has none.
+
+    Files of one series repeat most values, and decoding them is slow, so `known` remembers them between calls.
+    """
     with reading(path):
-        if not (is_dicom(path) or path.suffix.lower() in SUFFIXES):
+        if not (is_dicom(path) or path.suffix.lower() in (".dcm", ".ima")):
             return []
-        file = pydicom.dcmread(path, stop_before_pixels=True, force=True)
-        if "Rows" not in file:
+        file = pydicom.dcmread(path, defer_size=1024, force=True)
+        data: Any = file.get_item(_tag("PixelData"), keep_deferred=True)
+        if data is None:
             kind = UID(file.file_meta.get("MediaStorageSOPClassUID") or file.get("SOPClassUID") or "")
             if not kind or "Image Storage" in kind.name:
-                raise InputError(f"{path} is truncated: it ends before its image; copy it again, or remove it")
+                raise InputError(f"{path} is truncated: it ends before its pixels; copy it again, or remove it")
             return []
-        count = int(file.get("NumberOfFrames") or 1)
-        check_size(path, (count, file.Rows, file.Columns))
-        if count > 100_000:
-            raise InputError(f"{path} claims {count:,} frames, and the limit is 100,000; its header may be damaged")
-        return [_frame(path, file, index) for index in range(count)]
+        syntax = file.file_meta.get("TransferSyntaxUID", ImplicitVRLittleEndian)
+        pixels = Pixels(
+            path,
+            0 if syntax.is_deflated else data.value_tell,
+            syntax,
+            _value(file, "PhotometricInterpretation", known),
+            int(_value(file, "NumberOfFrames", known) or 1),
+            tuple(int(_value(file, keyword, known)) for keyword in _LAYOUT),
+        )
+        check_size(path, (pixels.frames, *pixels.layout[:2]))
+        if pixels.frames > MAX_FRAMES:
+            raise InputError(f"{path} claims {pixels.frames:,} frames, and the limit is {MAX_FRAMES:,}; split it")
+        return [_frame(file, pixels, index, known) for index in range(pixels.frames)]
 
 
-def _frame(path: Path, file: pydicom.Dataset, index: int) -> Frame:
+def _value(holder: pydicom.Dataset, keyword: str, known: dict[Any, Any]) -> Any:
+    element = holder.get_item(_tag(keyword))
+    if not isinstance(element, RawDataElement):
+        return None if element is None else element.value
+    key = keyword, element.value, element.is_little_endian
+    if key not in known:
+        known[key] = holder[element.tag].value
+    return known[key]
+
+
+def _frame(file: pydicom.Dataset, pixels: Pixels, index: int, known: dict[Any, Any]) -> Frame:
     # An enhanced file keeps geometry in functional groups: a frame's own, then those that all frames share.
-    groups = [file.PerFrameFunctionalGroupsSequence[index]] if "PerFrameFunctionalGroupsSequence" in file else []
-    groups += file.get("SharedFunctionalGroupsSequence") or []
+    own = _value(file, "PerFrameFunctionalGroupsSequence", known)
+    groups = [*([own[index]] if own else []), *(_value(file, "SharedFunctionalGroupsSequence", known) or [])]
 
     def value(keyword: str, sequence: str = "", default: Any = None) -> Any:
         holder = next((group[sequence][0] for group in groups if sequence and group.get(sequence)), file)
-        found = holder.get(keyword)
-        return default if found is None or found == "" else found
+        found = _value(holder, keyword, known)
+        return default if found is None or (isinstance(found, str) and not found) else found
 
-    cosines = np.array(value("ImageOrientationPatient", "PlaneOrientationSequence", [1, 0, 0, 0, 1, 0]), float)
-    spacing = np.array(value("PixelSpacing", "PixelMeasuresSequence") or value("ImagerPixelSpacing", "", [1, 1]), float)
-    position = np.array(value("ImagePositionPatient", "PlanePositionSequence", [0, 0, 0]), float)
+    cosines = np.fromiter(value("ImageOrientationPatient", "PlaneOrientationSequence", [1, 0, 0, 0, 1, 0]), float)
+    spacing = np.fromiter(
+        value("PixelSpacing", "PixelMeasuresSequence") or value("ImagerPixelSpacing", "", [1, 1]), float
+    )
+    position = np.fromiter(value("ImagePositionPatient", "PlanePositionSequence", [0, 0, 0]), float, 3)
     kind = tuple(value("FrameType", "MRImageFrameTypeSequence") or value("ImageType", "", ()))
     number = int(value("InstanceNumber", "", 0))
     fault = ""
     if "MOSAIC" in kind:
         fault = "its slices are tiled in a Siemens mosaic"
-    elif not groups and ("GridFrameOffsetVector" in file or "SliceVector" in file):
+    elif not groups and (value("GridFrameOffsetVector") or value("SliceVector")):
         fault = "its frames have no positions of their own"
     return Frame(
-        path=path,
+        pixels=pixels,
         index=index,
-        instance=(value("SOPInstanceUID", "", path), number, index, *position),
+        instance=(value("SOPInstanceUID", "", pixels.path), number, index, *position),
         series=(int(value("SeriesNumber", "", 0)), str(value("SeriesInstanceUID"))),
         modality=value("Modality"),
         description=" ".join(str(value("SeriesDescription", "", "")).split()),
-        shape=(file.Rows, file.Columns),
         position=position,
         steps=cosines.reshape(2, 3)[::-1] * spacing[:, None],
         acquisition=(
@@ -103,37 +187,3 @@ def _frame(path: Path, file: pydicom.Dataset, index: int) -> Frame:
         intercept=float(value("RescaleIntercept", "PixelValueTransformationSequence", 0)),
         fault=fault,
     )
-
-
-def read_pixels(path: Path) -> np.ndarray:
-    """The stored values of all the file's frames, shaped (frames, rows, columns[, 3])."""
-    with reading(path):
-        file = pydicom.dcmread(path, force=True)
-        syntax = file.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian).value
-        if syntax.is_compressed and file.SamplesPerPixel == 1 and syntax != pydicom.uid.RLELossless:
-            array = _decode_with_itk(file)
-        elif get_decoder(syntax).is_available:
-            array = pixel_array(file)
-        else:
-            raise InputError(f"{path} is a colour image compressed as {syntax.name}; export it uncompressed")
-        if file.PhotometricInterpretation == "PALETTE COLOR":
-            array = pydicom.pixels.apply_color_lut(array, file)
-        colour = file.SamplesPerPixel > 1 or file.PhotometricInterpretation == "PALETTE COLOR"
-        return array.reshape(-1, file.Rows, file.Columns, *array.shape[-1:] * colour)
-
-
-def _decode_with_itk(file: pydicom.Dataset) -> np.ndarray:
-    """ITK has the JPEG codecs, but would scale all frames by one slope. So it gets a file with only the pixels."""
-    import SimpleITK as sitk
-
-    bare = pydicom.Dataset()
-    for keyword in (*_PIXEL_MODULE, *_BITS, "PixelData"):
-        if keyword in file or keyword == "PixelData":
-            bare[keyword] = file[keyword]
-    bare.PhotometricInterpretation = "MONOCHROME2"
-    bare.SOPClassUID, bare.SOPInstanceUID = SecondaryCaptureImageStorage, "2.25.1"
-    bare.file_meta = pydicom.dataset.FileMetaDataset()
-    bare.file_meta.TransferSyntaxUID = file.file_meta.TransferSyntaxUID
-    with tempfile.TemporaryDirectory() as scratch:
-        bare.save_as(Path(scratch, "pixels.dcm"), enforce_file_format=True)
-        return sitk.GetArrayFromImage(sitk.ReadImage(str(Path(scratch, "pixels.dcm")), imageIO="GDCMImageIO"))

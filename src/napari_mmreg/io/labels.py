@@ -72,12 +72,10 @@ def read_label_layers(path: StrPath, notify: Notify = warnings.warn) -> list[Lab
 
 
 def _ids_of_picture(path: Path, colours: np.ndarray) -> np.ndarray:
-    import PIL.Image
+    from napari_mmreg.io.pictures import palette_indices
 
-    if has_suffix(path, ".png"):
-        with PIL.Image.open(path) as picture:
-            if picture.mode == "P":
-                return np.array(picture)
+    if has_suffix(path, ".png") and (indices := palette_indices(path)) is not None:
+        return indices
     if (colours[..., :3] != colours[..., :1]).any():
         raise InputError(f"{path} is a colour image; save the labels as one number per pixel")
     return colours[..., 0]

@@ -49,7 +49,9 @@ class Source:
             image = replace(self.load(notify), name=self.name, modality=self.modality)
         if image.array.dtype.kind not in "iufb":
             raise InputError(f"{self.path} holds {image.array.dtype} values; save their magnitude as a plain image")
-        return drop_thin_axis(image.with_array(np.require(image.array, image.array.dtype.newbyteorder("="), "CW")))
+        return drop_thin_axis(
+            image.with_array(np.require(image.array, image.array.dtype.newbyteorder("="), ["C", "W"]))
+        )
 
 
 def volume_sources(path: Path, shape: Sequence[int], count: int, load: Callable[[int], Image]) -> list[Source]:

@@ -42,6 +42,8 @@ def read_transform(path: StrPath) -> Transform:
             return FieldTransform(_finite(vectors, path))
         if not has_suffix(path, *TRANSFORM_SUFFIXES):
             raise InputError(f"{path} is not an ITK transform; its name must end with {', '.join(TRANSFORM_SUFFIXES)}")
+        if has_suffix(path, ".tfm", ".txt"):
+            _check_whole(path)
         return _from_sitk(sitk.ReadTransform(str(path)), path)
 
 
@@ -60,6 +62,16 @@ def write_transform(transform: Transform, path: StrPath, grid: Grid | None = Non
     if nifti.is_sheared(grid.affine):  # which ITK would refuse
         grid = Grid.covering(grid.corners(0.5), grid.spacing_mm.min())
     write_image(Image(transform.displacements(grid), grid.affine), path)
+
+
+def _check_whole(path: Path) -> None:
+    """ITK reads a text transform that lacks its parameters as the identity."""
+    text = path.read_bytes()
+    listed = text.count(b"Transform:") - text.count(b"CompositeTransform")
+    if not listed:
+        raise InputError(f"{path} is not an ITK transform; convert a bare matrix to ITK's convention first")
+    if min(text.count(b"\nParameters:"), text.count(b"FixedParameters:")) < listed:
+        raise InputError(f"{path} is truncated: a transform in it lacks its parameters; copy or export it again")
 
 
 def _finite(vectors: Image, path: Path) -> Image:

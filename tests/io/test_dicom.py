@@ -1,0 +1,213 @@
+import shutil
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from pydicom import uid
+
+import napari_mmreg as mmreg
+from napari_mmreg import InputError
+from napari_mmreg.geometry import sample
+
+AXIAL, SAGITTAL = [1, 0, 0, 0, 1, 0], [0, 1, 0, 0, 0, -1]
+
+
+def dataset(**fields):
+    result = pydicom.Dataset()
+    result.update(fields)
+    return result
+
+
+def write_slice(folder, position, *, pixels=None, syntax=uid.ExplicitVRLittleEndian, **fields):
+    """Write a slice of 6 rows and 8 columns. Names and instance numbers say nothing of its position."""
+    folder.mkdir(exist_ok=True)
+    rng = np.random.default_rng(len(list(folder.iterdir())))
+    file = dataset(
+        SOPClassUID=uid.CTImageStorage,
+        SeriesInstanceUID="1.2.3",
+        Modality="CT",
+        PatientName="Identifying^Name",
+        InstanceNumber=int(rng.integers(999)),
+        ImagePositionPatient=[round(float(part), 4) for part in position],
+        ImageOrientationPatient=AXIAL,
+        PixelSpacing=[0.5, 0.8],
+    )
+    file.set_pixel_data(
+        rng.integers(0, 4000, (6, 8)).astype(np.uint16) if pixels is None else pixels, "MONOCHROME2", 16
+    )
+    file.update(fields)
+    if syntax.is_compressed:
+        file.compress(syntax)
+    file.file_meta.TransferSyntaxUID = syntax
+    path = folder / f"IM{rng.integers(10**9)}"
+    file.save_as(path, enforce_file_format=True)
+    return path
+
+
+def assert_every_slice_in_place(image, paths):
+    """Each stored pixel, rescaled, is found at its world point (DICOM PS3.3, C.7.6.2.1.1)."""
+    for path in paths:
+        file = pydicom.dcmread(path)
+        along_row, along_column = np.reshape(file.ImageOrientationPatient, (2, 3))
+        rows, columns = np.indices((file.Rows, file.Columns))[..., None]
+        points = file.ImagePositionPatient + columns * 0.8 * along_row + rows * 0.5 * along_column
+        expected = file.pixel_array * float(file.get("RescaleSlope", 1)) + float(file.get("RescaleIntercept", 0))
+        assert np.allclose(sample(image, points), expected, atol=0.5)
+
+
+@pytest.mark.parametrize(
+    ("cosines", "step"),
+    [
+        (AXIAL, [0, 0, -2]),
+        (SAGITTAL, [3, 0, 0]),
+        ([0.6, 0.8, 0, 0, 0, -1], [-0.8, 0.6, 0]),
+        ([1, 0, 0, 0, 0.96, -0.28], [0, 0, 2.5]),
+    ],
+    ids=["axial", "sagittal", "oblique", "tilted gantry"],
+)
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.RLELossless])
+def test_every_slice_lies_at_its_position(tmp_path, cosines, step, syntax):
+    fields = {"ImageOrientationPatient": cosines, "RescaleIntercept": -1024, "RescaleSlope": 1, "syntax": syntax}
+    paths = [write_slice(tmp_path / "deeper", np.multiply(step, n) + 7, **fields) for n in range(4)]
+    (tmp_path / "README.txt").write_text("not DICOM")
+    shutil.copy(paths[0], tmp_path / "a second copy")
+    image = mmreg.read_image(tmp_path, notify=pytest.fail)
+    assert (image.array.shape, image.array.dtype, image.modality) == ((4, 6, 8), np.int16, "CT")
+    assert_every_slice_in_place(image, paths)
+
+
+@pytest.mark.parametrize("compressor", ["JPEG", "JPEG2000"])
+@pytest.mark.parametrize("photometric", ["MONOCHROME1", "MONOCHROME2"])
+def test_jpeg_slices_are_decoded_and_rescaled_once(tmp_path, compressor, photometric):
+    stored = np.random.default_rng(0).integers(0, 4000, (3, 32, 32)).astype(np.uint16)
+    for z, plane in enumerate(stored):
+        sitk.WriteImage(
+            sitk.GetImageFromArray(plane), tmp_path / f"{z}.dcm", useCompression=True, compressor=compressor
+        )
+        file = pydicom.dcmread(tmp_path / f"{z}.dcm")
+        assert file.file_meta.TransferSyntaxUID.is_compressed
+        file.update(
+            {"SeriesInstanceUID": "1.2", "ImagePositionPatient": [0, 0, z], "RescaleSlope": 2, "RescaleIntercept": z}
+        )
+        file.PhotometricInterpretation = photometric
+        file.save_as(tmp_path / f"{z}.dcm")
+    assert np.array_equal(mmreg.read_image(tmp_path).array, 2 * stored + np.arange(3)[:, None, None])
+
+
+def test_each_slice_has_its_own_slope_and_nearly_even_steps_are_not_resampled(tmp_path):
+    ones = np.ones((6, 8), np.uint16)
+    for n, z in enumerate([0, 3.27, 6.46, 9.73]):
+        write_slice(tmp_path, [0, 0, z], pixels=ones, RescaleSlope=n + 0.5, RescaleIntercept=0)
+    assert mmreg.read_image(tmp_path, notify=pytest.fail).array[:, 0, 0].tolist() == [0.5, 1.5, 2.5, 3.5]
+
+
+@pytest.mark.parametrize("heights", [[0, 2, 4, 8, 10], [0, 5, 10, 11, 12, 13]], ids=["missing", "thick then thin"])
+def test_uneven_slices_keep_their_positions_and_the_user_is_told(tmp_path, heights):
+    paths = [write_slice(tmp_path, [0, 0, z]) for z in heights]
+    with pytest.warns(UserWarning, match="uneven slice steps.*resampled"):
+        assert_every_slice_in_place(mmreg.read_image(tmp_path), paths)
+
+
+def test_no_series_is_chosen_silently(tmp_path):
+    for number, name in ((7, "AX T1"), (12, "AX T2")):
+        fields = {"SeriesNumber": number, "SeriesInstanceUID": f"1.{number}", "SeriesDescription": name}
+        paths = [write_slice(tmp_path, [0, 0, z], **fields) for z in range(3)]
+    with pytest.raises(InputError, match=r"2 series.*1: CT AX T1, axial, 8×6×3; 2: CT AX T2"):
+        mmreg.read_image(tmp_path)
+    assert [source.series for source in mmreg.list_images(tmp_path)] == [1, 2]
+    assert_every_slice_in_place(mmreg.read_image(tmp_path, series=2), paths)
+
+
+def test_slices_of_different_orientations_are_never_stacked(tmp_path):
+    for n in range(2):
+        write_slice(tmp_path, [0, 0, n])
+        write_slice(tmp_path, [n, 0, 0], ImageOrientationPatient=SAGITTAL)
+    with pytest.raises(InputError, match="differ in orientation"):
+        mmreg.read_image(tmp_path)
+    assert [source.read().array.shape for source in mmreg.list_images(tmp_path)] == [(2, 6, 8)] * 2
+
+
+@pytest.mark.parametrize("second_echo", [range(3), range(2)], ids=["whole", "incomplete"])
+def test_echoes_are_volumes_to_choose_from(tmp_path, second_echo):
+    paths = [write_slice(tmp_path, [0, 0, z], EchoTime=80) for z in second_echo]
+    for z in range(3):
+        write_slice(tmp_path, [0, 0, z], EchoTime=10)
+    assert_every_slice_in_place(mmreg.read_image(tmp_path, volume=2), paths)
+
+
+def test_enhanced_frames_have_their_own_positions_and_slopes(tmp_path):
+    shared = dataset(
+        PlaneOrientationSequence=[dataset(ImageOrientationPatient=SAGITTAL)],
+        PixelMeasuresSequence=[dataset(PixelSpacing=[2, 3])],
+    )
+    frames = [
+        dataset(
+            PlanePositionSequence=[dataset(ImagePositionPatient=[x, 0, 0])],
+            PixelValueTransformationSequence=[dataset(RescaleSlope=x, RescaleIntercept=0.5)],
+        )
+        for x in (4, 2, 6)
+    ]
+    groups = {"SharedFunctionalGroupsSequence": [shared], "PerFrameFunctionalGroupsSequence": frames}
+    image = mmreg.read_image(write_slice(tmp_path, [9, 9, 9], pixels=np.ones((3, 6, 8), np.uint16), **groups))
+    assert sample(image, [[2, 21, -10], [4, 0, 0], [6, 0, 0]]).tolist() == [2.5, 4.5, 6.5]
+
+
+def test_unused_high_bits_are_ignored(tmp_path):
+    path = write_slice(tmp_path, [0, 0, 0], pixels=np.full((6, 8), 0x1FFE, np.int16), BitsStored=12, HighBit=11)
+    assert np.all(mmreg.read_image(path).array == -2)
+
+
+def test_a_colour_slice_is_2d_colour(tmp_path):
+    path = write_slice(tmp_path, [0, 0, 0])
+    file, colours = pydicom.dcmread(path), np.arange(144, dtype=np.uint8).reshape(6, 8, 3)
+    file.set_pixel_data(colours, "RGB", 8)
+    file.save_as(path)
+    assert np.array_equal(mmreg.read_image(path).array, colours)
+
+
+def test_a_truncated_jpeg_slice_is_refused(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 4000, (64, 64)).astype(np.uint16)
+    sitk.WriteImage(sitk.GetImageFromArray(noise), tmp_path / "a.dcm", useCompression=True, compressor="JPEG")
+    (tmp_path / "a.dcm").write_bytes((tmp_path / "a.dcm").read_bytes()[:-2000])
+    with pytest.raises(InputError, match="truncated"):
+        mmreg.read_image(tmp_path)
+
+
+def test_one_slice_is_a_2d_image(tmp_path):
+    image = mmreg.read_image(write_slice(tmp_path, [1, 2, 3]))
+    assert np.allclose(image.grid.to_world([1, 1]), [1.8, 2.5])
+
+
+@pytest.mark.parametrize("length", [140, 400, -30])
+def test_a_truncated_slice_is_refused_by_name(tmp_path, length):
+    last = [write_slice(tmp_path, [0, 0, z]) for z in range(3)][-1]
+    last.write_bytes(last.read_bytes()[:length])
+    with pytest.raises(InputError, match=f"{last.name} is truncated"):
+        mmreg.read_image(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("positions", "fields", "cause"),
+    [
+        ([[0, 0, 0], [5, 0, 1], [0, 0, 2]], {}, "shifted sideways"),
+        ([[0, 0, 0], [0, 0, 0], [0, 0, 2]], {}, "several slices at some positions"),
+        ([[0, 0, 0]], {"ImageType": ["ORIGINAL", "MOSAIC"]}, "mosaic"),
+        ([[0, 0, 0]], {"Rows": 60000, "Columns": 60000}, "the limit"),
+    ],
+)
+def test_what_is_no_plain_stack_is_refused_with_its_cause(tmp_path, positions, fields, cause):
+    for position in positions:
+        write_slice(tmp_path, position, **fields)
+    with pytest.raises(InputError, match=cause):
+        mmreg.read_image(tmp_path)
+
+
+def test_no_patient_identifier_is_kept(tmp_path):
+    for z in range(2):
+        write_slice(tmp_path / "scan", [0, 0, z], PatientID="Identifying1")
+    image = mmreg.read_image(tmp_path / "scan")
+    assert "Identifying" not in repr([image, mmreg.list_images(tmp_path / "scan")])
+    for name in ("a.nii", "a.nrrd", "a.mha"):
+        mmreg.write_image(image, tmp_path / name)
+        assert b"Identifying" not in (tmp_path / name).read_bytes()

@@ -1,0 +1,210 @@
+import gzip
+
+import nibabel
+import numpy as np
+import PIL.Image
+import pytest
+import SimpleITK as sitk
+import tifffile
+
+import napari_mmreg as mmreg
+from napari_mmreg import Grid, Image, InputError
+from napari_mmreg.io import nifti
+
+VOLUMES = [".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd"]
+RAS_TO_LPS = np.array([-1, -1, 1])
+
+
+def assert_same(image, expected):
+    assert image.array.dtype == expected.array.dtype
+    assert np.array_equal(image.array, expected.array)
+    assert np.allclose(image.affine, expected.affine, atol=1e-4)
+
+
+def by_simpleitk(path):
+    file = sitk.ReadImage(path)
+    return Image(sitk.GetArrayFromImage(file), Grid.from_sitk(file).affine)
+
+
+def assert_as_nibabel_reads(image, path, volume=...):
+    file = nibabel.load(path)
+    assert np.array_equal(image.array.T, file.get_fdata()[:, :, :, volume])
+    assert np.allclose(
+        image.grid.to_world([3, 2, 1]), nibabel.affines.apply_affine(file.affine, [1, 2, 3]) * RAS_TO_LPS
+    )
+
+
+@pytest.mark.parametrize("suffix", VOLUMES)
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_simpleitk_and_we_read_each_others_files(tmp_path, oblique, suffix, ndim):
+    flat = Image(oblique.array[0], [[-1.2, 0.4, 5], [1.6, 0.3, -7], [0, 0, 1]]) if ndim == 2 else oblique
+    mmreg.write_image(flat, tmp_path / f"ours é{suffix}")
+    sitk.WriteImage(flat.grid.to_sitk(flat.array), tmp_path / f"theirs{suffix}")
+    assert_same(by_simpleitk(tmp_path / f"ours é{suffix}"), flat)
+    assert_same(mmreg.read_image(tmp_path / f"ours é{suffix}"), flat)
+    assert_same(mmreg.read_image(tmp_path / f"theirs{suffix}"), flat)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".mgz", ".nrrd", ".mha"])
+def test_shear_survives(tmp_path, oblique, suffix):
+    sheared = Image(oblique.array, oblique.affine + np.eye(4, k=-1) * [0.7, 0, 0, 0])
+    mmreg.write_image(sheared, tmp_path / f"a{suffix}")
+    assert_same(mmreg.read_image(tmp_path / f"a{suffix}"), sheared)
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_a_sheared_sform_beats_the_qform_in_a_scaled_big_endian_file(tmp_path, oblique, kind):
+    file = kind(oblique.array, None, kind.header_class(endianness=">"), dtype=">i2")
+    file.set_qform(np.diag([2.0, 2, 2, 1]), "scanner")
+    file.set_sform(np.array([[1, 0.3, 0, 5], [0, 2, 0.2, 6], [0, 0, 3, 7], [0, 0, 0, 1]]), "aligned")
+    file.header.set_slope_inter(0.5, 3)
+    nibabel.save(file, tmp_path / "a.nii")
+    assert_as_nibabel_reads(mmreg.read_image(tmp_path / "a.nii"), tmp_path / "a.nii")
+
+
+def test_freesurfer_volumes_lie_where_nibabel_puts_them(tmp_path, oblique):
+    lia = np.array([[-1.0, 0, 0, 128], [0, 0, 1, -128], [0, -1, 0, 128], [0, 0, 0, 1]])
+    nibabel.save(nibabel.MGHImage(oblique.array, lia), tmp_path / "a.mgz")
+    image = mmreg.read_image(tmp_path / "a.mgz")
+    assert image.array.dtype.isnative
+    assert_as_nibabel_reads(image, tmp_path / "a.mgz")
+
+
+def test_nifti_in_microns_is_read_in_millimetres(tmp_path, oblique):
+    file = nibabel.Nifti1Image(oblique.array, np.diag([500.0, 500, 500, 1]))
+    file.header.set_xyzt_units("micron")
+    nibabel.save(file, tmp_path / "a.nii")
+    assert np.allclose(mmreg.read_image(tmp_path / "a.nii").grid.spacing_mm, 0.5)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mha"])
+def test_the_user_picks_the_volume_of_a_4d_file(tmp_path, oblique, suffix):
+    path = tmp_path / f"a{suffix}"
+    sitk.WriteImage(sitk.JoinSeries([oblique.grid.to_sitk(oblique.array + time) for time in range(3)]), path)
+    assert [(source.volume, source.shape) for source in mmreg.list_images(path)] == [(n, (5, 6, 7)) for n in (1, 2, 3)]
+    for volume in (None, 0, 4):
+        with pytest.raises(InputError, match="3 volumes"):
+            mmreg.read_image(path, volume=volume)
+    assert_same(mmreg.read_image(path, volume=3), oblique.with_array(oblique.array + 2))
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 7), (5, 1, 7), (5, 6, 1)])
+def test_an_axis_of_length_one_is_dropped_and_lengths_are_kept(tmp_path, oblique, shape):
+    thin = oblique.with_array(oblique.array[: shape[0], : shape[1], : shape[2]])
+    nibabel.save(nibabel.Nifti1Image(thin.array.T[..., None], thin.affine[:, [2, 1, 0, 3]]), tmp_path / "a.nii")
+    image = mmreg.read_image(tmp_path / "a.nii")
+    assert np.array_equal(image.array, thin.array.squeeze())
+    assert np.allclose(image.grid.spacing_mm, np.delete(thin.grid.spacing_mm, shape.index(1)))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".jpg", ".nii.gz", ".nrrd", ".mha"])
+def test_rgb_is_2d_colour(tmp_path, suffix):
+    ramps = np.dstack([*np.mgrid[:20, :30] * 4, np.full((20, 30), 200)]).astype(np.uint8)
+    mmreg.write_image(Image(ramps, Grid.aligned((20, 30), 0.5).affine), tmp_path / f"a{suffix}")
+    image = mmreg.read_image(tmp_path / f"a{suffix}")
+    assert image.ndim == 2
+    assert np.allclose(image.grid.spacing_mm, 0.5, atol=0.01)
+    assert np.abs(image.array.astype(int) - ramps).max() <= (6 if suffix == ".jpg" else 0)
+
+
+@pytest.mark.parametrize(("mode", "shape"), [("L", (8, 9)), ("LA", (8, 9)), ("I;16", (8, 9)), ("RGBA", (8, 9, 4))])
+def test_png_modes(tmp_path, mode, shape):
+    PIL.Image.new(mode, (9, 8), 7).save(tmp_path / "A.PNG")
+    image = mmreg.read_image(tmp_path / "A.PNG")
+    assert (image.array.shape, image.array.flat[0]) == (shape, 7)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "resolution": (2, 4), "metadata": {"axes": "ZCYX", "spacing": 3, "unit": "um"}},
+        {"ome": True, "metadata": {"axes": "ZCYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25, "PhysicalSizeZ": 3}},
+    ],
+)
+def test_microscope_tiffs_keep_their_voxel_size_and_channels(tmp_path, options):
+    stack = np.random.default_rng(0).integers(0, 999, (5, 2, 6, 7)).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", stack, **options)
+    image = mmreg.read_image(tmp_path / "a.tif", volume=2)
+    assert np.array_equal(image.array, stack[:, 1])
+    assert np.allclose(image.grid.spacing_mm, [3e-3, 0.25e-3, 0.5e-3])
+
+
+def test_a_plain_tiff_stack_is_a_volume(tmp_path):
+    stack = Image(np.random.default_rng(0).random((5, 6, 7), np.float32), Grid.aligned((5, 6, 7)).affine)
+    mmreg.write_image(stack, tmp_path / "a.tiff")
+    assert_same(mmreg.read_image(tmp_path / "a.tiff"), stack)
+
+
+def test_what_a_format_would_lose_is_refused_and_the_earlier_file_stays(tmp_path, oblique):
+    hounsfield = Image(oblique.array[0], Grid.aligned((6, 7)).affine)
+    for image, name in [(oblique, "a.tif"), (oblique, "a.png"), (hounsfield, "a.png"), (oblique, "a.xyz")]:
+        (tmp_path / name).write_text("earlier")
+        with pytest.raises(InputError, match=r"\.nii\.gz"):
+            mmreg.write_image(image, tmp_path / name)
+        assert (tmp_path / name).read_text() == "earlier"
+
+
+def test_a_failure_while_writing_keeps_the_earlier_file(tmp_path, oblique, monkeypatch):
+    def fill_the_disk(image, path):
+        path.write_text("half")
+        raise OSError(28, "No space left on device")
+
+    mmreg.write_image(oblique, tmp_path / "a.nii")
+    monkeypatch.setattr(nifti, "write", fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        mmreg.write_image(oblique, tmp_path / "a.nii")
+    assert [file.name for file in tmp_path.iterdir()] == ["a.nii"]
+    assert_same(mmreg.read_image(tmp_path / "a.nii"), oblique)
+
+
+@pytest.mark.parametrize("suffix", [*VOLUMES, ".mgz", ".png", ".jpg", ".tif", ".plain.mha", ".plain.nrrd"])
+@pytest.mark.parametrize("kept", [0, 0.02, 0.6, 0.95])
+def test_a_truncated_file_is_refused_by_name(tmp_path, suffix, kept):
+    shape = (90, 90) if suffix in (".png", ".jpg") else (20, 20, 20)
+    image = Image(np.random.default_rng(0).integers(0, 255, shape).astype(np.uint8), Grid.aligned(shape).affine)
+    path = tmp_path / f"scan{suffix}"
+    if "plain" in suffix:
+        sitk.WriteImage(image.grid.to_sitk(image.array), path)
+    else:
+        mmreg.write_image(image, path)
+    voxels = max(tmp_path.iterdir(), key=lambda file: file.stat().st_size)
+    voxels.write_bytes(voxels.read_bytes()[: int(kept * voxels.stat().st_size)])
+    with pytest.raises(InputError, match=r"scan\..* is truncated[^\n]*$"):
+        mmreg.read_image(path)
+
+
+def test_a_changed_byte_in_a_compressed_nifti_is_refused(tmp_path, oblique):
+    mmreg.write_image(oblique, tmp_path / "a.nii")
+    packed = bytearray(gzip.compress((tmp_path / "a.nii").read_bytes(), compresslevel=0))
+    packed[-20] ^= 1
+    (tmp_path / "a.nii.gz").write_bytes(packed)
+    with pytest.raises(InputError, match="damaged"):
+        mmreg.read_image(tmp_path / "a.nii.gz")
+
+
+def test_a_header_that_claims_too_much_gives_the_size_and_the_limit(tmp_path):
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((9000, 9000, 9000))
+    (tmp_path / "a.nii").write_bytes(header.binaryblock + bytes(99))
+    (tmp_path / "a.nrrd").write_text(
+        "NRRD0004\ntype: float\ndimension: 3\nsizes: 9000 9000 9000\nendian: little\nencoding: raw\n\n0000"
+    )
+    (tmp_path / "a.mha").write_text(
+        "NDims = 3\nDimSize = 9000 9000 9000\nElementType = MET_FLOAT\nElementDataFile = LOCAL\n0"
+    )
+    for path in tmp_path.iterdir():
+        with pytest.raises(InputError, match=r"9000×9000×9000 .* limit is 1,073,741,824"):
+            mmreg.read_image(path)
+
+
+def test_paths_that_hold_no_image_say_so(tmp_path):
+    (tmp_path / "notes.doc").write_text("no image")
+    nibabel.save(nibabel.Nifti1Image(np.ones((3, 3, 3), np.complex64), np.eye(4)), tmp_path / "phase.nii")
+    for name, cause in [
+        ("a.nii", "not exist"),
+        ("", "no DICOM images"),
+        ("notes.doc", "known format"),
+        ("phase.nii", "complex"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            mmreg.read_image(tmp_path / name)
