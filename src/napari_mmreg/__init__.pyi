@@ -1,5 +1,8 @@
 from .errors import Cancelled as Cancelled
 from .errors import InputError as InputError
+from .evaluation import Figures as Figures
+from .evaluation import evaluate as evaluate
+from .evaluation import jacobian_determinants as jacobian_determinants
 from .geometry import BSplineTransform as BSplineTransform
 from .geometry import CompositeTransform as CompositeTransform
 from .geometry import FieldTransform as FieldTransform
