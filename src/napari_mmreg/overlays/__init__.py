@@ -8,7 +8,16 @@ from napari_mmreg.overlays.compare import checkerboard, edges, fixed_alone, fusi
 from napari_mmreg.overlays.deformation import arrows, deformed_grid, jacobian, magnitude, without_pose
 from napari_mmreg.overlays.legends import Legend, jacobian_legend, magnitude_legend, uncertainty_legend
 from napari_mmreg.overlays.pair import PRESETS, Pair, Window, auto_window, warm_up
-from napari_mmreg.overlays.planes import PLANES, aligned_grid, marks, plane_through, refined, upright
+from napari_mmreg.overlays.planes import (
+    PLANES,
+    aligned_grid,
+    lossless_axes,
+    marks,
+    plane_through,
+    refined,
+    resized,
+    upright,
+)
 
 __all__ = [
     "PLANES",
@@ -26,12 +35,14 @@ __all__ = [
     "fusion",
     "jacobian",
     "jacobian_legend",
+    "lossless_axes",
     "magnitude",
     "magnitude_legend",
     "marks",
     "moving_alone",
     "plane_through",
     "refined",
+    "resized",
     "spyglass",
     "swipe",
     "uncertainty_legend",

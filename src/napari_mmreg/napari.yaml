@@ -1,0 +1,43 @@
+name: napari-mmreg
+display_name: Multimodal registration
+categories: [Transformations, Segmentation, Visualization, IO]
+contributions:
+  commands:
+    - id: napari-mmreg.register
+      title: Register
+      python_name: napari_mmreg.viewer.widgets.register:Register
+    - id: napari-mmreg.read
+      title: Open medical images in world coordinates
+      python_name: napari_mmreg.viewer.contributions:get_reader
+    - id: napari-mmreg.write_image
+      title: Save an image in world coordinates
+      python_name: napari_mmreg.viewer.contributions:write_image
+    - id: napari-mmreg.write_labels
+      title: Save labels in world coordinates
+      python_name: napari_mmreg.viewer.contributions:write_labels
+    - id: napari-mmreg.phantom
+      title: Generate the CT and MR phantom
+      python_name: napari_mmreg.viewer.contributions:phantom_layers
+  widgets:
+    - {command: napari-mmreg.register, display_name: Register, tabify: true}
+  menus:
+    napari/layers/register:
+      - command: napari-mmreg.register
+  readers:
+    - command: napari-mmreg.read
+      accepts_directories: true
+      filename_patterns:
+        ["*.nii", "*.nii.gz", "*.mgz", "*.mgh", "*.nrrd", "*.nhdr", "*.mha", "*.mhd", "*.dcm", "*.ima"]
+  writers:
+    - command: napari-mmreg.write_image
+      display_name: Medical image
+      layer_types: [image]
+      filename_extensions: [.nii.gz, .nii, .nrrd, .mha]
+    - command: napari-mmreg.write_labels
+      display_name: Medical labels
+      layer_types: [labels]
+      filename_extensions: [.nii.gz, .nii, .seg.nrrd, .nrrd, .mha]
+  sample_data:
+    - command: napari-mmreg.phantom
+      key: phantom
+      display_name: CT and MR phantom

@@ -1,0 +1,62 @@
+"""The reader, writer and sample data that napari.yaml names."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from napari import layers
+from napari.components import ViewerModel
+from napari.utils.notifications import show_warning
+
+from napari_mmreg import io
+from napari_mmreg.errors import InputError
+from napari_mmreg.viewer.layers import LayerData, layer_data, snapshot
+from napari_mmreg.viewer.opening import read_layers, sources_in
+from napari_mmreg.workflows.phantom import ORGANS, phantom
+
+
+def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
+    first = Path(path if isinstance(path, str) else path[0])
+    is_zarr = any((first / name).exists() for name in (".zarray", ".zgroup", "zarr.json"))
+    return None if is_zarr or not first.exists() else read
+
+
+def read(paths: str | list[str]) -> list[LayerData]:
+    made = []
+    for path in [paths] if isinstance(paths, str) else paths:
+        source, *others = sources_in(Path(path))
+        if others:
+            raise InputError(
+                f"{path} holds {len(others) + 1} series or volumes; choose one in napari-mmreg's Load widget"
+            )
+        made += read_layers(source, show_warning)
+    return made
+
+
+def _write(path: str, data: Any, options: dict[str, Any], kind: str) -> list[str]:
+    viewer = ViewerModel()
+    layer = viewer.add_layer(layers.Layer.create(data, options | {"visible": False}, kind))
+    if sum(size > 1 for size in layer.level_shapes[0][: layer.ndim]) > 3:
+        raise InputError(f"{layer.name} has more than three axes; split it, and save one volume at a time")
+    (io.write_labels if kind == "labels" else io.write_image)(snapshot(viewer, layer)().image, path)
+    return [path]
+
+
+def write_image(path: str, data: Any, options: dict[str, Any]) -> list[str]:
+    """Save a layer where the user sees it, on its native grid."""
+    return _write(path, data, options, "image")
+
+
+def write_labels(path: str, data: Any, options: dict[str, Any]) -> list[str]:
+    return _write(path, data, options, "labels")
+
+
+def phantom_layers() -> list[LayerData]:
+    """A CT and an MR of one generated abdomen, in different poses, and their organs."""
+    made = phantom((96, 96, 120))
+    organs = [io.Labels(x.array, x.affine, x.name, None, ORGANS) for x in (made.fixed_labels, made.moving_labels)]
+    return [
+        layer_data(made.fixed, contrast_limits=(-300, 400), colormap="green"),
+        layer_data(made.moving, colormap="magenta", blending="additive"),
+        *(layer_data(labels, visible=False) for labels in organs),
+    ]

@@ -1,0 +1,271 @@
+"""The shown run as up to three layers: a comparison of the images, a colour map, and lines."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from enum import StrEnum
+from functools import partial
+from typing import Any
+
+import numpy as np
+from napari import layers
+from psygnal import EventedModel, Signal
+
+from napari_mmreg import overlays
+from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform, resample
+from napari_mmreg.overlays import Legend, Pair
+from napari_mmreg.viewer.lazy import VOXELS_IN_3D, Render, coarsened
+from napari_mmreg.viewer.orientation import write_on_canvas
+from napari_mmreg.viewer.overlay_layer import OverlayLayer
+from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.workspace import Workspace
+from napari_mmreg.viewer.world import to_lps
+
+_PICTURE_PIXELS, _LINE_PIXELS = 320, 520
+
+
+class Compare(StrEnum):
+    FUSION = "Colour fusion"
+    CHECKERBOARD = "Checkerboard"
+    SWIPE = "Swipe"
+    SPYGLASS = "Spyglass"
+    EDGES = "Edges"
+    SIDE_BY_SIDE = "Side by side"
+    FIXED = "Fixed alone"
+    MOVING = "Moving alone"
+    OFF = "Off"
+
+
+class Lines(StrEnum):
+    OFF = "No lines"
+    GRID = "Deformed grid"
+    ARROWS = "Arrows"
+
+
+class Map(StrEnum):
+    OFF = "No map"
+    MAGNITUDE = "Movement"
+    JACOBIAN = "Size change"
+    UNCERTAINTY = "Uncertainty"
+
+
+_CAPTIONS = {
+    Compare.FUSION: "fixed is green, moving is magenta",
+    Compare.SWIPE: "fixed on the left, moving on the right",
+    Compare.SPYGLASS: "moving is inside the circle",
+    Compare.EDGES: "fixed outlines on the moving image",
+    Compare.SIDE_BY_SIDE: "fixed on the left, moving on the right",
+    Compare.FIXED: "fixed image",
+    Compare.MOVING: "moving image",
+}
+
+
+class View(EventedModel, validate_assignment=True):
+    """What the user chose to see."""
+
+    compare: Compare = Compare.FUSION
+    lines: Lines = Lines.OFF
+    map: Map = Map.OFF
+    tiles: int = 8
+    """Of the checkerboard; the spyglass is a tile in radius."""
+    before: bool = False
+    with_pose: bool = False
+    """Whether lines and movement include the overall shift and turn."""
+
+
+class Display:
+    """Keeps the layers true to the workspace's shown run, the `view`, the plane and the user's windows."""
+
+    drawn = Signal()
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self.view = workspace, View()
+        self.legend: Legend | None = None
+        self._uncertainty: tuple[Transform, Image] | None = None
+        self._followed: list[layers.Layer] = []
+        self._visible_before: list[tuple[layers.Layer, bool]] | None = None
+        self._cursor: np.ndarray | None = None
+        smooth, off = {"interpolation2d": "linear"}, partial(partial, setattr, self.view)
+        self.compare = OverlayLayer(workspace, 3, off("compare", Compare.OFF), **smooth)
+        self.map = OverlayLayer(workspace, 0, off("map", Map.OFF), opacity=0.6, **smooth)
+        self.lines = OverlayLayer(workspace, 4, off("lines", Lines.OFF), **smooth)
+        viewer = workspace.viewer
+        self.view.events.connect(self._on_view)
+        workspace.shown_changed.connect(self.update)
+        viewer.dims.events.order.connect(self.update)
+        viewer.dims.events.ndisplay.connect(self._change_mode, position="first")
+        viewer.mouse_move_callbacks.append(self._on_mouse_move)
+        self.update()
+
+    @property
+    def uncertainty(self) -> Image | None:
+        """The shown transform's map, once a widget has computed and set it."""
+        shown = self._workspace.shown
+        return self._uncertainty[1] if self._uncertainty and shown and self._uncertainty[0] is shown.transform else None
+
+    def set_uncertainty(self, transform: Transform, map_mm: Image) -> None:
+        self._uncertainty = transform, map_mm
+        self.update()
+
+    def update(self, _: Any = None) -> None:
+        self._draw(self.compare, self.map, self.lines)
+
+    def _on_view(self, change: Any) -> None:
+        alone = {"compare": self.compare, "tiles": self.compare, "map": self.map, "lines": self.lines}
+        overlay, leaving = alone.get(change.signal.name), self._visible_before is not None
+        if overlay is None or leaving or self.view.compare == Compare.SIDE_BY_SIDE:
+            self.update()
+            return
+        self._draw(overlay)
+        if overlay.layer is not None:
+            overlay.layer.visible = True
+
+    def _change_mode(self, _: Any) -> None:
+        """Before napari asks for whole volumes, exchange them all for small ones."""
+        shown = [o.layer for o in (self.compare, self.map, self.lines) if o.layer is not None and o.layer.visible]
+        for layer in shown:
+            layer.visible = False
+        self.update()
+        for layer in shown:
+            layer.visible = True
+
+    def _on_mouse_move(self, viewer: Any, event: Any) -> None:
+        if self.view.compare in (Compare.SWIPE, Compare.SPYGLASS) and (pair := self._workspace.pair):
+            self._cursor = to_lps(viewer, event.position, pair.fixed.ndim)
+            self._draw(self.compare)
+
+    def _draw(self, *wanted: OverlayLayer) -> None:
+        run, pair, view = self._workspace.shown, self._workspace.pair, self.view
+        self._follow(run)
+        if run is None or pair is None:
+            for overlay in wanted:
+                overlay.remove()
+            self.legend = None
+        else:
+            pair = self._as_viewed(run, pair)
+            if self.compare in wanted:
+                self._draw_comparison(run, pair)
+            if self.map in wanted:
+                self._draw_map(pair)
+            if self.lines in wanted:
+                self._draw_lines(pair)
+        self._split_canvas(run if view.compare == Compare.SIDE_BY_SIDE else None)
+        write_on_canvas(self._workspace.viewer, "top_left", self._caption(run), font_size=9)
+        self.drawn.emit()
+
+    def _caption(self, run: Run | None) -> str:
+        if run is None or self.compare.layer is None:
+            return ""
+        state = f"Run {run.number}" if run.number else "Registering" if run.settings else "Not registered"
+        return f"{'BEFORE registration' if self.view.before else state}\n{_CAPTIONS.get(self.view.compare, '')}".strip()
+
+    def _follow(self, run: Run | None) -> None:
+        """Redraw when the user changes the window of one of the run's layers."""
+        both = [run.fixed.layer(), run.moving.layer()] if run else []
+        inputs = [layer for layer in both if isinstance(layer, layers.Image)]
+        if inputs != self._followed:
+            for layer in self._followed:
+                layer.events.contrast_limits.disconnect(self.update)
+            for layer in inputs:
+                layer.events.contrast_limits.connect(self.update)
+            self._followed = inputs
+
+    def _as_viewed(self, run: Run, pair: Pair) -> Pair:
+        fixed = getattr(run.fixed.layer(), "contrast_limits", pair.fixed_window)
+        moving = getattr(run.moving.layer(), "contrast_limits", pair.moving_window)
+        transform = LinearTransform.identity(pair.fixed.ndim) if self.view.before else pair.transform
+        return replace(pair, transform=transform, fixed_window=fixed, moving_window=moving)
+
+    def _deformation(self, pair: Pair) -> Pair:
+        return pair if self.view.with_pose else overlays.without_pose(pair)
+
+    def _for_plane(self, grid: Grid, pixels: int = 0) -> Grid:
+        """Finer only within the plane on show, so that the slider keeps its step."""
+        dims = self._workspace.viewer.dims
+        axes = [axis - dims.ndim + grid.ndim for axis in dims.displayed if axis >= dims.ndim - grid.ndim]
+        if len(axes) == 3:
+            return coarsened(grid, VOXELS_IN_3D)
+        return overlays.refined(grid, axes, pixels) if pixels and axes else grid
+
+    def _draw_comparison(self, run: Run, pair: Pair) -> None:
+        view = self.view
+        if view.compare == Compare.OFF:
+            self.compare.remove()
+            return
+        cursor = (
+            pair.fixed.grid.centre if self._cursor is None or len(self._cursor) != pair.fixed.ndim else self._cursor
+        )
+        pictures: dict[Compare, Callable[..., np.ndarray]] = {
+            Compare.FUSION: overlays.fusion,
+            Compare.CHECKERBOARD: partial(overlays.checkerboard, tiles=view.tiles),
+            Compare.SWIPE: partial(overlays.swipe, cursor=cursor),
+            Compare.SPYGLASS: partial(overlays.spyglass, cursor=cursor, radius_mm=pair.extent_mm / view.tiles),
+            Compare.EDGES: overlays.edges,
+            Compare.FIXED: overlays.fixed_alone,
+        }
+        first, second = pair.fixed.grid, pair.moving.grid
+        if view.compare == Compare.MOVING and not run.number and not run.settings:
+            first, second = second, first  # it may lie far from the fixed image
+        render = partial(pictures.get(view.compare, overlays.moving_alone), pair)
+        above = self.lines.layer if self.map.layer is None else self.map.layer
+        self.compare.draw(
+            view.compare.value, self._for_plane(_covering(first, second), _PICTURE_PIXELS), render, below=above
+        )
+
+    def _draw_map(self, pair: Pair) -> None:
+        render: Render
+        kind, uncertainty = Map.OFF if self.view.compare == Compare.SIDE_BY_SIDE else self.view.map, self.uncertainty
+        if kind == Map.MAGNITUDE:
+            pair = self._deformation(pair)
+            render, self.legend = partial(overlays.magnitude, pair), overlays.magnitude_legend(pair)
+        elif kind == Map.JACOBIAN:
+            render, self.legend = partial(overlays.jacobian, pair), overlays.jacobian_legend()
+        elif kind == Map.UNCERTAINTY and uncertainty:
+            render, self.legend = partial(_values, uncertainty), overlays.uncertainty_legend(uncertainty.array)
+        else:
+            self.legend = None
+            self.map.remove()
+            return
+        grid = self._for_plane(overlays.aligned_grid(pair.fixed.grid))
+        layer = self.map.draw(kind.value, grid, render, below=self.lines.layer)
+        if (layer.colormap.name, tuple(layer.contrast_limits)) != (self.legend.colormap, self.legend.limits):
+            layer.colormap, layer.contrast_limits = self.legend.colormap, self.legend.limits
+            layer.contrast_limits_range = self.legend.limits
+        layer.colorbar.visible = True
+
+    def _draw_lines(self, pair: Pair) -> None:
+        view, grid = self.view, self._for_plane(overlays.aligned_grid(pair.fixed.grid), _LINE_PIXELS)
+        if view.lines == Lines.OFF or view.compare == Compare.SIDE_BY_SIDE:
+            self.lines.remove()
+        elif self._workspace.viewer.dims.ndisplay == grid.ndim == 3:  # lines belong to a slice
+            self.lines.draw(view.lines.value, grid, lambda block: np.zeros((*block.shape, 4), np.uint8))
+        else:
+            picture = overlays.deformed_grid if view.lines == Lines.GRID else overlays.arrows
+            self.lines.draw(view.lines.value, grid, partial(picture, self._deformation(pair)))
+
+    def _split_canvas(self, run: Run | None) -> None:
+        """Side by side is napari's grid mode, which gives every visible layer a cell: the others hide meanwhile."""
+        viewer = self._workspace.viewer
+        grid = viewer.canvas.grid
+        if run and self._visible_before is None:
+            self._visible_before, self._grid_before = [(x, x.visible) for x in viewer.layers], grid.model_dump()
+            for layer in viewer.layers:
+                layer.visible = layer in (run.fixed.layer(), self.compare.layer)
+            grid.update({"shape": (1, 2), "stride": 1, "enabled": True})
+        elif run is None and self._visible_before is not None:
+            before, self._visible_before = self._visible_before, None
+            grid.update(self._grid_before)
+            for layer, visible in before:
+                layer.visible = visible
+
+
+def _values(image: Image, block: Grid) -> np.ndarray:
+    return resample(image, block).array
+
+
+def _covering(grid: Grid, other: Grid) -> Grid:
+    """The grid aligned, and grown by up to a quarter each way to hide the other image, whose layer lies beneath."""
+    grid = overlays.aligned_grid(grid)
+    shape, corners = np.array(grid.shape), grid.to_index(other.corners(0.5))
+    low = np.clip(np.floor(corners.min(0) + 0.501), -(shape // 4), 0)
+    high = np.clip(np.ceil(corners.max(0) + 0.499), shape, shape + shape // 4)
+    return Grid.aligned(high - low, grid.spacing_mm, grid.to_world(low))

@@ -1,0 +1,56 @@
+"""The windows of `mmreg view` and `mmreg demo`. napari is imported only when one opens."""
+
+import importlib.util
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+PLUGIN = "napari-mmreg"
+
+
+def has_display() -> bool:
+    """Whether a window can open: Qt aborts the process if it cannot."""
+    if not any(importlib.util.find_spec(binding) for binding in ("PyQt6", "PySide6", "PyQt5")):
+        return False
+    if os.environ.get("QT_QPA_PLATFORM") == "offscreen":  # which has no OpenGL
+        return False
+    return sys.platform in ("darwin", "win32") or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
+def open_widget(viewer: Any, name: str) -> Any:
+    """Open one of the plugin's widgets, or bring it to the front."""
+    dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)
+    dock.show()
+    dock.raise_()
+    return widget
+
+
+def workstation() -> Any:
+    """A viewer with the Load, Register and Review widgets as tabs."""
+    import napari
+
+    viewer = napari.Viewer(title="mmreg")
+    viewer.canvas.overlays["scale_bar"].visible = True
+    for name in ("Register",):
+        open_widget(viewer, name)
+    return viewer
+
+
+def view(paths: Sequence[Path]) -> None:
+    """Open image files, DICOM folders, run folders or a workspace, and return when the window closes."""
+    import napari
+
+    workstation().open(paths, plugin=PLUGIN)
+    napari.run()
+
+
+def demo() -> None:
+    """Register the phantom live, and return when the window closes."""
+    import napari
+
+    viewer = workstation()
+    viewer.open_sample(PLUGIN, "phantom")
+    open_widget(viewer, "Register").register_button.click()
+    napari.run()

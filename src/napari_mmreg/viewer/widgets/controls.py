@@ -1,0 +1,144 @@
+"""Small controls that the widgets share."""
+
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from napari import layers
+from qtpy.QtCore import QObject, Qt
+from qtpy.QtWidgets import QComboBox, QFormLayout, QHBoxLayout, QLabel, QLayout, QWidget
+from superqt import QCollapsible
+from superqt.utils import signals_blocked
+
+from napari_mmreg.viewer.workspace import SIDES, Workspace, is_input
+
+ROLE_TIPS = {
+    "fixed": "The image that stays in place. The result is on its grid.",
+    "moving": "The image that is turned, shifted and bent to fit the fixed one. Its own layer is not changed.",
+    "fixed_mask": "Match only where this layer is not 0, for instance to leave out a tumour or the table.",
+    "moving_mask": "Match only where this layer is not 0, as drawn on the moving image.",
+    "fixed_labels": "Structures outlined on the fixed image. They are only measured.",
+    "moving_labels": "The same structures, with the same numbers, outlined on the moving image.",
+}
+
+
+def listen(owner: QObject, signal: Any, method: Callable[[], object]) -> None:
+    """Call a method of `owner`, with no arguments, on a workspace signal or napari event, until Qt deletes `owner`."""
+    reference = weakref.WeakMethod(method)
+
+    def call(*_: Any) -> None:
+        if (alive := reference()) is not None:
+            alive()
+
+    signal.connect(call)
+    owner.destroyed.connect(lambda: signal.disconnect(call))
+
+
+def text_label(text: str = "") -> QLabel:
+    """A label that wraps, and never reads a name as HTML."""
+    label = QLabel()
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setWordWrap(True)
+    label.setMinimumWidth(1)
+    label.setText(text)
+    return label
+
+
+def row(*widgets: QWidget) -> QWidget:
+    box = QWidget()
+    layout = QHBoxLayout(box)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return box
+
+
+def form(rows: Mapping[str, QWidget]) -> QWidget:
+    """Labelled rows. Each label has its control's tooltip."""
+    box = QWidget()
+    layout = QFormLayout(box)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    for text, widget in rows.items():
+        label = QLabel(text)
+        label.setToolTip(widget.toolTip())
+        layout.addRow(label, widget)
+    return box
+
+
+def folded(title: str, content: QWidget, tip: str) -> QCollapsible:
+    """A section that is closed until the user opens it."""
+    section = QCollapsible(title)
+    section.setDuration(0)
+    section.toggleButton().setToolTip(tip)
+    for layout in section.findChildren(QLayout):
+        layout.setContentsMargins(0, 0, 0, 0)
+    section.addWidget(content)
+    section.collapse(animate=False)
+    return section
+
+
+def narrow(box: QComboBox) -> QComboBox:
+    """Keep long entries from widening the dock."""
+    box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    box.setMinimumContentsLength(8)
+    return box
+
+
+def choice(tip: str, *texts: str) -> QComboBox:
+    box = narrow(QComboBox())
+    box.addItems(texts)
+    box.setToolTip(tip)
+    return box
+
+
+class LayerChoice(QComboBox):
+    """The viewer's input layers of some kinds, kept up to date. With `empty`, that text stands for no layer."""
+
+    def __init__(self, workspace: Workspace, tip: str, *kinds: type[layers.Layer], empty: str | None = None) -> None:
+        super().__init__()
+        self._workspace, self._kinds, self._empty = workspace, kinds or (layers.Image, layers.Labels), empty
+        self._layers: list[layers.Layer | None] = []
+        narrow(self).setToolTip(tip)
+        listen(self, workspace.layers_changed, self.refresh)
+        self.refresh()
+
+    @property
+    def layer(self) -> layers.Layer | None:
+        return self._layers[self.currentIndex()] if self.currentIndex() >= 0 else None
+
+    @layer.setter
+    def layer(self, layer: layers.Layer | None) -> None:
+        self.setCurrentIndex(self._layers.index(layer) if layer in self._layers else min(0, self.count() - 1))
+
+    def refresh(self) -> None:
+        """List the layers again. `currentIndexChanged` is emitted only if another layer ends up chosen."""
+        before = self.layer
+        offered = [layer for layer in self._workspace.viewer.layers if isinstance(layer, self._kinds)]
+        with signals_blocked(self):
+            self.clear()
+            self._layers = [None] * (self._empty is not None) + [layer for layer in offered if is_input(layer)]
+            self.addItems([self._empty or "" if layer is None else layer.name for layer in self._layers])
+            self.layer = self._wanted(before)
+        if self.layer is not before:
+            self.currentIndexChanged.emit(self.currentIndex())
+
+    def _wanted(self, before: layers.Layer | None) -> layers.Layer | None:
+        return before
+
+
+class RoleChoice(LayerChoice):
+    """Shows and sets the layer that has a role in the workspace."""
+
+    def __init__(self, workspace: Workspace, role: str) -> None:
+        self._role = role
+        kinds = (layers.Labels,) if role.endswith("labels") else ()
+        super().__init__(workspace, ROLE_TIPS[role], *kinds, empty="(choose)" if role in SIDES else "(none)")
+        self.currentIndexChanged.connect(self._assign)
+
+    def _wanted(self, before: layers.Layer | None) -> layers.Layer | None:
+        return self._workspace.roles[self._role]
+
+    def _assign(self) -> None:
+        self._workspace.assign(self._role, self.layer)

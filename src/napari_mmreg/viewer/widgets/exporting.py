@@ -1,0 +1,75 @@
+"""What the export buttons do. Files refer to the images where their headers put them, whatever was moved by hand."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from napari import layers
+
+from napari_mmreg import io
+from napari_mmreg.errors import InputError
+from napari_mmreg.geometry import Image
+from napari_mmreg.viewer.layers import Input, LayerData, add_layer, layer_data, snapshot
+from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.widgets.panel import Panel
+
+TRANSFORM_KINDS = {"ITK transform": (".h5", ".tfm", ".mat"), "Displacement field": (".nii.gz", ".nii", ".nrrd", ".mha")}
+_IMAGE_KINDS = {"NIfTI": (".nii.gz", ".nii"), "NRRD": (".nrrd",), "MetaImage": (".mha",), "Picture": (".tif", ".png")}
+
+
+def finished_run(panel: Panel) -> Run:
+    run = panel.workspace.shown
+    if run is None or not run.number:
+        raise InputError("No finished run is shown; register the images, or choose a run in Review's list.")
+    return run
+
+
+def save(panel: Panel, title: str, stem: str, kinds: dialogs.Kinds, write: Callable[[Path], object]) -> None:
+    """Ask for a path, and write it on a thread."""
+    if path := dialogs.ask_save(panel, title, stem, kinds):
+        panel.runner.start(f"Saving {path.name}", lambda job: write(path), lambda _: panel.runner.say(f"Saved {path}"))
+
+
+def save_transform(panel: Panel, *, inverse: bool = False) -> None:
+    run = finished_run(panel).between_files()
+
+    def write(path: Path) -> None:
+        transform, start = (run.transform.inverse(), run.moving) if inverse else (run.transform, run.fixed)
+        io.write_transform(transform, path, start.image.grid)
+
+    save(panel, "Save the transform", "inverse.h5" if inverse else "transform.h5", TRANSFORM_KINDS, write)
+
+
+def _warping(panel: Panel, run: Run, layer: layers.Layer | None) -> Callable[[], Image]:
+    """Warps a layer or, by default, the run's moving image."""
+    read = (lambda: run.moving) if layer is None or layer is run.moving.layer() else snapshot(panel.viewer, layer)
+
+    def warp() -> Image:
+        image = run.warp(read())
+        return replace(image, name=f"{image.name} registered")
+
+    return warp
+
+
+def add_warped(panel: Panel, layer: layers.Layer | None = None) -> None:
+    run = finished_run(panel)
+    warp, like = _warping(panel, run, layer), run.moving.layer() if layer is None else layer
+    style = {"contrast_limits": like.contrast_limits} if isinstance(like, layers.Image) else {}
+
+    def done(made: LayerData) -> None:
+        panel.runner.say(f"Added the layer {add_layer(panel.viewer, made).name}")
+
+    panel.runner.start("Warping", lambda job: layer_data(warp(), **style), done)
+
+
+def save_warped(panel: Panel, layer: layers.Layer | None = None) -> None:
+    run = finished_run(panel)
+    warp = _warping(panel, run, layer)
+
+    def write(path: Path) -> None:
+        image = Input(warp(), moved=run.fixed.moved).unmoved()
+        (io.write_labels if isinstance(image, io.Labels) else io.write_image)(image, path)
+
+    kinds = _IMAGE_KINDS | ({"3D Slicer segmentation": (".seg.nrrd",)} if isinstance(layer, layers.Labels) else {})
+    save(panel, "Save as registered", "warped.nii.gz", kinds, write)

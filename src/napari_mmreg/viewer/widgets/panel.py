@@ -1,0 +1,74 @@
+"""What every dock widget is built on."""
+
+from collections.abc import Callable
+
+from napari.components import ViewerModel
+from qtpy.QtCore import QSize, Qt
+from qtpy.QtWidgets import QPushButton, QScrollArea, QVBoxLayout, QWidget
+
+from napari_mmreg.viewer.orientation import Orientation
+from napari_mmreg.viewer.widgets.controls import listen
+from napari_mmreg.viewer.widgets.runner import Runner
+from napari_mmreg.viewer.workspace import workspace_of
+
+
+def column(*widgets: QWidget) -> QScrollArea:
+    """Widgets from the top down, which scroll where the screen is too short for them."""
+    content, area = QWidget(), QScrollArea()
+    layout = QVBoxLayout(content)
+    layout.setContentsMargins(2, 4, 2, 2)
+    for widget in widgets:
+        layout.addWidget(widget)
+    layout.addStretch()
+    area.setWidget(content)
+    area.setWidgetResizable(True)
+    area.setFrameShape(QScrollArea.Shape.NoFrame)
+    area.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAsNeeded)
+    return area
+
+
+class Panel(QWidget):
+    """A widget on the viewer's workspace. A subclass makes its controls, then calls `lay_out`."""
+
+    runner: Runner
+
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        super().__init__()
+        self.workspace = workspace_of(napari_viewer)
+        self.viewer = self.workspace.viewer
+        self.workspace.part(Orientation)
+        self._idle_only: list[QWidget] = []
+
+    def button(self, text: str, tip: str, action: Callable[[], object], *, starts_job: bool = True) -> QPushButton:
+        """A button whose errors become the message. One that starts a job is disabled during another."""
+        button = QPushButton(text)
+        button.setToolTip(tip)
+        button.clicked.connect(lambda: self.attempt(action))
+        if starts_job:
+            self._idle_only.append(button)
+        return button
+
+    def attempt(self, action: Callable[[], object]) -> None:
+        with self.runner.guard():
+            action()
+
+    def lay_out(self, body: QWidget, *actions: QWidget) -> None:
+        """Put `body`, usually a `column`, above the runner, which has `actions` beside its Cancel button."""
+        self.runner = Runner(*actions)
+        self.runner.busy_changed.connect(self._on_busy)
+        listen(self, self.workspace.lost, self._on_lost)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(4, 0, 4, 4)
+        layout.addWidget(body, 1)
+        layout.addWidget(self.runner)
+
+    def sizeHint(self) -> QSize:
+        return QSize(380, 600)
+
+    def _on_lost(self) -> None:
+        if not self.runner.busy:
+            self.runner.say(self.workspace.last_loss, "warning")
+
+    def _on_busy(self, busy: bool) -> None:
+        for widget in self._idle_only:
+            widget.setEnabled(not busy)

@@ -1,0 +1,139 @@
+"""The Register widget."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from napari.components import ViewerModel
+
+from napari_mmreg import io, registration, similarity
+from napari_mmreg.errors import InputError
+from napari_mmreg.geometry import Transform
+from napari_mmreg.overlays import Pair
+from napari_mmreg.parallel import Progress
+from napari_mmreg.registration import RegistrationSettings
+from napari_mmreg.viewer import kernels
+from napari_mmreg.viewer.display import Compare, Display, Lines
+from napari_mmreg.viewer.matching_points import fitted_pose
+from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.widgets import dialogs, exporting
+from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, listen, row
+from napari_mmreg.viewer.widgets.panel import Panel, column
+from napari_mmreg.viewer.widgets.runner import Job
+from napari_mmreg.viewer.widgets.settings_form import SettingsForm
+from napari_mmreg.viewer.widgets.view_controls import ViewChoice
+
+_BASIC = ("stages", "similarity", "smoothness")
+_AS_SEEN, _SHOWN_RUN, _FILE = "Where the images lie", "The run on display", "A transform file…"
+
+
+class Register(Panel):
+    """Registers the moving image to the fixed one, live."""
+
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        super().__init__(napari_viewer)
+        kernels.start_compiling()
+        self.display = self.workspace.part(Display)
+        self.fixed, self.moving = RoleChoice(self.workspace, "fixed"), RoleChoice(self.workspace, "moving")
+        self.fixed_mask, self.moving_mask = (RoleChoice(self.workspace, f"{x}_mask") for x in ("fixed", "moving"))
+        self.form = SettingsForm(RegistrationSettings, {"similarity": similarity.NAMES})
+        self.start_from = choice("The alignment that the search starts from.", _AS_SEEN, _SHOWN_RUN, _FILE)
+        self.start_from.textActivated.connect(self._on_start_chosen)
+        self._start_file: Path | None = None
+        self.register_button = self.button("Register", "Align the moving image to the fixed one.", self.register)
+        self.save_button = self.button(
+            "Save transform…", "For 3D Slicer, SimpleITK or ANTs.", lambda: exporting.save_transform(self)
+        )
+        self.keep_button = self.button(
+            "Add as layer", "Add the registered moving image as a new layer.", lambda: exporting.add_warped(self)
+        )
+        view = row(
+            ViewChoice(self.display, "compare", "How to show the two images together."),
+            ViewChoice(self.display, "lines", "Draw the deformation over the images."),
+        )
+        self._outcome = form({"Show": view, "Result": row(self.save_button, self.keep_button)})
+        advanced = {"Fixed mask": self.fixed_mask, "Moving mask": self.moving_mask, "Start from": self.start_from}
+        self.advanced = folded(
+            "Advanced", form(advanced | self.form.rows(*_BASIC, others=True)), "Masks, a starting point and more."
+        )
+        basic = form({"Fixed": self.fixed, "Moving": self.moving} | self.form.rows(*_BASIC))
+        self.lay_out(column(basic, self.advanced, self._outcome), self.register_button)
+        listen(self, self.workspace.models_changed, self._list_models)
+        listen(self, self.workspace.shown_changed, self._on_shown)
+        listen(self, self.workspace.layers_changed, self._on_layers)
+        self._list_models()
+        self._on_shown()
+
+    def register(self) -> None:
+        workspace, settings = self.workspace, self.form.settings()
+        read, masks = workspace.unregistered(), workspace.optional("fixed_mask", "moving_mask")
+        measure = workspace.models.get(settings.similarity, settings.similarity)
+        initial, landmarks = self._initial(), workspace.points_for("constraint")
+        title = f"{settings.similarity}, {settings.stages[-1]}, smoothness {settings.smoothness:g}"
+        previous, begun = workspace.shown, list[tuple[Run, Pair]]()
+
+        def work(job: Job) -> Run:
+            run = replace(read(), title=title, similarity=measure, settings=settings)
+            run = replace(run, masks={role: run.beside(role.split("_")[0], mask) for role, mask in masks().items()})
+            start = initial(run)
+            kernels.wait_until_compiled(job.report)
+            begun.append((run, run.pair()))
+            options = settings.model_dump() | dict(run.masks) | {"similarity": measure, "landmarks": landmarks}
+            fixed, moving = run.fixed.image, run.moving.image
+            return run.with_result(registration.register(fixed, moving, initial=start, progress=job.report, **options))
+
+        def watch(progress: Progress) -> None:
+            if transform := getattr(progress, "transform", None):
+                workspace.show(replace(begun[0][0], transform=transform), begun[0][1])
+
+        def failed() -> None:
+            if workspace.shown and not workspace.shown.number and workspace.shown is not previous:
+                kept = {run.number: run for run in workspace.runs}
+                workspace.show(kept.get(previous.number) if previous and previous.number else previous)
+
+        self._prepare_view(deformable="deformable" in settings.stages)
+        self.runner.start(
+            "Reading the images", work, lambda run: self._done(run, begun[0][1]), watch=watch, failed=failed
+        )
+
+    def _prepare_view(self, *, deformable: bool) -> None:
+        view = self.display.view
+        view.before = False
+        if view.compare in (Compare.OFF, Compare.FIXED):
+            view.compare = Compare.FUSION
+        if deformable and view.lines == Lines.OFF and not self.workspace.runs:
+            view.lines = Lines.GRID
+
+    def _done(self, run: Run, pair: Pair) -> None:
+        run = self.workspace.add_run(run, pair)
+        lines = [f"Run {run.number} took {run.seconds:.1f} s.", *run.warnings]
+        self.runner.say("\n".join(lines), "warning" if run.warnings else "info")
+
+    def _initial(self) -> Callable[[Run], Transform | None]:
+        points, chosen, path = self.workspace.points_for("start"), self.start_from.currentText(), self._start_file
+        if chosen == _AS_SEEN:
+            return lambda run: fitted_pose(*points) if points else None
+        if points:
+            raise InputError(f"Starting points are placed; remove them in Review, or set Start from to '{_AS_SEEN}'.")
+        if chosen != _SHOWN_RUN and path:
+            return lambda run: run.with_file_transform(io.read_transform(path), path.name).transform
+        shown = exporting.finished_run(self)
+        if not self.workspace.is_current(shown):
+            raise InputError(f"Run {shown.number} is of other images; set Start from to '{_AS_SEEN}'.")
+        return lambda run: shown.transform
+
+    def _on_start_chosen(self, text: str) -> None:
+        if text not in (_AS_SEEN, _SHOWN_RUN):
+            self._start_file = dialogs.ask_file(self, "Start from", {"Transforms": io.TRANSFORM_SUFFIXES})
+            self.start_from.setItemText(2, self._start_file.name if self._start_file else _FILE)
+            self.start_from.setCurrentIndex(2 if self._start_file else 0)
+
+    def _list_models(self) -> None:
+        self.form.controls["similarity"].choices = list(dict.fromkeys([*similarity.NAMES, *self.workspace.models]))
+
+    def _on_shown(self) -> None:
+        self._outcome.setHidden(self.workspace.shown is None)
+
+    def _on_layers(self) -> None:
+        if not self.viewer.layers:  # as when the viewer closes
+            self.runner.cancel()

@@ -1,0 +1,208 @@
+"""Long work on a thread, with its progress bar, curve, Cancel button and message."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+
+from qtpy.QtCore import QCoreApplication, Qt, QTimer, Signal
+from qtpy.QtWidgets import QHBoxLayout, QLabel, QProgressBar, QPushButton, QVBoxLayout, QWidget
+
+from napari_mmreg import parallel
+from napari_mmreg.errors import Cancelled, InputError
+from napari_mmreg.parallel import Progress
+from napari_mmreg.viewer.widgets.curve import ACCENT, Curve
+
+Output = TypeVar("Output")
+Tone = Literal["info", "warning", "error"]
+
+_COLOURS = {"info": ACCENT, "warning": "#e6a117", "error": "#e5484d"}
+_POLL_MS = 25
+_WATCH_S = 0.1
+
+
+class Job:
+    """What work gets. It runs inside `parallel.job(cancel)`, so the library's functions watch the token unasked."""
+
+    def __init__(self) -> None:
+        self.cancel = threading.Event()
+        self.reports: deque[Progress] = deque()
+        self.notices: list[str] = []
+        self.output: Any = None
+        self.error: Exception | None = None
+
+    def report(self, progress: Progress) -> None:
+        """Cheap enough to call hundreds of times a second."""
+        self.reports.append(progress)
+
+    def notify(self, sentence: str) -> None:
+        """Something that the user should know, shown when the job ends."""
+        self.notices.append(sentence)
+
+    def run(self, work: Callable[["Job"], Any]) -> None:
+        try:
+            with parallel.job(self.cancel):
+                self.output = work(self)
+        except Exception as error:
+            self.error = error
+
+
+def explain(error: Exception) -> str:
+    """An exception as one line for the user."""
+    if isinstance(error, InputError):
+        text = str(error)
+    elif isinstance(error, MemoryError):
+        text = "The computer ran out of memory; close other images, or crop these."
+    elif isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename or 'The file'}: {error.strerror}"
+    else:
+        logging.getLogger(__name__).error("Unexpected error", exc_info=error)
+        text = f"Unexpected {type(error).__name__}: {error}"
+    return " ".join(text.split())
+
+
+class Runner(QWidget):
+    """Runs one job at a time.
+
+    The thread never touches Qt: a timer of this widget looks in on it. So reports are throttled, and nothing can
+    arrive after the widget is gone, which also cancels the job.
+    """
+
+    busy_changed = Signal(bool)
+
+    def __init__(self, *actions: QWidget) -> None:
+        """`actions` stand beside Cancel, and are disabled during a job. Without any, Cancel shows only then."""
+        super().__init__()
+        self.bar, self.curve, self.message = QProgressBar(), Curve(), QLabel()
+        self.cancel_button = QPushButton("Cancel")
+        self.cancel_button.setToolTip("Stop. What was there before is kept.")
+        self.cancel_button.clicked.connect(lambda: self.cancel())
+        self.message.setTextFormat(Qt.TextFormat.PlainText)
+        self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.message.setWordWrap(True)
+        self.message.setMinimumWidth(1)  # or a long path would widen the dock
+        self._actions, buttons, layout = actions, QHBoxLayout(), QVBoxLayout(self)
+        for action in actions:
+            buttons.addWidget(action, 2)
+        buttons.addWidget(self.cancel_button, 1)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (self.curve, self.message, self.bar):
+            layout.addWidget(widget)
+            widget.hide()
+        layout.addLayout(buttons)
+        self._timer = QTimer(self)
+        self._timer.timeout.connect(self._poll)
+        self._jobs: list[Job] = []  # the current job, if any, in a list that outlives this widget
+        jobs = self._jobs
+
+        def stop(*_: Any) -> None:
+            for job in jobs:
+                job.cancel.set()
+
+        self.destroyed.connect(stop)
+        if application := QCoreApplication.instance():
+            application.aboutToQuit.connect(self.cancel)
+        self._set_busy(False)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._jobs)
+
+    def start(
+        self,
+        title: str,
+        work: Callable[[Job], Output],
+        done: Callable[[Output], object],
+        *,
+        watch: Callable[[Any], object] | None = None,
+        failed: Callable[[], object] | None = None,
+    ) -> None:
+        """Call `work` on a thread, where it must touch no widget or layer. A job under way is cancelled and forgotten.
+
+        On this thread, `watch` gets the latest report up to ten times a second. Then `done` gets the output or, after
+        an error or Cancel, `failed` is called. What they raise becomes the message, too.
+        """
+        self.cancel()
+        job = Job()
+        self._jobs[:] = [job]
+        self._done, self._watch, self._failed = done, watch, failed
+        self._unwatched: Progress | None = None
+        self._watched_at = 0.0
+        self._thread = threading.Thread(target=job.run, args=(work,), name="mmreg job")
+        self.curve.clear()
+        self.bar.setRange(0, 0)
+        self.say(f"{title}…")
+        self._set_busy(True)
+        self._thread.start()
+        self._timer.start(_POLL_MS)
+
+    def cancel(self) -> None:
+        for job in self._jobs:
+            job.cancel.set()
+
+    def say(self, text: str, tone: Tone = "info") -> None:
+        """Show a message as plain text; an empty one hides it."""
+        self.message.setText(text)
+        self.message.setStyleSheet(f"border-left: 3px solid {_COLOURS[tone]}; padding: 2px 2px 2px 4px;")
+        self.message.setVisible(bool(text))
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Show what the block raises as the message."""
+        try:
+            yield
+        except Cancelled:
+            self.say("Cancelled. Nothing was changed.")
+        except Exception as error:
+            self.say(explain(error), "error")
+
+    def _set_busy(self, busy: bool) -> None:
+        self.bar.setVisible(busy)
+        self.cancel_button.setEnabled(busy)
+        self.cancel_button.setVisible(busy or bool(self._actions))
+        for action in self._actions:
+            action.setEnabled(not busy)
+        self.busy_changed.emit(busy)
+
+    def _poll(self) -> None:
+        job, alive = self._jobs[0], self._thread.is_alive()
+        reports = [job.reports.popleft() for _ in range(len(job.reports))]
+        for report in reports:
+            if report.cost is not None:
+                self.curve.add(report.stage, report.cost)
+        if reports:
+            self._unwatched = latest = reports[-1]
+            self.bar.setRange(0, 100)
+            self.bar.setValue(round(100 * latest.fraction))
+            self.message.setText(f"{latest.stage[:1].upper()}{latest.stage[1:]}…")
+        if not alive:
+            self._finish(job)
+        elif (
+            self._watch
+            and self._unwatched
+            and not job.cancel.is_set()
+            and time.monotonic() > self._watched_at + _WATCH_S
+        ):
+            latest, self._unwatched, self._watched_at = self._unwatched, None, time.monotonic()
+            with self.guard():
+                self._watch(latest)
+
+    def _finish(self, job: Job) -> None:
+        done, failed = self._done, self._failed
+        del self._done, self._watch, self._failed, self._unwatched  # they may hold large images
+        self._timer.stop()
+        self._jobs.clear()
+        self.say("")
+        self._set_busy(False)
+        with self.guard():
+            if job.error is not None:
+                self.curve.clear()
+                if failed:
+                    failed()
+                raise job.error
+            done(job.output)
+            if job.notices and not self.busy:
+                self.say("\n".join([self.message.text(), *job.notices]).strip(), "warning")

@@ -1,0 +1,103 @@
+"""Controls for what the display shows. Any number of them can stand for the same choice."""
+
+from enum import StrEnum
+
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QCheckBox, QComboBox, QLabel, QSlider, QVBoxLayout, QWidget
+
+from napari_mmreg.viewer.display import Compare, Display, Lines, Map
+from napari_mmreg.viewer.widgets.controls import listen, narrow, row, text_label
+
+TIPS: dict[StrEnum, str] = {
+    Compare.FUSION: "Fixed in green, moving in magenta. Coloured fringes along an outline mean that it is off.",
+    Compare.CHECKERBOARD: "Squares from each image in turn. Outlines should run on across their borders.",
+    Compare.SWIPE: "Fixed to the left of the mouse pointer, moving to its right.",
+    Compare.SPYGLASS: "The moving image in a circle around the mouse pointer.",
+    Compare.EDGES: "The fixed image's outlines, drawn over the moving image.",
+    Compare.SIDE_BY_SIDE: "Fixed and moving next to each other. Other layers are hidden meanwhile.",
+    Compare.FIXED: "Only the fixed image.",
+    Compare.MOVING: "Only the moving image, as registered.",
+    Compare.OFF: "Show your own layers instead.",
+    Lines.GRID: "A square grid laid on the moving image and bent with it.",
+    Lines.ARROWS: "From where tissue lay to where it lies now, at true length.",
+    Map.MAGNITUDE: "How far each part of the moving image was moved, in mm.",
+    Map.JACOBIAN: "Where the moving image shrinks or expands to fit (Jacobian determinant).",
+    Map.UNCERTAINTY: "How far off the match could be, in mm: large where the images give little to hold on to.",
+}
+
+
+class ViewChoice(QComboBox):
+    """Shows and sets one of the view's choices: `compare`, `lines` or `map`."""
+
+    def __init__(self, display: Display, field: str, tip: str) -> None:
+        super().__init__()
+        self._view, self._field = display.view, field
+        for index, option in enumerate(type(getattr(display.view, field))):
+            self.addItem(option.value)
+            self.setItemData(index, TIPS.get(option), Qt.ItemDataRole.ToolTipRole)
+        narrow(self).setToolTip(tip)
+        self._follow()
+        listen(self, display.view.events[field], self._follow)
+        self.currentTextChanged.connect(self._choose)
+
+    def _follow(self) -> None:
+        self.setCurrentText(getattr(self._view, self._field).value)
+
+    def _choose(self, text: str) -> None:
+        setattr(self._view, self._field, text)
+
+
+class ViewSwitch(QCheckBox):
+    def __init__(self, display: Display, field: str, text: str, tip: str) -> None:
+        super().__init__(text)
+        self._view, self._field = display.view, field
+        self.setToolTip(tip)
+        self._follow()
+        listen(self, display.view.events[field], self._follow)
+        self.toggled.connect(lambda on: setattr(display.view, field, on))
+
+    def _follow(self) -> None:
+        self.setChecked(getattr(self._view, self._field))
+
+
+def tile_slider(display: Display) -> QSlider:
+    slider = QSlider(Qt.Orientation.Horizontal)
+    slider.setRange(2, 32)
+    slider.setValue(display.view.tiles)
+    slider.setToolTip("More and smaller squares in the checkerboard, and a smaller spyglass.")
+    slider.valueChanged.connect(lambda tiles: setattr(display.view, "tiles", tiles))
+    return slider
+
+
+class ColourBar(QWidget):
+    """The legend of the map on display, in plain words."""
+
+    def __init__(self, display: Display) -> None:
+        super().__init__()
+        self._display, self.title, self._bar = display, text_label(), QLabel()
+        self.words = [QLabel() for _ in range(3)]
+        self.words[1].setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.words[2].setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        self._bar.setFixedHeight(12)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(2)
+        for widget in (self.title, self._bar, row(*self.words)):
+            layout.addWidget(widget)
+        listen(self, display.drawn, self._follow)
+        self._follow()
+
+    def _follow(self) -> None:
+        legend = self._display.legend
+        for part in self.findChildren(QWidget):
+            part.setHidden(legend is None)
+        if legend is None:
+            return
+        if legend.title != self.title.text():
+            stops = ", ".join(f"stop:{n / 10} {to_hex(colormaps[legend.colormap](n / 10))}" for n in range(11))
+            self._bar.setStyleSheet(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});")
+            self.title.setText(legend.title)
+        for label, words in zip(self.words, legend.words, strict=True):
+            label.setText(words)
