@@ -13,3 +13,37 @@ def phantom_2d():
 def phantom_3d():
     """A volume with 6.4 mm voxels. All tests share it, so none may change it."""
     return phantom((40, 40, 50))
+
+
+@pytest.fixture
+def phantom_files(tmp_path, phantom_2d):
+    """The 2D phantom's images, labels and check points as files, by the names of `CaseFiles`."""
+    from napari_mmreg import Points, write_image, write_labels, write_points
+    from napari_mmreg.workflows.demo import phantom_case
+
+    case, files = phantom_case(phantom_2d), {}
+    for side in ("fixed", "moving"):
+        files |= {name: tmp_path / f"{name}.nii.gz" for name in (side, f"{side}_labels")}
+        files[f"{side}_points"] = tmp_path / f"{side}_points.csv"
+        write_image(getattr(case, side), files[side])
+        write_labels(getattr(case, f"{side}_labels"), files[f"{side}_labels"])
+        write_points(Points(getattr(case, f"{side}_points")), files[f"{side}_points"])
+    return files
+
+
+@pytest.fixture
+def command(capfd):
+    """Run `mmreg` in this process: `command("register", a, b, fixed_mask=c)` gives its code, out and err."""
+    from types import SimpleNamespace
+
+    from napari_mmreg.cli import main
+
+    def run(*words, **options):
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as ended:
+            main([*map(str, words), *flags])
+        out, err = capfd.readouterr()
+        return SimpleNamespace(code=ended.value.code, out=out, err=err)
+
+    return run

@@ -29,6 +29,15 @@ from .registration import Result as Result
 from .registration import register as register
 from .similarity.model import Model as Model
 from .similarity.model import load_model as load_model
+from .workflows.batch import batch as batch
+from .workflows.cases import Case as Case
+from .workflows.curves import write_sweep as write_sweep
+from .workflows.phantom import phantom as phantom
+from .workflows.report import write_report as write_report
+from .workflows.runs import Run as Run
+from .workflows.runs import load_run as load_run
+from .workflows.runs import save_run as save_run
+from .workflows.sweep import sweep as sweep
 from .workflows.train import train as train
 
 __version__: str

@@ -1,1 +1,64 @@
-"""The mmreg command."""
+"""The `mmreg` command. Each subcommand is the function `command` in the module of its name."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from napari_mmreg import __version__
+from napari_mmreg.errors import InputError, cause_of
+
+COMMANDS = {
+    "demo": "Register a generated CT and MR, in the viewer or into a report.",
+    "view": "Open images, runs or a workspace in the viewer.",
+    "register": "Align a moving image with a fixed one.",
+    "apply": "Warp an image, labels or points with a transform.",
+    "export": "Write a transform, or its inverse, for another tool.",
+    "report": "Write a run's HTML report, with a verdict and a note.",
+    "evaluate": "Score a transform, from this or another tool.",
+    "batch": "Register every pair in a table.",
+    "sweep": "Compare similarities over a range of smoothness.",
+}
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+def _mmreg(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Multimodal medical image registration. Research software, not a medical device."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command, and exit with 0 on success, 1 on failure, 2 on misuse and 130 if interrupted."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    app = typer.Typer(
+        callback=_mmreg,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+    )
+    for name, summary in COMMANDS.items():
+        # Only the chosen command is imported, so that the list of them appears at once.
+        command = import_module(f"{__name__}.{name}").command if arguments[:1] == [name] else lambda: None
+        app.command(name, short_help=summary)(command)
+    # Being terminated unwinds the stack as Ctrl-C does, which removes half-written files.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(arguments, "mmreg")
+    except (InputError, OSError, MemoryError) as error:
+        from napari_mmreg.cli.terminal import say
+
+        say(f"error: {cause_of(error)}")
+        sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, earlier)

@@ -131,3 +131,10 @@ def thinning(grid: Grid, voxels: int) -> tuple[slice, ...]:
     while np.prod(shape / steps) > voxels:
         steps[np.argmin(np.where(shape > 2 * steps, grid.spacing_mm * steps, np.inf))] += 1
     return tuple(slice(None, None, int(step)) for step in steps)
+
+
+def figure_text(value: float | None) -> str:
+    """A figure as people read it; a dash for one that was not measured."""
+    if value is None:
+        return "–"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"

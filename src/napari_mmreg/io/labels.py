@@ -56,19 +56,43 @@ def read_labels(path: StrPath, notify: Notify = warnings.warn) -> Labels:
     return Labels(array, first.affine, first.name, None, names, colours)
 
 
-def read_label_layers(path: StrPath, notify: Notify = warnings.warn) -> list[Labels]:
-    """Read a segmentation: one label map, or several if its segments overlap. No two of them share an id."""
-    path, legend = Path(path), _Legend()
+def read_label_layers(path: StrPath, notify: Notify = warnings.warn, **choice: int | None) -> list[Labels]:
+    """Read a segmentation: one label map, or several if its segments overlap. No two of them share an id.
+
+    `choice` is `series` or `volume`, as for `read_image`.
+    """
+    path = Path(path)
     with reading(path):
         if has_suffix(path, ".nrrd", ".nhdr") and (layers := _read_segments(path)):
             return layers
-        image = read_image(path, notify=notify)
-        if has_suffix(path, *nifti.SUFFIXES):
-            ours = [comment for comment in nifti.comments(path) if _LEGEND_FORMAT.encode() in comment]
-            legend = _Legend.model_validate_json(ours[0]) if ours else legend
+        image = read_image(path, notify=notify, **choice)
+        legend = _nifti_legend(path) or _Legend()
         if image.has_channels:
             image = image.with_array(_ids_of_picture(path, image.array))
     return [Labels(_whole(image.array, path), image.affine, image.name, None, legend.names, legend.colours)]
+
+
+def has_legend(path: StrPath) -> bool:
+    """Whether a file says that it is a segmentation."""
+    with reading(path):
+        return has_suffix(path, ".seg.nrrd", ".seg.nhdr") or _nifti_legend(Path(path)) is not None
+
+
+def looks_like_labels(image: Image) -> bool:
+    """Whether an image is flat regions of a few whole numbers, the background aside. A scan has noise, so it is not."""
+    values = image.array[:: max(image.grid.size // 2_000_000, 1)]
+    inside = (values[..., 1:] != values.min()) & (values[..., :-1] != values.min())
+    if image.has_channels or not inside.any() or (values != np.rint(values)).any():
+        return False
+    count = len(np.unique(values))
+    if count > max(np.count_nonzero(inside) ** 0.5, 2) or (values.dtype.kind == "f" and values.max() > 2 * count):
+        return False
+    return bool(np.mean((values[..., 1:] == values[..., :-1])[inside]) > 0.6)
+
+
+def _nifti_legend(path: Path) -> _Legend | None:
+    comments = nifti.comments(path) if has_suffix(path, *nifti.SUFFIXES) else []
+    return next((_Legend.model_validate_json(text) for text in comments if _LEGEND_FORMAT.encode() in text), None)
 
 
 def _ids_of_picture(path: Path, colours: np.ndarray) -> np.ndarray:

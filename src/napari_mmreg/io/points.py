@@ -32,11 +32,11 @@ class Points:
     """One for each point, or none at all."""
 
 
-def read_points(path: StrPath, grid: Grid | None = None) -> Points:
+def read_points(path: StrPath, grid: Grid | None = None, *, ndim: int | None = None) -> Points:
     """Read points, in the coordinate system that their file states.
 
-    `grid` is that of the image they lie on. It places voxel indices (columns i, j, k), and drops the z of points on a
-    2D image.
+    `grid` is that of the image they lie on, and places voxel indices (columns i, j, k). If it or `ndim` says 2D, a z
+    that all points share is dropped.
     """
     text = read_text(path)
     with reading(path):
@@ -48,10 +48,11 @@ def read_points(path: StrPath, grid: Grid | None = None) -> Points:
             points = _from_csv(path, text, grid)
     if not len(points.positions) or not np.isfinite(points.positions).all():
         raise InputError(f"{path} holds no points, or points that are not finite; place each one, and save it again")
-    if grid is None or points.positions.shape[1] == grid.ndim:
+    ndim = grid.ndim if grid else ndim
+    if ndim in (None, points.positions.shape[1]):
         return points
-    if grid.ndim == 3 or np.ptp(points.positions[:, 2]) > 1e-3:
-        raise InputError(f"{path} holds {points.positions.shape[1]}D points, but the image is {grid.ndim}D")
+    if ndim == 3 or np.ptp(points.positions[:, 2]) > 1e-3:
+        raise InputError(f"{path} holds {points.positions.shape[1]}D points, but {ndim}D ones are needed")
     return Points(points.positions[:, :2], points.names)
 
 

@@ -96,7 +96,7 @@ def find_rows(path: StrPath, text: str, required: Sequence[str], optional: Seque
                             f"put quotes around cells that hold '{separator}'"
                         )
                 return [
-                    Row(Path(path), line, dict(zip(names, cells, strict=False)), tuple(required))
+                    Row(Path(path), line, dict(zip(names, cells + [""] * len(names), strict=False)), tuple(required))
                     for line, cells in body
                 ]
     return None

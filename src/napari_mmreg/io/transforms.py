@@ -16,6 +16,7 @@ from napari_mmreg.geometry import (
     LinearTransform,
     Transform,
 )
+from napari_mmreg.geometry.field import InverseTransform
 from napari_mmreg.io import nifti
 from napari_mmreg.io.images import has_suffix, write_image
 from napari_mmreg.io.source import drop_thin_axis, reading
@@ -53,7 +54,8 @@ def write_transform(transform: Transform, path: StrPath, grid: Grid | None = Non
     The grid is where the transform's points start: the fixed image's, or the moving image's for an inverse.
     """
     if not has_suffix(path, *FIELD_SUFFIXES):
-        transform.save(path)
+        parts = [_sampled_for(part, grid) if grid else part for part in transform.parts]
+        (parts[0] if len(parts) == 1 else CompositeTransform(parts)).save(path)
         return
     if grid is None:
         raise InputError(
@@ -62,6 +64,19 @@ def write_transform(transform: Transform, path: StrPath, grid: Grid | None = Non
     if nifti.is_sheared(grid.affine):  # which ITK would refuse
         grid = Grid.covering(grid.corners(0.5), grid.spacing_mm.min())
     write_image(Image(transform.displacements(grid), grid.affine), path)
+
+
+def _sampled_for(part: Transform, grid: Grid) -> Transform:
+    """ITK gets a numerical inverse as a field, which should not be much coarser than the image that it warps."""
+    if not isinstance(part, InverseTransform):
+        return part
+    now_mm = part.grid.spacing_mm.min()
+    wanted_mm = max(np.prod(grid.spacing_mm) ** (1 / grid.ndim), now_mm / 2)
+    return (
+        InverseTransform(part.forward, Grid.covering(part.grid.corners(), wanted_mm))
+        if wanted_mm < 0.9 * now_mm
+        else part
+    )
 
 
 def _check_whole(path: Path) -> None:

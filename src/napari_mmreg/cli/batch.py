@@ -1,0 +1,50 @@
+"""mmreg batch"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Threads, fields_as_options
+from napari_mmreg.cli.terminal import progress_bar, say
+from napari_mmreg.registration import RegistrationSettings
+from napari_mmreg.workflows.batch import batch
+from napari_mmreg.workflows.cohort import INDEX
+
+
+@fields_as_options(RegistrationSettings)
+def command(
+    table: Annotated[Path, typer.Argument(help="A CSV file with the columns fixed and moving.")],
+    output: OutputFolder,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A running Dask scheduler whose workers see the same files.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, help="Pairs at once on this machine; by default, what cores and memory allow.")
+    ] = None,
+    similarity: SimilarityOption = "auto",
+    threads: Threads = None,
+    **settings: Any,
+) -> None:
+    """Register every pair in TABLE. Writes a run for each, results.csv and index.html; a rerun does what is left.
+
+    Optional columns are id, and the file options of `mmreg register`, such as fixed_mask and moving_labels.
+    """
+    with progress_bar("starting") as progress:
+        outcomes = batch(
+            table,
+            output,
+            similarity=similarity,
+            scheduler=scheduler,
+            workers=workers,
+            threads=threads,
+            progress=progress,
+            **settings,
+        )
+    failed, reused = [outcome for outcome in outcomes if outcome.error], sum(outcome.reused for outcome in outcomes)
+    for outcome in failed:
+        say(f"error: line {outcome.row.line}: {outcome.error}")
+    done = len(outcomes) - len(failed) - reused
+    say(f"{done} registered, {reused} up to date, {len(failed)} failed; see {output / INDEX}")
+    if failed:
+        raise typer.Exit(1)

@@ -1,0 +1,46 @@
+"""mmreg demo"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from napari_mmreg.cli.options import Threads
+from napari_mmreg.cli.terminal import progress_bar, say, show_figures, warn
+
+
+def command(
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the run and its report here, and open no window.")
+    ] = None,
+    threads: Threads = None,
+) -> None:
+    """Register a generated abdomen in CT and MR: in the viewer or, with no display, into mmreg-demo/report.html."""
+    if output is None:
+        from napari_mmreg.viewer import launch
+
+        if launch.has_display():
+            say("Opening napari with a generated CT and MR. The first run compiles, which takes a while.")
+            launch.demo()
+            return
+    _write_demo(output or Path("mmreg-demo"))
+
+
+def _write_demo(folder: Path) -> None:
+    from napari_mmreg.workflows.cases import CaseFiles
+    from napari_mmreg.workflows.demo import DEMO_SHAPE, phantom_case
+    from napari_mmreg.workflows.phantom import phantom
+    from napari_mmreg.workflows.report import write_report
+    from napari_mmreg.workflows.runs import REPORT, check_destination, run_case, save_run
+
+    check_destination(folder, CaseFiles())
+    say("Generating an abdomen in CT and MR, with a known deformation between them.")
+    case = phantom_case(phantom(DEMO_SHAPE))
+    say("Registering. The first run compiles, which takes a while.")
+    with progress_bar("preparing") as progress:
+        run = run_case(case, progress=progress)
+    show_figures(run.before, run.after)
+    warn(run.result.warnings)
+    save_run(run, folder)
+    write_report(run, folder / REPORT)
+    say(f"Open {(folder / REPORT).absolute()} in a browser.")

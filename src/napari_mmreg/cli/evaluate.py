@@ -1,0 +1,65 @@
+"""mmreg evaluate"""
+
+import json
+from functools import reduce
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from napari_mmreg.cli.options import Threads, check_output, fields_as_options
+from napari_mmreg.cli.terminal import readers_muted, show_figures, show_table, warn
+from napari_mmreg.errors import InputError
+from napari_mmreg.evaluation import Figures
+from napari_mmreg.files import atomic
+from napari_mmreg.geometry import Transform
+from napari_mmreg.io import read_transform
+from napari_mmreg.workflows.cases import CaseFiles
+from napari_mmreg.workflows.runs import is_run, read_record
+from napari_mmreg.workflows.scoring import score_files
+
+
+@fields_as_options(CaseFiles, skip=("fixed_mask", "moving_mask", "initial", "fixed_landmarks", "moving_landmarks"))
+def command(
+    transforms: Annotated[
+        list[Path],
+        typer.Argument(help="A run's folder, or ITK transforms or fields in the order that a fixed point meets them."),
+    ],
+    fixed: Annotated[Path | None, typer.Option(help="The fixed image, on whose grid the Jacobian is measured.")] = None,
+    moving: Annotated[Path | None, typer.Option(help="The moving image, for the mutual information.")] = None,
+    mask: Annotated[Path | None, typer.Option(help="Measure the Jacobian only where this is not 0.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Also write all figures to this JSON file.")
+    ] = None,
+    threads: Threads = None,
+    **options: Any,
+) -> None:
+    """Score a fixed-to-moving transform by Dice, surface distance, landmark error, Jacobian and harmonic energy."""
+    given = {name: value for name, value in {"fixed": fixed, "moving": moving, **options}.items() if value is not None}
+    files = (read_record(transforms[0]).files if is_run(transforms[0]) else CaseFiles()).model_copy(update=given)
+    if output is not None and output.suffix.lower() != ".json":
+        raise InputError(f"{output} is no name for a JSON file; end it with .json")
+    if output is not None:
+        check_output(output, transforms[0] / "run.json", *files.paths().values())
+    notes: list[str] = []
+    with readers_muted():
+        before, after = score_files(reduce(Transform.then, map(read_transform, transforms)), files, mask, notes.append)
+    if after.dice:
+        rows = [
+            (name, before.dice[label], after.dice[label], before.surface_mm.get(label), after.surface_mm.get(label))
+            for label, name in after.names.items()
+        ]
+        show_table(["", "Dice before", "after", "95% surface (mm) before", "after"], rows)
+    show_figures(before, after)
+    warn(notes)
+    if output is not None:
+        with atomic(output) as scratch:
+            scratch.write_text(json.dumps({"version": 1, "before": _plain(before), "after": _plain(after)}, indent=2))
+
+
+def _plain(figures: Figures) -> dict[str, Any]:
+    labels = {
+        label: {"name": name, "dice": figures.dice[label], "surface_mm": figures.surface_mm.get(label)}
+        for label, name in figures.names.items()
+    }
+    return {**figures.summary(), "labels": labels, "landmark_errors_mm": figures.landmark_mm}

@@ -1,0 +1,40 @@
+"""mmreg register"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Threads, fields_as_options, split_fields
+from napari_mmreg.cli.terminal import progress_bar, readers_muted, say, show_figures, warn
+from napari_mmreg.registration import RegistrationSettings
+from napari_mmreg.workflows.cases import CaseFiles, similarity_from
+from napari_mmreg.workflows.runs import check_destination, run_case, save_run
+
+
+@fields_as_options(CaseFiles)
+@fields_as_options(RegistrationSettings)
+def command(
+    fixed: Annotated[Path, typer.Argument(help="The image that stays put: a file or a DICOM folder.")],
+    moving: Annotated[Path, typer.Argument(help="The image that is warped.")],
+    output: OutputFolder,
+    similarity: SimilarityOption = "auto",
+    threads: Threads = None,
+    **options: Any,
+) -> None:
+    """Align MOVING with FIXED. Writes transform.h5 (ITK, fixed to moving), warped.nii.gz and run.json."""
+    settings = split_fields(RegistrationSettings, options)
+    RegistrationSettings(**settings)
+    files, chosen = (
+        CaseFiles(fixed=fixed, moving=moving, **split_fields(CaseFiles, options)),
+        similarity_from(similarity),
+    )
+    check_destination(output, files)
+    with readers_muted():
+        case = files.load()
+    with progress_bar("preparing (the first run compiles, which takes a while)") as progress:
+        run = run_case(case, similarity=chosen, progress=progress, **settings)
+        save_run(run, output)
+    show_figures(run.before, run.after)
+    warn(run.result.warnings)
+    say(f"Registered in {run.result.seconds:.1f} s, and saved in {output}")

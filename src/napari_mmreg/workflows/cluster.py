@@ -1,0 +1,96 @@
+"""Running independent tasks on a Dask cluster, where workers may die."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from napari_mmreg.errors import Cancelled, InputError, cause_of
+
+BYTES_PER_WORKER = 4 << 30
+"""What a pair of 512×512×330 volumes may take."""
+
+
+@contextmanager
+def connected(scheduler: str | None, workers: int | None, tasks: int) -> Iterator[tuple[Any, int | None]]:
+    """Yield a client, and how many threads each task should use (None for all of its worker's cores)."""
+    import dask
+    from dask.system import CPU_COUNT
+    from distributed import Client, LocalCluster
+    from distributed.system import MEMORY_LIMIT
+
+    if scheduler:
+        try:
+            client = Client(scheduler, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"no Dask scheduler answers at {scheduler}; start one, or check the address") from error
+        with client:
+            yield client, None
+        return
+    count = min(workers or max(min(CPU_COUNT, MEMORY_LIMIT // BYTES_PER_WORKER), 1), tasks)
+    # Dask's own memory limit is off: it would pause a worker for good in the middle of a large pair.
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1, "distributed.worker.profile.enabled": False}),
+        LocalCluster(
+            n_workers=count,
+            threads_per_worker=1,
+            memory_limit=0,
+            host="127.0.0.1",
+            dashboard_address="127.0.0.1:0",
+            worker_dashboard_address="127.0.0.1:0",
+            scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client, max(CPU_COUNT // count, 1)
+
+
+def run_each(
+    client: Any, work: Callable[..., str], tasks: Sequence[tuple[Any, ...]], cancel: threading.Event | None
+) -> Iterator[tuple[int, str]]:
+    """Run `work(*task)` for each task, and yield its index and its cause of failure, if any, as it ends."""
+    from distributed import KilledWorker
+
+    suspects = []
+    for index, future in _as_they_end(client, work, dict(enumerate(tasks)), cancel):
+        if future.status == "error" and isinstance(future.exception(), KilledWorker):
+            suspects.append(index)
+        else:
+            yield index, _cause(future)
+    # Dask blames every task that a dying worker held, so each gets a turn on its own.
+    for suspect in suspects:
+        for index, future in _as_they_end(client, work, {suspect: tasks[suspect]}, cancel):
+            killed = future.status == "error" and isinstance(future.exception(), KilledWorker)
+            yield (
+                index,
+                "its worker died each time, perhaps for lack of memory; use fewer workers"
+                if killed
+                else _cause(future),
+            )
+
+
+def _as_they_end(
+    client: Any, work: Callable[..., str], tasks: dict[int, tuple[Any, ...]], cancel: threading.Event | None
+) -> Iterator[tuple[int, Any]]:
+    ended: SimpleQueue[Any] = SimpleQueue()
+    pending = {client.submit(work, *task, pure=False): index for index, task in tasks.items()}
+    for future in pending:
+        future.add_done_callback(ended.put)
+    while pending:
+        if cancel is not None and cancel.is_set():
+            raise Cancelled
+        try:
+            future = ended.get(timeout=0.2)
+        except Empty:
+            continue
+        yield pending.pop(future), future
+
+
+def _cause(future: Any) -> str:
+    try:
+        return future.result()
+    except Exception as error:  # the scheduler went away, or the worker could not import this package
+        return cause_of(error)

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+import napari_mmreg as mmreg
+
+
+def test_a_saved_transform_gives_the_runs_image_again(command, true_run, phantom_files, tmp_path):
+    command(
+        "apply",
+        true_run / "transform.h5",
+        phantom_files["moving"],
+        "-o",
+        tmp_path / "a.nrrd",
+        like=phantom_files["fixed"],
+    )
+    command("apply", true_run, phantom_files["moving"], "-o", tmp_path / "b.nii")
+    for name in ("a.nrrd", "b.nii"):
+        assert np.allclose(
+            mmreg.read_image(tmp_path / name).array, mmreg.read_image(true_run / "warped.nii.gz").array, atol=0.1
+        )
+
+
+@pytest.mark.parametrize(("flags", "kept"), [([], True), (["--labels"], True), (["--image"], False)])
+def test_plain_label_maps_keep_their_ids_and_dtype(command, true_run, phantom_2d, tmp_path, flags, kept):
+    ids = phantom_2d.moving_labels.array.astype(np.int16) * 100
+    mmreg.write_image(phantom_2d.moving.with_array(ids), tmp_path / "ids.nii")
+    command("apply", true_run, tmp_path / "ids.nii", "-o", tmp_path / "a.nii", *flags)
+    warped = mmreg.read_image(tmp_path / "a.nii").array
+    assert (warped.dtype == np.int16 and set(np.unique(warped)) == set(np.unique(ids))) == kept
+
+
+def test_a_scan_of_whole_numbers_is_interpolated(command, true_run, phantom_2d, tmp_path):
+    mmreg.write_image(
+        phantom_2d.moving.with_array((phantom_2d.moving.array / 8).astype(np.uint8)), tmp_path / "scan.nii"
+    )
+    command("apply", true_run, tmp_path / "scan.nii", "-o", tmp_path / "a.nii")
+    assert np.any(mmreg.read_image(tmp_path / "a.nii").array % 1)
+
+
+def test_the_inverse_brings_named_labels_to_the_moving_image(command, true_run, phantom_files, phantom_2d, tmp_path):
+    command("apply", true_run, phantom_files["fixed_labels"], "--inverse", "-o", tmp_path / "a.seg.nrrd")
+    labels, truth = mmreg.read_labels(tmp_path / "a.seg.nrrd"), phantom_2d.moving_labels.array
+    assert labels.names[1] == "liver" and np.mean((labels.array == truth)[truth > 0]) > 0.9
+
+
+@pytest.mark.parametrize(("start", "end", "flags"), [("moving", "fixed", []), ("fixed", "moving", ["--inverse"])])
+def test_points_land_where_the_image_content_lands(command, true_run, phantom_files, tmp_path, start, end, flags):
+    command("apply", true_run, phantom_files[f"{start}_points"], "-o", tmp_path / "a.mrk.json", *flags)
+    expected = mmreg.read_points(phantom_files[f"{end}_points"]).positions
+    assert np.allclose(mmreg.read_points(tmp_path / "a.mrk.json", ndim=2).positions, expected, atol=0.01)
+
+
+def test_an_input_is_never_replaced_and_a_missing_grid_is_named(command, true_run, phantom_files, tmp_path):
+    moving = phantom_files["moving"]
+    assert "is an input" in command("apply", true_run, moving, "-o", moving).err
+    assert "--like" in command("apply", true_run / "transform.h5", moving, "-o", tmp_path / "a.nii").err
+
+
+@pytest.mark.parametrize("name", ["back.h5", "back.nii.gz"])
+def test_an_exported_inverse_maps_moving_points_to_fixed_ones_in_simpleitk(
+    command, true_run, phantom_files, tmp_path, name
+):
+    path = tmp_path / name
+    assert command("export", true_run, "--inverse", "-o", path).code == 0
+    back = (
+        sitk.ReadTransform(path)
+        if name.endswith("h5")
+        else sitk.DisplacementFieldTransform(sitk.ReadImage(path, sitk.sitkVectorFloat64))
+    )
+    fixed, moving = (mmreg.read_points(phantom_files[f"{side}_points"]).positions for side in ("fixed", "moving"))
+    assert np.abs([back.TransformPoint(point) for point in moving.tolist()] - fixed).max() < 0.27

@@ -1,0 +1,29 @@
+import json
+
+import pytest
+
+import napari_mmreg as mmreg
+
+
+def test_a_run_is_scored_by_its_own_files(command, true_run, tmp_path):
+    ended = command("evaluate", true_run, "-o", tmp_path / "figures.json")
+    figures = json.loads((tmp_path / "figures.json").read_text())
+    assert "right kidney" in ended.out
+    assert figures["before"]["dice"] < 0.75 < 0.9 < figures["after"]["labels"]["1"]["dice"]
+    assert figures["after"]["landmark_mm"] < 1e-3
+
+
+@pytest.mark.parametrize("given", ["labels", "points"])
+def test_another_tools_field_and_affine_are_scored_together(command, phantom_2d, phantom_files, tmp_path, given):
+    spline, motion = phantom_2d.transform.parts
+    mmreg.write_transform(spline, tmp_path / "warp.nii.gz", phantom_2d.fixed.grid)
+    motion.save(tmp_path / "affine.mat")
+    files = {name: path for name, path in phantom_files.items() if name.endswith(given)}
+    command("evaluate", tmp_path / "warp.nii.gz", tmp_path / "affine.mat", "-o", tmp_path / "a.json", **files)
+    after = json.loads((tmp_path / "a.json").read_text())["after"]
+    assert after["dice"] > 0.9 if given == "labels" else after["landmark_mm"] < 1e-3
+    assert after["folded_voxels"] == 0 and after["harmonic_energy"] > 0.01
+
+
+def test_a_transform_with_nothing_to_score_it_on_is_refused(command, true_run):
+    assert "give the fixed image" in command("evaluate", true_run / "transform.h5").err

@@ -1,0 +1,34 @@
+import subprocess
+import sys
+
+import pytest
+
+from napari_mmreg import RegistrationSettings, __version__
+from napari_mmreg.cli import COMMANDS
+
+
+def test_the_list_of_commands_loads_no_numerical_library():
+    script = (
+        "import sys, atexit; atexit.register(lambda: print(*sys.modules)); from napari_mmreg.cli import main; main()"
+    )
+    words = subprocess.run(
+        [sys.executable, "-c", script, "--help"], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert set(COMMANDS) <= set(words)
+    assert not {"numpy", "pydantic", "napari"} & set(words)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_help_and_takes_a_thread_count(command, name):
+    ended = command(name, "--help")
+    assert ended.code == 0 and "--threads" in ended.out
+
+
+@pytest.mark.parametrize("name", ["register", "batch", "sweep"])
+def test_every_setting_is_an_option(command, name):
+    shown = command(name, "--help").out
+    assert all(f"--{field.replace('_', '-')}" in shown for field in RegistrationSettings.model_fields)
+
+
+def test_the_version_is_shown(command):
+    assert command("--version").out.strip() == __version__

@@ -1,0 +1,109 @@
+import json
+import os
+import signal
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+import napari_mmreg as mmreg
+from napari_mmreg.workflows import runs
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_a_run_aligns_the_phantom_and_simpleitk_repeats_its_image(command, phantom_files, tmp_path):
+    fixed, moving = phantom_files.pop("fixed"), phantom_files.pop("moving")
+    ended = command("register", fixed, moving, "-o", tmp_path / "run", smoothness=2, seed=3, **phantom_files)
+    assert ended.code == 0 and "Mean Dice" in ended.out
+    assert set(contents(tmp_path / "run")) == {"run.json", "transform.h5", "warped.nii.gz", "warped_labels.nii.gz"}
+    record = json.loads((tmp_path / "run/run.json").read_text())
+    assert (record["version"], record["settings"]["smoothness"], record["settings"]["seed"]) == (1, 2, 3)
+    assert np.mean(record["after"]["landmark_mm"]) < np.mean(record["before"]["landmark_mm"]) / 2
+    again = sitk.Resample(
+        sitk.ReadImage(moving), sitk.ReadImage(fixed), sitk.ReadTransform(tmp_path / "run/transform.h5")
+    )
+    assert np.abs(sitk.GetArrayFromImage(again) - mmreg.read_image(tmp_path / "run/warped.nii.gz").array).mean() < 0.05
+
+
+def test_every_input_reaches_the_engine_and_its_warnings_reach_the_user(command, phantom_files, true_run, monkeypatch):
+    seen = {}
+
+    def register(fixed, moving, **options):
+        seen.update(options)
+        return mmreg.Result(options["initial"], fixed.grid, mmreg.RegistrationSettings(), 1, ("Look [b]closely.",))
+
+    monkeypatch.setattr("napari_mmreg.workflows.cases.register", register)
+    given = {
+        "fixed_mask": phantom_files["fixed_labels"],
+        "moving_mask": phantom_files["moving_labels"],
+        "fixed_landmarks": phantom_files["fixed_points"],
+        "moving_landmarks": phantom_files["moving_points"],
+        "initial": true_run,
+    }
+    ended = command(
+        "register", phantom_files["fixed"], phantom_files["moving"], "-o", true_run, similarity="NMI", **given
+    )
+    assert "warning: Look [b]closely." in ended.err
+    assert (seen["similarity"], seen["fixed_mask"].name, seen["moving_mask"].name) == (
+        "nmi",
+        "fixed_labels.nii.gz",
+        "moving_labels.nii.gz",
+    )
+    assert np.allclose(seen["initial"].map_points(seen["landmarks"][0]), seen["landmarks"][1], atol=1e-3)
+    run = mmreg.load_run(true_run)
+    assert run.result.warnings == ("Look [b]closely.",)
+    assert run.case.files.initial.name == "input_initial.h5"  # as the transform it started from was replaced
+    assert not (true_run / "warped_labels.nii.gz").exists()
+
+
+@pytest.mark.parametrize(
+    ("moving", "options", "cause"),
+    [
+        ("absent.nii", {}, "absent.nii does not exist"),
+        ("cut.mha", {}, "cut.mha is truncated"),
+        ("volume.nii", {}, "volume.nii is 3D"),
+        ("flat.nii", {}, "flat.nii"),
+        ("run/warped.nii.gz", {}, "is an input"),
+        ("moving.nii.gz", {"fixed_mask": "flat.nii"}, "flat.nii"),
+        ("moving.nii.gz", {"initial": "cut.h5"}, "cut.h5 is truncated"),
+        ("moving.nii.gz", {"fixed_landmarks": "fixed_points.csv"}, "200 fixed and 0 moving landmarks"),
+        ("moving.nii.gz", {"fixed_points": "far.csv", "moving_points": "far.csv"}, "outside fixed.nii.gz"),
+        ("moving.nii.gz", {"stages": "affine,rigid"}, "in that order"),
+        ("moving.nii.gz", {"similarity": "best"}, "no similarity called 'best'"),
+        ("moving.nii.gz", {"similarity": "absent.mmreg"}, "absent.mmreg"),
+        ("moving.nii.gz", {"threads": 0}, "at least 1"),
+    ],
+)
+def test_bad_input_gets_one_line_and_keeps_the_previous_run(
+    command, true_run, phantom_2d, monkeypatch, moving, options, cause
+):
+    monkeypatch.chdir(true_run.parent)
+    mmreg.write_image(phantom_2d.moving, "cut.mha")
+    phantom_2d.transform.save("cut.h5")
+    for name in ("cut.mha", "cut.h5"):
+        os.truncate(name, 2000)
+    mmreg.write_image(mmreg.Image(np.ones((4, 4, 4)), np.eye(4)), "volume.nii")
+    mmreg.write_image(phantom_2d.fixed.with_array(phantom_2d.fixed.array * 0), "flat.nii")
+    mmreg.write_points(mmreg.Points(np.full((3, 2), 999.0)), "far.csv")
+    earlier = contents(true_run)
+    ended = command("register", "fixed.nii.gz", moving, "-o", "run", **options)
+    assert ended.code == 1 and cause in ended.err and len(ended.err.splitlines()) == 1
+    assert contents(true_run) == earlier
+
+
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (None, 1)])
+def test_an_interruption_or_a_full_disk_while_saving_keeps_the_previous_run(
+    command, phantom_files, true_run, monkeypatch, stop, code
+):
+    def write_image(image, path):
+        if stop:
+            signal.raise_signal(stop)
+        raise OSError(28, "No space left on device")
+
+    earlier = contents(true_run)
+    monkeypatch.setattr(runs, "write_image", write_image)
+    ended = command("register", phantom_files["fixed"], phantom_files["moving"], "-o", true_run, stages="rigid")
+    assert ended.code == code and contents(true_run) == earlier

@@ -1,0 +1,161 @@
+import csv
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import threading
+import time
+from html import unescape
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+import napari_mmreg as mmreg
+from napari_mmreg import InputError
+from napari_mmreg.workflows.cluster import connected, run_each
+from napari_mmreg.workflows.cohort import Outcome, doubts
+from napari_mmreg.workflows.runs import save_review
+
+HEADER = "id,fixed,moving,fixed_labels,moving_labels,site\n"
+
+
+def line(name, moving="moving.nii.gz", site="A"):
+    return f"{name},fixed.nii.gz,{moving},fixed_labels.nii.gz,moving_labels.nii.gz,{site}\n"
+
+
+def results(folder):
+    with (folder / "results.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def address():
+    """A cluster within this process, which starts at once and shares its compiled kernels."""
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with LocalCluster(n_workers=1, threads_per_worker=1, memory_limit=0, **options) as cluster:
+        yield cluster.scheduler_address
+
+
+def test_a_failed_pair_stops_no_other_and_text_stays_text(command, phantom_files, tmp_path):
+    (tmp_path / "cut.nii").write_bytes(b"\0" * 400)
+    rows = [line("../<b>it's", site="=1+1"), line("cut", "cut.nii"), line("gone", "gone.nii"), line("empty", "")]
+    (tmp_path / "a.csv").write_text(HEADER + "".join(rows))
+    out = tmp_path / "my $results"
+    ended = command("batch", tmp_path / "a.csv", "-o", out, workers=1, stages="rigid")
+    assert ended.code == 1 and "1 registered, 0 up to date, 3 failed" in ended.err
+    good, *bad = results(out)
+    assert (good["status"], good["site"]) == ("ok", "'=1+1") and float(good["dice"]) > float(good["dice_before"])
+    for row, cause in zip(
+        bad, ["cut.nii is truncated", "gone.nii does not exist", "nothing under 'moving'"], strict=True
+    ):
+        assert row["status"] == "failed" and cause in row["error"]
+    page = (out / "index.html").read_text()
+    assert page.index("cut.nii") < page.index("preview.jpg") and "<b>" not in page
+    *words, folder = shlex.split(unescape(re.search("<code>(.*)</code>", page)[1]))
+    assert (words, folder) == (["mmreg", "view"], str(out / good["folder"]))
+    assert mmreg.load_run(folder).result.settings.stages == ("rigid",)
+
+
+def test_a_rerun_does_only_what_is_missing_or_changed(phantom_files, phantom_2d, tmp_path, address):
+    table, out = tmp_path / "a.csv", tmp_path / "out"
+
+    def redone(**settings):
+        outcomes = mmreg.batch(table, out, scheduler=address, **({"stages": "rigid"} | settings))
+        assert [outcome.status for outcome in outcomes] == ["ok"] * len(outcomes)
+        return [outcome.row.text("site") for outcome in outcomes if not outcome.reused]
+
+    mmreg.write_image(phantom_2d.aligned, tmp_path / "b.mhd")
+    table.write_text(HEADER + line("", site="A") + line("", "b.mhd", "B"))
+    assert redone() == ["A", "B"]
+    save_review(out / results(out)[0]["folder"], "accepted", "fine")
+    table.write_text(HEADER + line("", "fixed.nii.gz", "C") + line("", "b.mhd", "B") + line("", site="A"))
+    assert redone() == ["C"] and results(out)[2]["verdict"] == "accepted"
+    os.utime(tmp_path / "b.zraw", (0, 0))
+    (out / results(out)[0]["folder"] / "warped.nii.gz").unlink()
+    assert redone() == ["C", "B"]
+    assert redone(seed=1) == ["C", "B", "A"]
+
+
+def test_an_interrupted_batch_is_taken_up_where_it_stopped(phantom_files, tmp_path, address):
+    (tmp_path / "a.csv").write_text(HEADER + "".join(map(line, "abb")))
+    cancel, options = threading.Event(), {"scheduler": address, "stages": "rigid"}
+    with pytest.raises(mmreg.Cancelled):
+        mmreg.batch(
+            tmp_path / "a.csv", tmp_path, cancel=cancel, progress=lambda at: at.fraction and cancel.set(), **options
+        )
+    assert sorted(row["status"] for row in results(tmp_path)) == ["not run", "not run", "ok"]
+    outcomes = mmreg.batch(tmp_path / "a.csv", tmp_path, **options)
+    assert any(outcome.reused for outcome in outcomes)
+    assert [row["folder"] for row in results(tmp_path)] == ["a", "b", "b.2"]
+
+
+@pytest.mark.parametrize(
+    ("header", "cause"),
+    [
+        ("fixed,target", "no column 'moving'"),
+        ("fixed,moving,Mask", "fixed_mask"),
+        ("fixed,moving,fixed_points", "moving_points"),
+    ],
+)
+def test_a_faulty_header_is_named_before_any_work(tmp_path, header, cause):
+    (tmp_path / "a.csv").write_text(header + "\na,b")
+    with pytest.raises(InputError, match=cause):
+        mmreg.batch(tmp_path / "a.csv", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_outliers_and_warnings_are_the_most_doubtful():
+    figures = [{"dice": dice, "dice_before": 0.3} for dice in (0.8, 0.82, 0.5, 0.79, 0.81)]
+    outcomes = [Outcome(None, None, figures=each) for each in figures]
+    outcomes[4].warnings = ("little overlap",)
+    ranked = sorted(doubts(outcomes), reverse=True)
+    assert [reasons for _, reasons in ranked] == [["low Dice for this cohort"], ["little overlap"], [], [], []]
+
+
+def test_the_local_cluster_listens_on_loopback_and_a_crash_is_blamed_on_its_own_task():
+    with connected(None, 1, 2) as (client, _):
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        hosts = {link.laddr.ip for each in processes for link in each.net_connections() if link.status == "LISTEN"}
+        causes = dict(run_each(client, lambda fatal: os._exit(1) if fatal else "", [(True,), (False,)], None))
+    assert hosts == {"127.0.0.1"}
+    assert "worker died" in causes[0] and causes[1] == ""
+
+
+def test_a_batch_on_a_real_scheduler_survives_a_killed_worker(phantom_files, tmp_path):
+    (tmp_path / "a.csv").write_text(HEADER + "".join(map(line, range(6))))
+    common = [
+        "--host=127.0.0.1",
+        "--no-dashboard",
+        "--dashboard-address=127.0.0.1:0",
+        f"--scheduler-file={tmp_path}/at",
+    ]
+    worker = ["worker", "--nthreads=1", "--no-nanny", "--memory-limit=0", f"--local-directory={tmp_path}"]
+    commands = [
+        [sys.executable, "-m", "dask", *words, *common] for words in (["scheduler", "--port=0"], worker, worker)
+    ]
+    processes = [subprocess.Popen(words, stderr=subprocess.DEVNULL) for words in commands]
+    killed = []
+    try:
+        with Client(scheduler_file=f"{tmp_path}/at", set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+            ids = client.run(os.getpid)
+
+            def kill_a_busy_worker():
+                while not (busy := [at for at, tasks in client.processing().items() if tasks]):
+                    time.sleep(0.01)
+                killed.append(psutil.Process(ids[busy[0]]).kill())
+
+            killer = threading.Thread(target=kill_a_busy_worker, daemon=True)
+            killer.start()
+            scheduler = json.loads((tmp_path / "at").read_text())["address"]
+            outcomes = mmreg.batch(tmp_path / "a.csv", tmp_path / "out", scheduler=scheduler, stages="rigid")
+            assert killed and len(client.nthreads()) == 1
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    assert [outcome.status for outcome in outcomes] == ["ok"] * 6
+    assert len({outcome.figures["dice"] for outcome in outcomes}) == 1

@@ -1,0 +1,47 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import napari_mmreg as mmreg
+from napari_mmreg import InputError
+from napari_mmreg.workflows.demo import phantom_case
+from napari_mmreg.workflows.runs import read_record
+
+
+@pytest.fixture
+def run(phantom_2d):
+    result = mmreg.Result(
+        phantom_2d.transform, phantom_2d.fixed.grid, mmreg.RegistrationSettings(seed=4), 1.5, ("doubt",)
+    )
+    case = replace(phantom_case(phantom_2d), fixed_mask=phantom_2d.fixed.with_array(phantom_2d.fixed.array > 0))
+    return replace(mmreg.Run.of(case, result), verdict="accepted", note="très bien")
+
+
+def test_a_run_of_images_without_files_reopens_after_its_folder_moves(run, tmp_path):
+    mmreg.save_run(run, tmp_path / "a")
+    found = mmreg.load_run((tmp_path / "a").rename(tmp_path / "b"))
+    assert (found.before, found.after, found.verdict, found.note) == (run.before, run.after, "accepted", "très bien")
+    assert (found.result.settings, found.result.warnings) == (run.result.settings, ("doubt",))
+    assert np.array_equal(found.case.fixed_mask.array, run.case.fixed_mask.array)
+    assert np.allclose(found.result.warp(found.case.moving).array, run.result.warp(run.case.moving).array, atol=0.1)
+    assert found.case.evaluate(found.result.transform).summary() == pytest.approx(run.after.summary(), abs=1e-3)
+
+
+def test_a_colour_picture_stays_one(run, tmp_path):
+    colour = run.case.moving.with_array(np.dstack([run.case.moving.array / 9] * 3).astype(np.uint8))
+    mmreg.save_run(replace(run, case=replace(run.case, moving=colour)), tmp_path)
+    warped = mmreg.read_image(tmp_path / "warped.nii.gz").array
+    assert (warped.shape, warped.dtype) == (colour.array.shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"version": 2}, "upgrade"), ({"format": "other"}, "another program"), ({"seconds": "soon"}, "damaged.*seconds")],
+)
+def test_a_record_that_cannot_be_read_says_why(run, tmp_path, change, cause):
+    mmreg.save_run(run, tmp_path)
+    (tmp_path / "run.json").write_text(json.dumps(json.loads((tmp_path / "run.json").read_text()) | change))
+    with pytest.raises(InputError, match=cause):
+        read_record(tmp_path)
