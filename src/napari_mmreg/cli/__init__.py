@@ -21,6 +21,7 @@ COMMANDS = {
     "evaluate": "Score a transform, from this or another tool.",
     "batch": "Register every pair in a table.",
     "sweep": "Compare similarities over a range of smoothness.",
+    "segment": "Label an image with a segmentation model.",
 }
 
 

@@ -11,6 +11,7 @@ import PIL.Image
 
 from napari_mmreg import overlays
 from napari_mmreg.evaluation import TITLES
+from napari_mmreg.evaluation.figures import thinning
 from napari_mmreg.files import StrPath, atomic
 from napari_mmreg.geometry import Grid, Image, LinearTransform
 from napari_mmreg.io.source import size_text
@@ -46,6 +47,7 @@ def write_report(run: Run, path: StrPath) -> None:
         if getattr(case, name) is not None:
             inputs[name.replace("fixed_landmarks", "landmarks").replace("_", " ").capitalize()] = "used"
     settings = {name: _setting_text(value) for name, value in result.settings} | {"seconds": f"{result.seconds:.1f}"}
+    box = overlays.aligned_grid(case.fixed.grid)
     write_page(
         "report.html",
         path,
@@ -54,6 +56,7 @@ def write_report(run: Run, path: StrPath) -> None:
         before=run.before.summary(),
         after=run.after.summary(),
         pictures=pictures,
+        widths_mm=dict(zip(overlays.PLANES, (box.spacing_mm * box.shape)[[-1, -1, -2]].round().tolist(), strict=True)),
         tables=[inputs, settings, run.versions],
     )
 
@@ -87,8 +90,10 @@ def _blocks(case: Case, pixels: int) -> dict[str, Grid]:
     """Slices with square pixels, through the middle of what is masked or labelled, or else of the fixed image."""
     grid, focus = case.fixed.grid, case.fixed_mask or case.fixed_labels
     point = None
-    if focus is not None and focus.array.any():
-        point = focus.grid.to_world(np.array([along.mean() for along in np.nonzero(focus.array)[: grid.ndim]]))
+    if focus is not None:
+        key = thinning(focus.grid, 500_000)
+        inside = np.argwhere(focus.grey().array[key])
+        point = focus.grid[key].to_world(inside.mean(axis=0)) if len(inside) else None
     blocks = {}
     for plane in overlays.PLANES if grid.ndim == 3 else ["axial"]:
         block = overlays.plane_through(grid, plane, point)

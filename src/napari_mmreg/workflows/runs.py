@@ -65,6 +65,8 @@ class Record(BaseModel):
     format: str = _FORMAT
     version: int = FORMAT_VERSION
     files: CaseFiles
+    names: tuple[str, str]
+    """Of the fixed and the moving image, which a copy's file name does not tell."""
     settings: RegistrationSettings
     seconds: float
     warnings: tuple[str, ...]
@@ -124,6 +126,7 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
             stale.discard(WARPED_LABELS)
         saved = Record(
             files=_with_copies(case, folder, scratch),
+            names=(case.fixed.name, case.moving.name),
             settings=result.settings,
             seconds=result.seconds,
             warnings=result.warnings,
@@ -194,7 +197,11 @@ def load_run(folder: StrPath) -> Run:
     for name, path in record.files.paths().items():
         if not path.exists():
             raise InputError(f"{path} has moved; put it back, or correct '{name}' in {Path(folder, RECORD)}")
-    case = replace(record.files.load(), notes=())  # they are among the result's warnings
+    case = record.files.load()
+    fixed, moving = (
+        replace(image, name=name) for image, name in zip((case.fixed, case.moving), record.names, strict=True)
+    )
+    case = replace(case, fixed=fixed, moving=moving, notes=())  # the notes are among the result's warnings
     return Run(case, record.result(folder), record.before, record.after, record.verdict, record.note, record.versions)
 
 
