@@ -45,7 +45,9 @@ def _broadcast(context: Any, builder: Any, value: Any, kind: Any) -> Any:
 
 
 def _call(builder: Any, name: str, vector: Any) -> Any:
-    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{name}.v16f32")
+    function = cgutils.get_or_insert_function(
+        builder.module, ir.FunctionType(_VECTOR, [_VECTOR]), f"llvm.{name}.v16f32"
+    )
     return builder.call(function, [vector])
 
 

@@ -60,7 +60,9 @@ def _describe(v: np.ndarray, reach: int, floor: float, z0: int, z1: int, y0: int
             e *= e
             e *= e
             e *= e
-            store(out, ((z - 1) * ny + y0) * nx * LANES + at, (e - total(e * used) * np.float32(1 / _COUNT)) * used * 127)
+            store(
+                out, ((z - 1) * ny + y0) * nx * LANES + at, (e - total(e * used) * np.float32(1 / _COUNT)) * used * 127
+            )
 
 
 def mind(intensity: np.ndarray, *, reach: int = 1, noise: float = 0.01) -> np.ndarray:

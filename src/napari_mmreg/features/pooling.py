@@ -1,4 +1,6 @@
-"""Block averages of (z, y, x) arrays and of packed channels."""
+"""Block averages and separable filters of (z, y, x) arrays and of packed channels."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -57,6 +59,21 @@ def pool(values: np.ndarray, factors: tuple[int, ...] = (2, 2, 2)) -> np.ndarray
             _halve_channels(values, start, stop, out)
 
     map_chunks(work, shape[0] * shape[1], _VOXELS_PER_CHUNK // (values.shape[2] * factors[0] * factors[1]))
+    return out
+
+
+def separable(array: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
+    """Multiply a (z, y, x, channel) array by one (new, old) matrix along each of its first three axes."""
+    mz, my, mx = (matrix.astype(np.float32, copy=False) for matrix in matrices)
+    (nz, ny, nx, width), out = array.shape, np.empty((len(mz), len(my), len(mx), array.shape[3]), np.float32)
+    flat, along_z = array.reshape(nz, -1), np.empty((len(mz), ny * nx * width), np.float32)
+
+    def work(start: int, stop: int) -> None:
+        planes = np.matmul(mz[start:stop], flat, out=along_z[start:stop]).reshape(-1, ny, nx * width)
+        rows = (my @ planes).reshape(-1, nx, width).transpose(0, 2, 1).reshape(-1, nx)
+        out[start:stop] = (rows @ mx.T).reshape(stop - start, len(my), width, -1).transpose(0, 1, 3, 2)
+
+    map_chunks(work, len(mz), max(12, 60_000 // out[0].size))
     return out
 
 

@@ -10,7 +10,6 @@ from scipy import ndimage
 
 from napari_mmreg.parallel import check_cancelled, inline, kernel
 from napari_mmreg.registration.lattice import Lattice
-from napari_mmreg.tune import P
 
 _RESISTED = np.float32(0.25)  # refinement pushes back on determinants below this
 _ALLOWED = 0.05
@@ -21,7 +20,11 @@ Vector = tuple[np.float32, np.float32, np.float32]
 
 @inline
 def _edge(c: np.ndarray, at: int, step: int, per_voxel: np.float32) -> Vector:
-    return (c[at + step] - c[at]) * per_voxel, (c[at + step + 1] - c[at + 1]) * per_voxel, (c[at + step + 2] - c[at + 2]) * per_voxel
+    return (
+        (c[at + step] - c[at]) * per_voxel,
+        (c[at + step + 1] - c[at + 1]) * per_voxel,
+        (c[at + step + 2] - c[at + 2]) * per_voxel,
+    )
 
 
 @inline
@@ -42,10 +45,19 @@ def _push(gradient: np.ndarray, at: int, step: int, direction: Vector, size: np.
 
 
 @kernel
-def resist_folds(controls: np.ndarray, spacing: float, weight: float, gradient: np.ndarray, lowest: np.ndarray) -> float:
+def resist_folds(
+    controls: np.ndarray, spacing: float, weight: float, gradient: np.ndarray, lowest: np.ndarray
+) -> float:
     """A penalty on small determinants. Adds its gradient, and lowers `lowest` to each control point's smallest."""
     nz, ny, nx, _ = controls.shape
-    c, g, low, k, one, penalty = controls.ravel(), gradient.ravel(), lowest.ravel(), np.float32(1 / spacing), np.float32(1), 0.0
+    c, g, low, k, one, penalty = (
+        controls.ravel(),
+        gradient.ravel(),
+        lowest.ravel(),
+        np.float32(1 / spacing),
+        np.float32(1),
+        0.0,
+    )
     for z in range(nz):
         steps_z = (4 * ny * nx * (z < nz - 1), -4 * ny * nx * (z > 0))
         for y in range(ny):
@@ -88,7 +100,9 @@ def unfolded(lattice: Lattice, rim: int = 0) -> Lattice:
         if not len(bad := np.flatnonzero(lowest < _ALLOWED)):
             break
         check_cancelled()
-        near = np.clip(np.array(np.unravel_index(bad, lowest.shape))[:, None] + around, margin[:, None], (last - margin)[:, None])
+        near = np.clip(
+            np.array(np.unravel_index(bad, lowest.shape))[:, None] + around, margin[:, None], (last - margin)[:, None]
+        )
         near = near.reshape(3, -1)
         for _ in range(1 + attempt // 2):
             mean = controls[tuple(np.clip(near[:, None] + around, 0, last[:, None]))].mean(0)
@@ -106,7 +120,9 @@ def faded_out(lattice: Lattice) -> Lattice:
     controls = lattice.controls
     for axis in range(3 - lattice.ndim, 3):
         faces = controls.take([0, -1], axis)
-        width = int(2.5 * np.abs(faces[..., axis]).max() / lattice.spacing + 0.5 * np.abs(faces).max() / lattice.spacing)
+        width = int(
+            2.5 * np.abs(faces[..., axis]).max() / lattice.spacing + 0.5 * np.abs(faces).max() / lattice.spacing
+        )
         ramp = np.append(np.zeros(_RIM), np.arange(1, width + 1) / (width + 1)).astype(np.float32)
         ramp = ramp.reshape([-1 if other == axis else 1 for other in range(4)])
         before, after = np.split(faces, 2, axis)

@@ -1,32 +1,17 @@
 """The B-spline deformation as the optimisers hold it: control points over the working grid, in pair coordinates."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.interpolate import BSpline
 
+from napari_mmreg.features.pooling import separable
 from napari_mmreg.geometry import BSplineTransform, Grid, Image
 from napari_mmreg.geometry.bspline import displacement_at, spread_at
 from napari_mmreg.parallel import kernel, map_chunks
 from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
 
 _CUBIC = BSpline.basis_element(np.arange(-2.0, 3), extrapolate=False)
-
-
-def separable(array: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
-    """Multiply a (z, y, x, channel) array by one (new, old) matrix along each of its first three axes."""
-    mz, my, mx = (matrix.astype(np.float32, copy=False) for matrix in matrices)
-    (nz, ny, nx, width), out = array.shape, np.empty((len(mz), len(my), len(mx), array.shape[3]), np.float32)
-    flat, along_z = array.reshape(nz, -1), np.empty((len(mz), ny * nx * width), np.float32)
-
-    def work(start: int, stop: int) -> None:
-        planes = np.matmul(mz[start:stop], flat, out=along_z[start:stop]).reshape(-1, ny, nx * width)
-        rows = (my @ planes).reshape(-1, nx, width).transpose(0, 2, 1).reshape(-1, nx)
-        out[start:stop] = (rows @ mx.T).reshape(stop - start, len(my), width, -1).transpose(0, 1, 3, 2)
-
-    map_chunks(work, len(mz), max(12, 60_000 // out[0].size))
-    return out
 
 
 @dataclass(frozen=True)
@@ -71,7 +56,10 @@ class Lattice:
         return np.nan_to_num(_CUBIC(offsets)) if count > 1 else np.ones((len(positions), 1))
 
     def _stations(self) -> list[np.ndarray]:
-        return [np.linspace(0, size - 1, 2 * count - 1) for size, count in zip(self.shape, self.controls.shape, strict=False)]
+        return [
+            np.linspace(0, size - 1, 2 * count - 1)
+            for size, count in zip(self.shape, self.controls.shape, strict=False)
+        ]
 
     def _fit(self, axis: int, positions: np.ndarray) -> np.ndarray:
         """Least squares from values at positions to control points, with the outer ones carrying the trend on."""

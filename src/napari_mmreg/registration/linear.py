@@ -7,7 +7,6 @@ import numpy as np
 
 from napari_mmreg.registration.lbfgs import Descent
 from napari_mmreg.registration.objective import Objective
-from napari_mmreg.tune import P
 
 
 def _generators(ndim: int, rigid: bool) -> np.ndarray:
@@ -38,7 +37,8 @@ class LinearFit:
         points, weights = objectives[0].points, objectives[0].weights
         self._centre = points.mean(0, dtype=float)
         self._strained, self._stiffness = np.eye(3) if strained is None else strained, stiffness * float(weights.sum())
-        self.value = sum(objective.reestimate(objective.points) for objective in objectives)
+        for objective in objectives:
+            objective.reestimate(objective.points)
 
         generators = _generators(ndim, rigid)
         arms = np.append(points - self._centre, np.ones((len(points), 1)), axis=1)
@@ -92,11 +92,11 @@ class LinearFit:
             before = self._descent.x
             for _ in self._descent.steps(steps, tolerance):
                 pass
-            matrix = self.matrix
-            self.value = sum(objective.reestimate(moved(matrix, objective.points)) for objective in self.objectives)
             yield
             if self._descent.reach(self._descent.x - before) < 2 * tolerance:
                 return
+            for objective in self.objectives:
+                objective.reestimate(moved(self.matrix, objective.points))
 
 
 def moved(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_mmreg.parallel import kernel, map_chunks
 from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
-from napari_mmreg.similarity.pair import Pair
+from napari_mmreg.similarity.pair import Pair, Scan
 from napari_mmreg.tune import P
 
 
@@ -42,10 +42,24 @@ class Matching(Objective):
 
     def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator) -> None:
         self.terms = pair.terms(level)
-        self.points, self.weights = sample_points(pair, level, count, rng)
+        self.points, self.weights = sample_points(pair.fixed, level, count, rng)
         self.fixed = [term.fixed.at(self.points) for term in self.terms]
-        self._overlap = pair.at_moving(pair.moving_weights, level)
+        self._overlap = pair.at_moving(pair.moving.weights, level)
         self._emphasis = [term.emphasis.at(self.points) if term.emphasis else np.float32(1) for term in self.terms]
+
+    @staticmethod
+    def overlap_of(pair: Pair, level: int) -> float:
+        """How much of the smaller scan meets the other under the pair's current alignment, from 0 to 1."""
+        points = sample_points(pair.fixed, level, 4000, np.random.default_rng(0))[0]
+        share = float(pair.at_moving(pair.moving.weights, level).at(points, zero_outside=True).mean())
+        return min(1.0, share * max(1.0, pair.fixed.mass / pair.moving.mass))
+
+    def by_chance(self, positions: np.ndarray) -> float:
+        """The similarity's value if the points in the overlap had each other's partners."""
+        inside = np.flatnonzero(self._overlap.at(positions, zero_outside=True))
+        shuffled = positions.copy()
+        shuffled[inside] = positions[np.random.default_rng(0).permutation(inside)]
+        return self.reestimate(shuffled)
 
     def reestimate(self, positions: np.ndarray) -> float:
         """Points count by where they lie now, and keep that weight as they move, so that leaving gains them nothing."""
@@ -67,15 +81,25 @@ class Matching(Objective):
 
 
 class Landmarks(Objective):
-    """Springs that draw fixed points to their moving partners. `stiffness` is the cost of a miss by one voxel."""
+    """Springs that draw fixed points to their moving partners. `stiffness` is the cost of a miss by one voxel.
 
-    def __init__(self, points: np.ndarray, targets: np.ndarray, stiffness: float) -> None:
+    With `insist`, each re-estimate moves the springs' anchors past the partners by the remaining miss, until none is
+    left (an augmented Lagrangian). That is for transforms with the freedom to meet every landmark.
+    """
+
+    def __init__(self, points: np.ndarray, targets: np.ndarray, stiffness: float, insist: bool) -> None:
         order = np.argsort(points[:, 0], kind="stable")
         self.points, self.targets = points[order], targets[order]
         self.weights = np.full(len(points), stiffness, np.float32)
+        self._anchors, self._insist = self.targets, insist
+
+    def reestimate(self, positions: np.ndarray) -> float:
+        if self._insist:
+            self._anchors = self._anchors - np.clip(positions - self.targets, -0.5, 0.5)
+        return 0.0
 
     def gradients(self, start: int, stop: int, positions: np.ndarray) -> tuple[float, np.ndarray]:
-        misses = positions - self.targets[start:stop]
+        misses = positions - self._anchors[start:stop]
         pulls = misses * self.weights[start:stop, None]
         return float(np.sum(pulls * misses)), 2 * pulls
 
@@ -84,21 +108,27 @@ class Landmarks(Objective):
         return np.repeat(self.points, 3, axis=0), axes.reshape(-1, 3)
 
 
-def sample_points(pair: Pair, level: int, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Up to `count` points spread evenly over the fixed weights, and how many voxels each stands for.
+def sample_points(
+    scan: Scan, level: int, count: int, rng: np.random.Generator, spread: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` (z, y, x) indices, spread evenly over a scan's interest, and how many voxels each stands for.
 
     They lie anywhere within their voxel: on the lattice itself, interpolation would favour whole-voxel shifts.
     """
-    weights = pair.at_fixed(pair.fixed_weights, level).array
-    mass = float(weights.sum(dtype=float))
-    count = min(count, max(int(mass * P("dens", 1.0)), 1000))
-    points = rng.random((count, 3), np.float32)
-    _place(weights, mass / count, rng.random(count, np.float32), np.float32(2**level), np.float32(pair.shape) - 1, points)
-    return points, np.full(count, mass * 2 ** (level * pair.ndim) / count, np.float32)
+    coarse = max(level, 1)
+    weights, shape = scan.interest.array(coarse), scan.volume.intensity.shape
+    if spread != 1:
+        weights = weights**spread
+    count = min(count, max(int(scan.mass / 2 ** (level * scan.volume.grid.ndim) * P("dens", 1.5)), 1000))
+    points, phases = rng.random((count, 3), np.float32), rng.random(count, np.float32)
+    _place(weights, weights.sum(dtype=float) / count, phases, np.float32(2**coarse), np.float32(shape) - 1, points)
+    return points, np.full(count, scan.mass / count, np.float32)
 
 
 @kernel
-def _place(weights: np.ndarray, share: float, phases: np.ndarray, size: np.float32, last: np.ndarray, points: np.ndarray) -> None:
+def _place(
+    weights: np.ndarray, share: float, phases: np.ndarray, size: np.float32, last: np.ndarray, points: np.ndarray
+) -> None:
     """Put one of the `points`, which come as fractions of a voxel, in each `share` of the running sum of weights."""
     nz, ny, nx = weights.shape
     flat, voxel, passed = weights.ravel(), 0, 0.0

@@ -6,17 +6,18 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from skimage.transform import EuclideanTransform
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import Image, Transform
+from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.parallel import job
-from napari_mmreg.registration.folding import faded_out, unfolded
-from napari_mmreg.registration.lattice import Lattice
+from napari_mmreg.registration.cosine_fit import fit_cosine_grids
+from napari_mmreg.registration.deformable import deform
 from napari_mmreg.registration.linear import LinearFit
 from napari_mmreg.registration.objective import Matching
-from napari_mmreg.registration.refine import Refinement, Stiffness
+from napari_mmreg.registration.pose import find_pose
 from napari_mmreg.registration.result import RegistrationProgress, Result
-from napari_mmreg.registration.search import search
+from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.settings import RegistrationSettings
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.pair import Pair
@@ -36,54 +37,105 @@ def register(
     cancel: threading.Event | None = None,
     **options: Any,
 ) -> Result:
-    """Find the transform from fixed points to moving points."""
+    """Find the transform from points of `fixed` to the matching points of `moving`.
+
+    Parameters
+    ----------
+    similarity
+        One of `similarity.NAMES`, or a trained model.
+    fixed_mask, moving_mask
+        Images on any grid. Only where they are above 0 do the scans count.
+    initial
+        The alignment to start from, which the result includes. By default, that of the headers.
+    landmarks
+        Matching fixed and moving points, each (count, n) in world millimetres, which the result should join.
+    progress
+        Called on this thread with the transform so far, up to 20 times a second.
+    cancel
+        Setting it, from any thread, makes the call raise `Cancelled`.
+    options
+        Fields of `RegistrationSettings`: `stages`, `smoothness`, `seed`, ...
+    """
     started = time.perf_counter()
     similarity = named(similarity) if isinstance(similarity, str) else similarity
     settings = RegistrationSettings(similarity=similarity.name, **options)
-    if fixed.ndim != moving.ndim:
-        raise InputError(f"{fixed.name} is {fixed.ndim}D but {moving.name} is {moving.ndim}D")
-    rng = np.random.default_rng(settings.seed)
-    log = P("log", [])
-
-    def report(stage: str, fraction: float, cost: float, first: Callable[[], Transform]) -> None:
-        if progress:
-            progress(RegistrationProgress(stage, fraction, cost, pair.transform(first())))
+    for other in (moving, fixed_mask, moving_mask, initial):
+        if other is not None and other.ndim != fixed.ndim:
+            name = other.name if isinstance(other, Image) else "the initial transform"
+            raise InputError(f"{fixed.name} is {fixed.ndim}D but {name} is {other.ndim}D; they must be alike")
+    landmarks = None if landmarks is None else checked_landmarks(landmarks, fixed.grid)
 
     with job(cancel):
         pair = Pair(fixed, moving, similarity, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
-        top = max(0, round(np.log2(np.prod(pair.shape) / 12000) / pair.ndim))
-        for stage in settings.stages:
-            if stage == "deformable":
-                continue
-            for level in range(top + P("ltop", 0), P("llow", 0) if "deformable" in settings.stages else -1, -1):
-                strained = np.eye(3)
-                strained[3 - pair.ndim :, 3 - pair.ndim :] = pair.linear.matrix[:-1, :-1][::-1, ::-1]
-                fit = LinearFit([Matching(pair, level, P("ln", 16000), rng)], pair.ndim, 2**level, rigid=stage == "rigid", strained=strained, stiffness=P("lstiff", 0.1))
-                for _ in fit.rounds(P("lr", 5), 6, 0.02):
-                    report(stage, 0.1, fit.value, lambda: pair.in_world(fit.matrix))
-                pair.linear = pair.in_world(fit.matrix).then(pair.linear)
-        transform = pair.transform()
-        if "deformable" in settings.stages:
-            k = settings.smoothness * similarity.smoothness
-            lattice = Lattice.at_rest(pair.shape, 16, pair.ndim)
-            plan = P("plan", [("s", 2, 16, 3), ("r", 2, 16, 12000, 2, 6), ("r", 1, 8, 40000, 2, 6), ("r", 0, 4, 150000, 2, 8)])
-            for index, (kind, level, spacing, *rest) in enumerate(plan):
-                stiffness = Stiffness(k * P("a", 0.3) * P("al", 1.0) ** level, k * P("b", 1.0) * P("bl", 1.0) ** level)
-                if kind == "s":
-                    matching = Matching(pair, level, P("sn", 20000), rng)
-                    lattice = search(pair, lattice.respaced(min(spacing, lattice.spacing)), matching, None, step=2**level, radius=rest[0], spacing=spacing, stretch=stiffness.stretch * P("sa", 1.0), solver=settings.solver)
-                else:
-                    matching = Matching(pair, level, rest[0], rng)
-                    fit = Refinement(lattice.respaced(spacing), [matching], stiffness, 2**level)
-                    for _ in fit.rounds(*rest[1:]):
-                        report("deformable", (index + 1) / len(plan), fit.value, lambda: fit.lattice.in_world(pair.fixed.grid))
-                    lattice = fit.lattice
-                log.append([round(term.rho, 2) for term in matching.terms])
-            transform = pair.transform(faded_out(lattice).in_world(pair.fixed.grid))
-    return Result(transform, fixed.grid, settings, time.perf_counter() - started)
+        run, deformation = Run(pair, settings, landmarks, progress), None
+        for run.stage in settings.stages:
+            if run.stage == settings.stages[0]:
+                _start(run)
+            if run.stage == "deformable":
+                deformation = fit_cosine_grids(run) if settings.deformation == "cosine" else deform(run)
+            else:
+                _refine_linear(run)
+            run.report(1.0, lambda first=deformation: first or LinearTransform.identity(pair.ndim))  # type: ignore[misc]
+    return Result(pair.transform(deformation), fixed.grid, settings, time.perf_counter() - started, tuple(run.warnings))
+
+
+def checked_landmarks(landmarks: tuple[np.ndarray, np.ndarray], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """The fixed and moving points as arrays, or a refusal."""
+    fixed, moving = (np.atleast_2d(np.asarray(points, float)) for points in landmarks)
+    if len(fixed) != len(moving):
+        raise InputError(f"there are {len(fixed)} fixed landmarks but {len(moving)} moving ones; each needs a partner")
+    if not fixed.size or not all(
+        side.shape[1:] == (grid.ndim,) and np.isfinite(side).all() for side in (fixed, moving)
+    ):
+        raise InputError(f"landmarks must be one or more points of {grid.ndim} finite coordinates each")
+    outside = np.abs(grid.to_index(fixed) - (np.array(grid.shape) - 1) / 2) > np.array(grid.shape) / 2 + 1
+    if outside.any():
+        raise InputError(
+            f"fixed landmark {outside.any(1).argmax() + 1} lies outside the fixed image; points are in LPS mm"
+        )
+    return fixed, moving
+
+
+def _start(run: Run) -> None:
+    """Bring the scans close enough for local optimisers: by the landmarks if they fix a pose, or else by the swarm."""
+    pair, posed = run.pair, False
+    if run.landmarks and run.stage != "deformable":
+        fixed, targets = run.landmarks[0], pair.transform().inverse().map_points(run.landmarks[1])
+        spreads = np.linalg.svd(fixed - fixed.mean(0), compute_uv=False)
+        posed = np.count_nonzero(spreads > 5 * pair.grid.spacing_mm[0]) >= pair.ndim - 1
+        fitted = posed and EuclideanTransform.from_estimate(fixed, targets)
+        shifted = LinearTransform.affine(np.eye(pair.ndim), (targets - fixed).mean(0))
+        pair.linear = (LinearTransform(fitted.params) if fitted else shifted).then(pair.linear)
+    if run.stage == "rigid" and run.settings.global_search and not posed:
+        find_pose(run)
+    if Matching.overlap_of(pair, run.top) < 0.01:
+        names = f"{pair.fixed.volume.name} and {pair.moving.volume.name}"
+        raise InputError(f"{names} do not overlap; use the rigid stage with its global search, or an initial transform")
+
+
+def _refine_linear(run: Run) -> None:
+    """Coarse to fine. Only the last stage needs the finest levels."""
+    pair, last = run.pair, run.stage == run.settings.stages[-1]
+    levels = range(run.top, -1 if last else max(run.top - 2, -1), -1)
+    for index, level in enumerate(levels):
+        strained = np.eye(3)
+        strained[3 - pair.ndim :, 3 - pair.ndim :] = pair.linear.matrix[:-1, :-1][::-1, ::-1]
+        precise = last and level == 0
+        fit = LinearFit(
+            run.objectives(level, P("lnf", 60000) if precise else P("ln", 6000)),
+            pair.ndim,
+            2**level,
+            rigid=run.stage == "rigid",
+            strained=strained,
+            stiffness=P("lstiff", 0.05) * run.settings.smoothness * (run.stage == "affine"),
+        )
+        for _ in fit.rounds(P("lr", 5), 6, 0.005 if precise else 0.02):
+            run.report(0.4 + 0.6 * index / len(levels), lambda fit=fit: pair.in_world(fit.matrix))  # type: ignore[misc]
+        pair.linear = pair.in_world(fit.matrix).then(pair.linear)
 
 
 def warm_up() -> None:
-    """Compile the kernels, or load them from the cache, by registering a tiny pair."""
+    """Compile the default run's kernels, or load them from the cache, by registering a tiny pair."""
     noise = np.random.default_rng(0).random((24, 24, 24), np.float32)
-    register(Image(noise, np.eye(4)), Image(noise, np.eye(4)))
+    image = Image(np.where(noise < 0.001, np.nan, noise), np.eye(4))
+    register(image, image, initial=LinearTransform.rigid(np.full(3, 0.2), centre_mm=12)).warp(image)

@@ -1,24 +1,18 @@
 """Gradient refinement of the B-spline deformation, to sub-voxel accuracy (Michel 2013, section 2.3.1)."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.fft import dct
 
+from napari_mmreg.features.pooling import separable
 from napari_mmreg.registration.folding import resist_folds
-from napari_mmreg.registration.lattice import Lattice, move, separable, spread
+from napari_mmreg.registration.lattice import Lattice, move, spread
 from napari_mmreg.registration.lbfgs import Descent
 from napari_mmreg.registration.objective import Objective
+from napari_mmreg.registration.stiffness import Stiffness
 from napari_mmreg.tune import P
-
-
-@dataclass(frozen=True)
-class Stiffness:
-    """The cost per voxel of the displacement's squared gradient, and of its squared Laplacian."""
-
-    stretch: float
-    bend: float
 
 
 class Refinement:
@@ -33,22 +27,32 @@ class Refinement:
         self._cosines = [dct(np.eye(count, dtype=np.float32), axis=0, norm="ortho") for count in counts]
         angles = np.ix_(*(np.arange(count) * np.pi / count for count in counts))
         frequency = sum(2 - 2 * np.cos(angle) for angle in angles)[..., None] / lattice.spacing**2
-        prior = 2 * self._cell * (stiffness.stretch * frequency + stiffness.bend * frequency**2)
+        prior = 2 * self._cell * stiffness.spectrum(frequency)
 
-        self.value = self._reestimate()
+        self._reestimate()
         roots = objectives[0].curvatures(lattice.moved(objectives[0].points))[1]
         data = P("h", 1.0) * float(np.vdot(roots, roots)) / lattice.ndim / np.prod(counts) + 1e-6 * prior.max()
-        response = np.prod(np.broadcast_arrays(*((2 + np.cos(angle)) / 3 for angle in angles)), 0)[..., None] ** P("resp", 1.0)
+        response = np.prod(np.broadcast_arrays(*((2 + np.cos(angle)) / 3 for angle in angles)), 0)[..., None] ** P(
+            "resp", 1.0
+        )
         scale = 1 / np.sqrt(data * response + prior)
         self._scale, self._prior = (np.repeat(part, 4, axis=3).astype(np.float32) for part in (scale, prior * scale**2))
-        self._fold_weight = P("fold", 1.0) * self._cell * (stiffness.stretch + stiffness.bend / lattice.spacing**2)
+        self._fold_weight = (
+            P("fold", 1.0) * self._cell * stiffness.strength * (1 + (stiffness.length / lattice.spacing) ** 2)
+        )
         start = separable(lattice.controls, self._cosines) / self._scale
         limit = P("lim", 0.5) * voxel * np.sqrt(np.prod(counts))
-        self._descent = Descent(self._evaluate, start.ravel(), lambda step: float(np.linalg.norm(step * self._scale.ravel()) / limit), P("mem", 5))
+        self._descent = Descent(
+            self._evaluate,
+            start.ravel(),
+            lambda step: float(np.linalg.norm(step * self._scale.ravel()) / limit),
+            P("mem", 5),
+        )
         self._held = self._descent.x
 
-    def _reestimate(self) -> float:
-        return sum(objective.reestimate(self.lattice.moved(objective.points)) for objective in self.objectives)
+    def _reestimate(self) -> None:
+        for objective in self.objectives:
+            objective.reestimate(self.lattice.moved(objective.points))
 
     def _lattice(self, x: np.ndarray) -> Lattice:
         if x is self._held:
@@ -72,7 +76,9 @@ class Refinement:
             for part, first, sums in objective.map(work):
                 cost += part
                 gradient[first : first + len(sums)] += sums
-        cost += resist_folds(controls, self.lattice.spacing, self._fold_weight, gradient, np.ones(controls.shape[:3], np.float32))
+        cost += resist_folds(
+            controls, self.lattice.spacing, self._fold_weight, gradient, np.ones(controls.shape[:3], np.float32)
+        )
         gradient = separable(gradient, self._cosines)
         gradient *= self._scale
         pull += gradient.ravel()
@@ -82,7 +88,7 @@ class Refinement:
         """Alternate descent and re-estimation, yielding whenever `lattice` has moved."""
         for done in range(count):
             if done:
-                self.value = self._reestimate()
+                self._reestimate()
             for _ in self._descent.steps(steps):
                 self.lattice, self._held = self._tried, self._descent.x
                 yield

@@ -3,33 +3,37 @@
 Each control point of an update picks one displacement from a set of labels, through a Markov random field.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from napari_mmreg.features.pooling import separable
 from napari_mmreg.mrf import Pairwise, cube_labels, fastpd, lattice_edges, trws
 from napari_mmreg.parallel import map_chunks
-from napari_mmreg.registration.lattice import Lattice, separable
-from napari_mmreg.registration.objective import Landmarks, Matching
+from napari_mmreg.registration.lattice import Lattice
+from napari_mmreg.registration.objective import Landmarks, Matching, Objective
+from napari_mmreg.registration.stiffness import Stiffness
 from napari_mmreg.similarity.pair import Pair
 from napari_mmreg.tune import P
 
 MAX_UPDATE = 0.4  # of the control points' spacing: below this a cubic B-spline cannot fold (Choi and Lee 2000)
 
 
+_RADIUS = {2: 5, 3: 3}  # steps that a control point may move along each axis
+
+
 def search(
     pair: Pair,
     lattice: Lattice,
-    matching: Matching,
-    landmarks: Landmarks | None,
-    *,
+    objectives: Sequence[Objective],
     step: int,
-    radius: int,
     spacing: float,
-    stretch: float,
+    stiffness: Stiffness,
     solver: str,
 ) -> Lattice:
-    """Compose `lattice` with the best update whose control points move by up to `radius` steps of `step` voxels."""
+    """Compose `lattice` with the best update whose control points, `spacing` apart, move by whole steps of voxels."""
+    radius = _RADIUS[pair.ndim]
     update = Lattice.at_rest(pair.shape, spacing, pair.ndim)
     inner = tuple(slice(1, -1) if count > 1 else slice(None) for count in update.controls.shape[:3])
     first = update.origin + spacing * (np.array(update.controls.shape[:3]) > 1)
@@ -42,18 +46,24 @@ def search(
     def node_of(points: np.ndarray) -> np.ndarray:
         return np.ravel_multi_index(tuple(np.rint((points - first) / spacing).astype(int).T), counts, mode="clip")
 
-    unary = _candidate_costs(pair, lattice, matching, node_of, np.prod(counts), labels, step)
+    unary = np.zeros((np.prod(counts), len(labels)), np.float32)
+    for objective in objectives:
+        if isinstance(objective, Matching):
+            add_candidate_costs(lattice, objective, node_of, labels, step, unary)
+        elif isinstance(objective, Landmarks):
+            misses = (lattice.moved(objective.points) - objective.targets)[:, None] + labels * step
+            np.add.at(unary, node_of(objective.points), objective.weights[:, None] * np.sum(misses**2, -1))
     blur = P("ublur", 0.15)
-    windows = [np.eye(n) * (1 - 2 * blur) + blur * (np.eye(n, k=1) + np.eye(n, k=-1)) if n > 1 else np.eye(1) for n in counts]
+    windows = [
+        np.eye(n) * (1 - 2 * blur) + blur * (np.eye(n, k=1) + np.eye(n, k=-1)) if n > 1 else np.eye(1) for n in counts
+    ]
     unary = separable(unary.reshape(*counts, -1), windows).reshape(len(unary), -1)
-    if landmarks:
-        misses = (lattice.moved(landmarks.points) - landmarks.targets)[:, None] + labels * step
-        np.add.at(unary, node_of(landmarks.points), landmarks.weights[:, None] * np.sum(misses**2, -1))
-    unary += 1e-3 * stretch * spacing ** (pair.ndim - 2) * step**2 * np.sum(labels**2, 1)  # in a tie, stay
 
     nodes = (np.indices(counts).reshape(3, -1).T * spacing + first).astype(np.float32, order="C")
     current, edges = (lattice.moved(nodes) - nodes) / step, lattice_edges(counts)
-    weights = np.full(len(edges), stretch * spacing ** (pair.ndim - 2) * step**2)
+    weight = P("sa", 0.5) * stiffness.strength * spacing ** (pair.ndim - 2) * step**2
+    unary += weight * (spacing / stiffness.reach) ** 2 * (2 * current @ labels.T + np.sum(labels**2, 1))
+    weights = np.full(len(edges), weight)
     offsets = current[edges[:, 0]] - current[edges[:, 1]]
     if solver == "fastpd":
         chosen = fastpd(unary, edges, Pairwise.distance(weights, labels, offsets, squared=True), start=len(labels) // 2)
@@ -69,11 +79,18 @@ def search(
     return lattice
 
 
-def _candidate_costs(pair, lattice, matching, node_of, nodes, labels, step):  # type: ignore
+def add_candidate_costs(
+    lattice: Lattice,
+    matching: Matching,
+    node_of: Callable[[np.ndarray], np.ndarray],
+    labels: np.ndarray,
+    step: int,
+    unary: np.ndarray,
+) -> None:
     """Eq. 2.17: for each node and label, the cost of the fixed points around the node when shifted by the label."""
-    margin = np.abs(labels).max(0).astype(int)
-    shape = -(-np.array(pair.shape) // step) + 2 * margin
-    start = ((np.array(pair.shape) - 1) - (shape - 1) * step) / 2
+    nodes, margin = len(unary), np.abs(labels).max(0).astype(int)
+    shape = -(-np.array(lattice.shape) // step) + 2 * margin
+    start = ((np.array(lattice.shape) - 1) - (shape - 1) * step) / 2
     axes = [(start[axis] + step * np.arange(shape[axis])).astype(np.float32) for axis in range(3)]
     stations = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 3)
     positions = lattice.moved(stations)
@@ -85,14 +102,13 @@ def _candidate_costs(pair, lattice, matching, node_of, nodes, labels, step):  # 
     order = np.argsort(owners.astype(np.int16 if nodes < 2**15 else np.int32), kind="stable")
     at, starts = at[order], np.append(0, np.cumsum(np.bincount(owners, minlength=nodes)))
     shifts = labels.astype(int) @ np.array([shape[1] * shape[2], shape[2], 1])
-    unary = np.zeros((nodes, len(labels)), np.float32)
-    for term, weights in zip(matching.terms, matching.term_weights, strict=True):
-        if P("stab", 1) == 0 and term.fixed.array.ndim == 3 and len(matching.terms) > 1:
-            continue
-        fixed, moving, weights = term.fixed.at(stations[at]), term.moving.at(positions), weights[order]
+    sides = [
+        (term.fixed.at(stations[at]), weights[order], term.moving.at(positions))
+        for term, weights in zip(matching.terms, matching.term_weights, strict=True)
+    ]
 
-        def work(first, stop):  # type: ignore
+    def work(first: int, stop: int) -> None:
+        for term, (fixed, weights, moving) in zip(matching.terms, sides, strict=True):
             term.add_candidates(fixed, weights, moving, at, starts[first : stop + 1], shifts, unary[first:stop])
 
-        map_chunks(work, nodes, -(-nodes // 32))
-    return unary
+    map_chunks(work, nodes, -(-nodes // 32))

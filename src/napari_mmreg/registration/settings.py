@@ -1,8 +1,8 @@
 """The settings of a registration, shared by the API, the command line, the form and run.json."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from napari_mmreg.errors import InputError
 
@@ -21,7 +21,7 @@ class Settings(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             cause = first["msg"].removeprefix("Value error, ")
-            raise InputError(f"{first['loc'][0] if first['loc'] else 'settings'}={first['input']!r}: {cause}") from None
+            raise InputError(f"{first['loc'][0]}={first['input']!r}: {cause}" if first["loc"] else cause) from None
 
 
 class RegistrationSettings(Settings):
@@ -33,6 +33,15 @@ class RegistrationSettings(Settings):
     similarity: str = Field("auto", description="How to judge a match. 'auto' suits any pair of modalities.")
     smoothness: float = Field(
         1.0, ge=0.01, le=100, description="Higher gives a stiffer deformation; lower follows the images more closely."
+    )
+    global_search: bool = Field(
+        True, description="Let the rigid stage try all rotations and positions, in case the scans start far apart."
+    )
+    deformation: Literal["bspline", "cosine"] = Field(
+        "bspline", description="B-splines follow fine detail. Cosine grids give a coarse warp with few parameters."
+    )
+    cosine_levels: int = Field(
+        4, ge=1, le=4, description="Each level of cosine grids halves the size of what can move."
     )
     solver: Literal["trws", "fastpd"] = Field(
         "trws", description="Solver of the search for large displacements: message passing or Fast-PD."
@@ -53,3 +62,19 @@ class RegistrationSettings(Settings):
         if not stages or stages != tuple(stage for stage in STAGES if stage in stages):
             raise ValueError(f"choose one or more of {', '.join(STAGES)}, in that order")
         return stages
+
+    @model_validator(mode="after")
+    def _all_used(self) -> Self:
+        bends = self.deformation if "deformable" in self.stages else None
+        needs = {
+            "smoothness": (self.stages != ("rigid",), "an affine or deformable stage"),
+            "deformation": (bends is not None, "the deformable stage"),
+            "cosine_levels": (bends == "cosine", "the deformable stage with deformation='cosine'"),
+            "solver": (bends == "bspline", "the deformable stage with deformation='bspline'"),
+            "grid_spacing_mm": (bends == "bspline", "the deformable stage with deformation='bspline'"),
+        }
+        for name, (used, need) in needs.items():
+            default = RegistrationSettings.model_fields[name].default
+            if not used and getattr(self, name) != default:
+                raise ValueError(f"{name}={getattr(self, name)!r} needs {need}; add that, or leave it at {default!r}")
+        return self

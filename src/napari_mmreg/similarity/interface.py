@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from napari_mmreg.similarity.volume import Volume
 from napari_mmreg.simd import LANES
+from napari_mmreg.similarity.volume import Volume
 
 Side = Literal["fixed", "moving"]
 BINS = 32
@@ -21,6 +21,9 @@ class Measure(ABC):
 
     oriented: bool = True
     """Whether turning the scan changes the channels' values. If so, they are recomputed after the linear stages."""
+
+    level: int = 0
+    """How often the channels are halved (see `pooling.pool`) from the working grid. Finer levels leave the measure out."""
 
     @abstractmethod
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
@@ -36,6 +39,9 @@ class VectorMeasure(Measure):
 
     Its cost is scaled by how well the two sides correlate at the current alignment, so units do not matter.
     """
+
+    signed: bool = False
+    """Whether opposite vectors may match too. The sign is then taken from the correlation."""
 
 
 class TableMeasure(Measure):
@@ -60,6 +66,8 @@ class Similarity(ABC):
     """The working grid's spacing, if the similarity wants its own."""
     smoothness: float = 1.0
     """Multiplies the user's smoothness."""
+    grid_voxels: float = 4.0
+    """The default distance between the finest control points, in voxels of the working grid."""
 
     @abstractmethod
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:

@@ -4,6 +4,7 @@ Optimisers work in *pair coordinates*: (z, y, x) indices of the fixed working gr
 position is in the same coordinates, taken before the pair's current linear transform.
 """
 
+import copy
 from dataclasses import replace
 from functools import cached_property
 
@@ -13,29 +14,68 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.features.pooling import pool, pooled_grid
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.geometry.resample import index_matrix
-from napari_mmreg.similarity.interface import Measure, Similarity, TableMeasure
+from napari_mmreg.parallel import map_items
+from napari_mmreg.similarity.intensity import foreground
+from napari_mmreg.similarity.interface import Measure, Side, Similarity, TableMeasure
 from napari_mmreg.similarity.lookup import Lookup
 from napari_mmreg.similarity.scan import clean_pair, working_spacing_mm
 from napari_mmreg.similarity.terms import TableTerm, Term, VectorTerm
 from napari_mmreg.similarity.volume import Volume, shrink_onto
 
-_REACH = 0.25  # of the fixed scan's size: how far beyond it the moving scan is kept once they are aligned
-_SMALL_TURN = 0.08  # the largest change of a linear transform's entries that oriented channels put up with
+_MARGIN = 0.125  # of the fixed scan's size: how far beyond it a resampled moving scan is kept
+_SMALL_TURN = 0.1  # the largest change of a linear transform's entries that oriented channels put up with
 
 
 class Pyramid:
-    """An array on a grid. Each level, made when first asked for, halves the one before."""
+    """An array that is `first` halvings coarser than `grid`. Each further level is made when first asked for."""
 
-    def __init__(self, array: np.ndarray, grid: Grid) -> None:
-        self._levels = [(np.require(array, np.float32 if array.ndim == 3 else np.int8, "CW"), grid)]
+    def __init__(self, array: np.ndarray, grid: Grid, first: int = 0) -> None:
+        self._grid, self._first = grid, first
+        self._levels = [np.require(array, np.float32 if array.ndim == 3 else np.int8, "CW")]
+
+    def array(self, level: int) -> np.ndarray:
+        while self._first + len(self._levels) <= level:
+            self._levels.append(pool(self._levels[-1]))
+        return self._levels[level - self._first]
+
+    def grid(self, level: int) -> Grid:
+        return pooled_grid(self._grid, 2**level)
 
     def lookup(self, level: int, to_world: np.ndarray) -> Lookup:
         """Read a level at points that the (n + 1, 4) matrix `to_world` places in its world."""
-        while len(self._levels) <= level:
-            array, grid = self._levels[-1]
-            self._levels.append((pool(array), pooled_grid(grid, 2)))
-        array, grid = self._levels[level]
-        return Lookup(array, (index_matrix(grid)[:, [*range(grid.ndim), 3]] @ to_world).astype(np.float32))
+        to_index = index_matrix(self.grid(level))[:, [*range(self._grid.ndim), 3]] @ to_world
+        return Lookup(self.array(level), to_index.astype(np.float32))
+
+
+class Scan:
+    """One side of a pair: a volume, and where it counts."""
+
+    def __init__(self, image: Image, grid: Grid, mask: Image | None, transform: Transform | None = None) -> None:
+        self.volume = Volume.of(image, grid, transform)
+        weights = self.volume.valid.astype(np.float32)
+        if not weights.any():
+            raise InputError(f"{image.name} does not overlap the other scan under the initial transform")
+        self._masked = mask is not None
+        if mask is not None:
+            inside = mask.grey().array > 0
+            if not inside.any():
+                raise InputError(f"the mask {mask.name} is empty; paint the region to align, or leave the mask out")
+            weights *= shrink_onto(replace(mask, array=inside), grid, transform)
+            if not weights.any():
+                raise InputError(f"the mask {mask.name} lies outside the data of {image.name}")
+        self.weights = Pyramid(weights, grid)
+        """1 where the scan has data within its mask, and 0 elsewhere."""
+
+    @cached_property
+    def interest(self) -> Pyramid:
+        """Where to look, from level 1 on: the mask or, without one, mostly the foreground."""
+        weights = self.weights.array(1)
+        return Pyramid(weights if self._masked else weights * foreground(self.volume), self.volume.grid, 1)
+
+    @cached_property
+    def mass(self) -> float:
+        """The number of voxels of interest."""
+        return float(self.interest.array(1).sum(dtype=float)) * 2**self.volume.grid.ndim
 
 
 class Pair:
@@ -54,38 +94,39 @@ class Pair:
         self.ndim, self.similarity = fixed.ndim, similarity
         fixed, self._moving_image = clean_pair(fixed, moving)
         spacing = working_spacing_mm(fixed, self._moving_image, wanted_mm=similarity.spacing_mm)
-        self.fixed = Volume.of(fixed, Grid.covering(fixed.grid.corners(), spacing))
-        self.shape = self.fixed.intensity.shape
+        self.grid = Grid.covering(fixed.grid.corners(), spacing)
+        self.shape = (1, *self.grid.shape)[-3:]
         self._to_world = np.zeros((self.ndim + 1, 4))
-        self._to_world[:, 3 - self.ndim :] = self.fixed.grid.affine
+        self._to_world[:, 3 - self.ndim :] = self.grid.affine
 
-        self.linear = LinearTransform.identity(self.ndim)
-        self._bent: Transform | None = None  # a deformable start, which the moving volume has built in
-        if isinstance(initial, LinearTransform):
-            self.linear = initial
-        elif initial is not None:
-            self._bent = initial
+        self.linear = initial if isinstance(initial, LinearTransform) else LinearTransform.identity(self.ndim)
+        """The alignment so far, which the linear stages update."""
+        self._bent = None if initial is self.linear else initial  # built into the moving volume
         grid = self._surroundings() if self._bent else Grid.covering(self._moving_image.grid.corners(), spacing)
-        self.moving = Volume.of(self._moving_image, grid, self._bent)
-        self.fixed_weights = _weights(self.fixed, fixed_mask, None)
-        self.moving_weights = _weights(self.moving, moving_mask, self._bent)
-        self._turned = LinearTransform.identity(self.ndim)  # the view of the moving scan that oriented channels have
-        self._moving_channels: dict[int, Pyramid] = {}
+        sides = (fixed, self.grid, fixed_mask, None), (self._moving_image, grid, moving_mask, self._bent)
+        self.fixed, self.moving = map_items(lambda side: Scan(*side), sides)
+        self._view = LinearTransform.identity(self.ndim)  # through which oriented channels see the moving scan
+        self._channels: dict[tuple[Side, int], Pyramid] = {}
+
+    def with_similarity(self, similarity: Similarity) -> "Pair":
+        """The same scans and alignment, judged another way."""
+        other = copy.copy(self)
+        other.similarity, other._channels = similarity, {}
+        vars(other).pop("measures", None)
+        vars(other).pop("_emphases", None)
+        return other
 
     @cached_property
     def measures(self) -> list[tuple[float, Measure]]:
-        return list(self.similarity.measures(self.fixed, self.moving))
+        return list(self.similarity.measures(self.fixed.volume, self.moving.volume))
 
     @cached_property
-    def _fixed_channels(self) -> list[tuple[Pyramid, Pyramid | None]]:
-        grid = self.fixed.grid
-        sides = [(measure.channels(self.fixed, "fixed"), measure.weights(self.fixed)) for _, measure in self.measures]
-        return [(Pyramid(values, grid), None if by is None else Pyramid(by, grid)) for values, by in sides]
+    def _emphases(self) -> list[Pyramid | None]:
+        weights = [measure.weights(self.fixed.volume) for _, measure in self.measures]
+        return [None if array is None else Pyramid(array, self.grid) for array in weights]
 
     def _surroundings(self) -> Grid:
-        """The fixed grid with a margin all round."""
-        margin = round(_REACH * max(self.shape) / 2)
-        return Grid.covering(self.fixed.grid.corners(margin), self.fixed.spacing_mm)
+        return Grid.covering(self.grid.corners(round(_MARGIN * max(self.shape))), self.grid.spacing_mm)
 
     def at_fixed(self, pyramid: Pyramid, level: int) -> Lookup:
         """Read a pyramid on the fixed scan's grid at pair coordinates."""
@@ -97,58 +138,71 @@ class Pair:
 
     def terms(self, level: int) -> list[Term]:
         """The similarity's costs at a level, under the current linear transform."""
-        turn = self._turned.inverse().matrix @ self.linear.matrix
-        if np.abs(turn - np.eye(self.ndim + 1))[:-1, :-1].max() > _SMALL_TURN:
-            self._turned = self.linear
-            self._moving_channels = {k: v for k, v in self._moving_channels.items() if not self.measures[k][1].oriented}
+        self._update_channels()
         terms: list[Term] = []
         for index, (weight, measure) in enumerate(self.measures):
-            fixed, emphasis = self._fixed_channels[index]
-            lookups = self.at_fixed(fixed, level), self._moving_lookup(index, level), emphasis and self.at_fixed(emphasis, level)
-            terms.append(TableTerm(measure, weight, *lookups) if isinstance(measure, TableMeasure) else VectorTerm(weight, *lookups))
+            if level >= measure.level:
+                placed = self.linear.then(self._view.inverse()) if measure.oriented else self.linear
+                to_world = placed.matrix @ self._to_world
+                fixed, emphasis = self.at_fixed(self._channels["fixed", index], level), self._emphases[index]
+                moving = self._channels["moving", index].lookup(level, to_world)
+                kind: type[Term] = TableTerm if isinstance(measure, TableMeasure) else VectorTerm
+                terms.append(kind(measure, weight, fixed, moving, emphasis and self.at_fixed(emphasis, level)))
         return terms
 
-    def _moving_lookup(self, index: int, level: int) -> Lookup:
-        measure = self.measures[index][1]
-        view = self._turned if measure.oriented else LinearTransform.identity(self.ndim)
-        if index not in self._moving_channels:
-            volume = self.moving
-            if not np.array_equal(view.matrix, np.eye(self.ndim + 1)):
-                volume = self._turned_volume()
-            self._moving_channels[index] = Pyramid(measure.channels(volume, "moving"), volume.grid)
-        return self._moving_channels[index].lookup(level, view.inverse().matrix @ self.linear.matrix @ self._to_world)
+    def _update_channels(self) -> None:
+        """Compute the channels that are missing, and again those that the moving scan has turned away from."""
+        oriented = [index for index, (_, measure) in enumerate(self.measures) if measure.oriented]
+        turn = self.linear.then(self._view.inverse()).matrix - np.eye(self.ndim + 1)
+        if oriented and np.abs(turn[:-1, :-1]).max() > _SMALL_TURN:
+            self._view = self.linear
+            self._channels = {
+                key: c for key, c in self._channels.items() if key[0] == "fixed" or key[1] not in oriented
+            }
+        if len(self._channels) < 2 * len(self.measures):
+            turned = oriented and not np.array_equal(self._view.matrix, np.eye(self.ndim + 1))
+            seen = self._turned_volume() if turned else self.moving.volume
+
+            def describe(side: Side) -> None:
+                for index, (_, measure) in enumerate(self.measures):
+                    if (side, index) not in self._channels:
+                        volume = (
+                            self.fixed.volume if side == "fixed" else seen if measure.oriented else self.moving.volume
+                        )
+                        self._channels[side, index] = Pyramid(
+                            measure.channels(volume, side), volume.grid, measure.level
+                        )
+
+            sides: tuple[Side, Side] = ("fixed", "moving")
+            map_items(describe, sides)
 
     def _turned_volume(self) -> Volume:
-        reached, near = self._turned.inverse().map_points(self.moving.grid.corners()), self._surroundings().corners()
-        grid = Grid.covering(np.clip(reached, near.min(0), near.max(0)), self.fixed.spacing_mm)
-        return Volume.of(self._moving_image, grid, self._turned.then(self._bent) if self._bent else self._turned)
+        reached, near = (
+            self._view.inverse().map_points(self.moving.volume.grid.corners()),
+            self._surroundings().corners(),
+        )
+        grid = Grid.covering(np.clip(reached, near.min(0), near.max(0)), self.grid.spacing_mm)
+        volume = Volume.of(self._moving_image, grid, self._view.then(self._bent) if self._bent else self._view)
+        if not volume.valid.any():
+            raise InputError(f"{volume.name} does not overlap {self.fixed.volume.name}; add the rigid stage to find it")
+        return volume
 
     def to_pair(self, world_points: np.ndarray) -> np.ndarray:
         """The pair coordinates of (count, n) points of the fixed scan's world."""
         points = np.zeros((len(world_points), 3), np.float32)
-        points[:, 3 - self.ndim :] = self.fixed.grid.to_index(world_points)
+        points[:, 3 - self.ndim :] = self.grid.to_index(world_points)
         return points
+
+    def moving_to_pair(self, world_points: np.ndarray) -> np.ndarray:
+        """The pair coordinates of (count, n) points of the moving scan's world."""
+        return self.to_pair(self.transform().inverse().map_points(world_points))
 
     def in_world(self, matrix: np.ndarray) -> LinearTransform:
         """A (4, 4) matrix in pair coordinates as a transform of the fixed scan's world."""
-        affine, used = self.fixed.grid.affine, slice(3 - self.ndim, None)
-        return LinearTransform(affine @ matrix[used, used] @ np.linalg.inv(affine))
+        used = slice(3 - self.ndim, None)
+        return LinearTransform(self.grid.affine @ matrix[used, used] @ np.linalg.inv(self.grid.affine))
 
     def transform(self, first: Transform | None = None) -> Transform:
         """The whole map from fixed to moving points, with `first` applied before the current alignment."""
         transform = first.then(self.linear) if first else self.linear
         return transform.then(self._bent) if self._bent else transform
-
-
-def _weights(volume: Volume, mask: Image | None, transform: Transform | None) -> Pyramid:
-    weights = volume.valid.astype(np.float32)
-    if not weights.any():
-        raise InputError(f"{volume.name} does not overlap the other scan under the initial transform")
-    if mask is not None:
-        inside = mask.grey().array > 0
-        if not inside.any():
-            raise InputError(f"the mask {mask.name} is empty; paint the region to align, or leave the mask out")
-        weights *= shrink_onto(replace(mask, array=inside), volume.grid, transform)
-        if not weights.any():
-            raise InputError(f"the mask {mask.name} lies outside the data of {volume.name}")
-    return Pyramid(weights, volume.grid)

@@ -8,6 +8,7 @@ from skimage.filters import threshold_otsu
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
+from napari_mmreg.parallel import map_items
 from napari_mmreg.similarity.volume import Volume, even_sample
 
 MAX_WORKING_VOXELS = 6_000_000
@@ -75,7 +76,7 @@ def clean_pair(fixed: Image, moving: Image) -> tuple[Image, Image]:
 
     Otherwise blank voxels stay, since the outline of a body against them is worth aligning.
     """
-    fixed, moving = clean(fixed), clean(moving)
+    fixed, moving = map_items(clean, (fixed, moving))
     return _without_surround(fixed, moving), _without_surround(moving, fixed)
 
 
@@ -85,7 +86,10 @@ def _without_surround(image: Image, other: Image) -> Image:
         return image
     shown = np.mean(values > values.min()) * _extent(image)
     others = np.minimum(others, np.quantile(others, 0.8))
-    if shown > 0.5 * np.mean(others > threshold_otsu(others)) * _extent(other) or len(np.unique(values)) <= 32:
+    if (
+        shown > 0.68**image.ndim * np.mean(others > threshold_otsu(others)) * _extent(other)
+        or len(np.unique(values)) <= 32
+    ):
         return image
     surround = ndimage.maximum_filter(ndimage.maximum_filter(image.array, 3) <= values.min(), 5)
     return image.with_array(np.where(surround, np.nan, image.array))

@@ -1,25 +1,30 @@
 """The two kinds of pointwise cost, as the optimisers use them."""
 
 from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from napari_mmreg.geometry.bspline import cubic_weights
 from napari_mmreg.parallel import inline, kernel
 from napari_mmreg.simd import LANES, load, splat, store, total
-from napari_mmreg.similarity.interface import BINS, TableMeasure
+from napari_mmreg.similarity.interface import BINS, Measure, TableMeasure, VectorMeasure
 from napari_mmreg.similarity.lookup import Lookup, add_gradient, cell_of, index_of, value_in, vector_in
 from napari_mmreg.tune import P
 
+_DEGREES_OF_FREEDOM = 4  # about how many independent numbers a descriptor holds
+AnyMeasure = TypeVar("AnyMeasure", bound=Measure)
 
-class Term(ABC):
+
+class Term(ABC, Generic[AnyMeasure]):
     """A cost between fixed and moving channels. Its parameters follow the alignment, through `reestimate`.
 
     `fixed` and `moving` arguments are channels read at matching points; `weights` holds one float32 per point.
     """
 
-    def __init__(self, weight: float, fixed: Lookup, moving: Lookup, emphasis: Lookup | None) -> None:
-        self.weight, self.fixed, self.moving, self.emphasis = weight, fixed, moving, emphasis
+    def __init__(self, measure: AnyMeasure, weight: float, fixed: Lookup, moving: Lookup, emphasis: Lookup | None):
+        self.measure, self.weight = measure, weight
+        self.fixed, self.moving, self.emphasis = fixed, moving, emphasis
 
     @abstractmethod
     def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
@@ -31,7 +36,14 @@ class Term(ABC):
 
     @abstractmethod
     def add_candidates(
-        self, fixed: np.ndarray, weights: np.ndarray, moving: np.ndarray, at: np.ndarray, starts: np.ndarray, shifts: np.ndarray, out: np.ndarray
+        self,
+        fixed: np.ndarray,
+        weights: np.ndarray,
+        moving: np.ndarray,
+        at: np.ndarray,
+        starts: np.ndarray,
+        shifts: np.ndarray,
+        out: np.ndarray,
     ) -> None:
         """Add to `out[g, k]` the cost of `fixed[i]` against `moving[at[i] + shifts[k]]`, over the points i of group g.
 
@@ -39,21 +51,22 @@ class Term(ABC):
         """
 
 
-class VectorTerm(Term):
+class VectorTerm(Term[VectorMeasure]):
     """Squared distance, weighted as the log-likelihood ratio of two Gaussians with the current correlation."""
 
     def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
-        shares = weights / weights.sum()
-        f, m = fixed.astype(np.float32), moving.astype(np.float32)
-        mean_f, mean_m = shares @ f, shares @ m
-        variance_f = float(np.sum(shares @ (f * f) - mean_f**2)) + 1
-        variance_m = float(np.sum(shares @ (m * m) - mean_m**2)) + 1
-        self.rho = rho = float(np.sum(shares @ (f * m) - mean_f * mean_m) / np.sqrt(variance_f * variance_m))
-        rho = float(np.clip(rho, P("rmin", 0.1), 0.95))
-        self._gain = np.float32(np.sqrt(variance_m / variance_f) / rho ** P("self", 0.0))
-        self._offset = (mean_m - self._gain * mean_f).astype(np.float32)
-        self._scale = np.float32(self.weight * P("dof", 4) * rho ** (P("rpow", 1) + P("self", 0.0)) / (1 - rho**2) / (2 * variance_m))
-        return -self.rho
+        mean_f, mean_m, ff, mm, fm = _moments(fixed, moving, weights / weights.sum())
+        variance_f, variance_m = ff - mean_f @ mean_f + 1, mm - mean_m @ mean_m + 1
+        correlation = float((fm - mean_f @ mean_m) / np.sqrt(variance_f * variance_m))
+        sign = -1 if self.measure.signed and correlation < 0 else 1
+        rho = min(max(sign * correlation, 0.01 if self.measure.signed else P("rmin", 0.1)), 0.95)
+        # A plain distance draws points towards featureless places. Stretching the targets by 1 / ρ would remove that
+        # pull altogether; half of that, in the logarithm, is steadier.
+        stretch = rho ** -P("self", 0.5)
+        self._gain = np.float32(sign * stretch * np.sqrt(variance_m / variance_f))
+        self._offset = mean_m - self._gain * mean_f
+        self._scale = np.float32(self.weight * _DEGREES_OF_FREEDOM * rho / (1 - rho**2) / (2 * stretch * variance_m))
+        return -sign * correlation
 
     def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
         moving = self.moving
@@ -62,32 +75,61 @@ class VectorTerm(Term):
         )
 
     def add_candidates(
-        self, fixed: np.ndarray, weights: np.ndarray, moving: np.ndarray, at: np.ndarray, starts: np.ndarray, shifts: np.ndarray, out: np.ndarray
+        self,
+        fixed: np.ndarray,
+        weights: np.ndarray,
+        moving: np.ndarray,
+        at: np.ndarray,
+        starts: np.ndarray,
+        shifts: np.ndarray,
+        out: np.ndarray,
     ) -> None:
         _vector_candidates(fixed, self._gain, self._offset, self._scale, weights, moving, at, starts, shifts, out)
 
 
-class TableTerm(Term):
+class TableTerm(Term[TableMeasure]):
     """A table, read linearly along the fixed value and by a cubic B-spline along the moving one."""
-
-    def __init__(self, measure: TableMeasure, weight: float, fixed: Lookup, moving: Lookup, emphasis: Lookup | None):
-        super().__init__(weight, fixed, moving, emphasis)
-        self.measure = measure
 
     def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
         joint = _joint_histogram(fixed, moving, weights)
         costs, value = self.measure.table(joint / joint.sum())
         self._table = (self.weight * costs).astype(np.float32).ravel()
-        self.rho = -value
         return value
 
     def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
         return _table_gradients(fixed, self._table, self.moving.array, self.moving.to_index, positions, weights, out)
 
     def add_candidates(
-        self, fixed: np.ndarray, weights: np.ndarray, moving: np.ndarray, at: np.ndarray, starts: np.ndarray, shifts: np.ndarray, out: np.ndarray
+        self,
+        fixed: np.ndarray,
+        weights: np.ndarray,
+        moving: np.ndarray,
+        at: np.ndarray,
+        starts: np.ndarray,
+        shifts: np.ndarray,
+        out: np.ndarray,
     ) -> None:
         _table_candidates(fixed, self._table, weights, moving, at, starts, shifts, out)
+
+
+@kernel
+def _moments(
+    fixed: np.ndarray, moving: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float, float, float]:
+    """The mean of each channel on either side, and the mean of f·f, m·m and f·m."""
+    width = fixed.shape[1]
+    mean_f, mean_m = np.empty(width, np.float32), np.empty(width, np.float32)
+    ff = mm = fm = splat(0)
+    for block in range(0, width, LANES):
+        sum_f = sum_m = splat(0)
+        for i in range(len(shares)):
+            f, m = load(fixed, i * width + block), load(moving, i * width + block)
+            share_f, share_m = f * shares[i], m * shares[i]
+            sum_f, sum_m = sum_f + share_f, sum_m + share_m
+            ff, mm, fm = ff + share_f * f, mm + share_m * m, fm + share_f * m
+        store(mean_f, block, sum_f)
+        store(mean_m, block, sum_m)
+    return mean_f, mean_m, total(ff), total(mm), total(fm)
 
 
 @kernel

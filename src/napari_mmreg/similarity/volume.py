@@ -23,6 +23,9 @@ class Volume:
     grid: Grid
     name: str = "image"
     modality: str | None = None
+    source: Image | None = None
+    """What it was resampled from, through `transform`: for a measure that must not interpolate, such as on labels."""
+    transform: Transform | None = None
 
     @classmethod
     def of(cls, image: Image, grid: Grid, transform: Transform | None = None) -> "Volume":
@@ -32,7 +35,7 @@ class Volume:
         if not valid.all():
             intensity = intensity.copy()
             _fill_from_nearest(intensity, np.where(valid, np.int32(0), np.int32(1 << 30)))
-        return cls(intensity, valid, grid, image.name, image.modality)
+        return cls(intensity, valid, grid, image.name, image.modality, image, transform)
 
     @property
     def spacing_mm(self) -> float:

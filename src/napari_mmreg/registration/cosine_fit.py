@@ -1,0 +1,151 @@
+"""The deformable stage on cosine grids (Pittaras 2013, section 2.2): a swarm over all parameters, then refinement."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from napari_mmreg.geometry import Transform
+from napari_mmreg.geometry.cosine import CosineTransform, node_bound, node_counts, node_gradients, warp_points
+from napari_mmreg.parallel import map_items
+from napari_mmreg.registration.lbfgs import Descent
+from napari_mmreg.registration.linear import moved
+from napari_mmreg.registration.objective import Objective, sample_points
+from napari_mmreg.registration.overlap import OverlapNMI
+from napari_mmreg.registration.pose import small_copy
+from napari_mmreg.registration.run import Run
+from napari_mmreg.registration.swarm import Swarm
+from napari_mmreg.similarity.pair import Pair
+from napari_mmreg.tune import P
+
+_AFFINE_BOUND = 0.15  # on each entry's change, and on the shift as a share of the size; below 1 / 3, so never singular
+
+
+class CosineModel:
+    """An affine transform after cosine grids, as a vector of parameters from −1 to 1.
+
+    Nodes that move none of the `points` of interest have no parameter (section 2.2.2).
+    """
+
+    def __init__(self, pair: Pair, levels: int, points: np.ndarray) -> None:
+        self.pair, self.levels, self.ndim = pair, levels, pair.ndim
+        self._size, self._used = np.float32(pair.shape), slice(3 - pair.ndim, None)
+        rest = np.zeros((sum(node_counts(levels, self.ndim)), 3), np.float32)
+        share = node_gradients(rest, levels, self.ndim, self.fractions(points), np.ones_like(points))[:, 0] / len(
+            points
+        )
+        spacing = np.repeat(0.5 ** np.arange(levels), node_counts(levels, self.ndim))
+        self._active = share > 0.01 * spacing ** (self.ndim + 1)
+        self._affine_count = self.ndim * (self.ndim + 1)
+        self.count = self._affine_count + self.ndim * int(self._active.sum())
+        per_node = np.outer(np.sqrt(share * spacing / 2)[self._active], node_bound(self.ndim) * self._size[self._used])
+        per_entry = np.outer(self._size[self._used], [12**-0.5] * self.ndim + [1]) * _AFFINE_BOUND
+        self.leverage = np.append(per_entry, per_node).astype(np.float32)
+        """The root mean square motion, in voxels, that each parameter gives at its bound."""
+        self.roughness = np.append(
+            np.zeros(self._affine_count), np.repeat(spacing[self._active] ** self.ndim, self.ndim)
+        )
+
+    def fractions(self, points: np.ndarray) -> np.ndarray:
+        return (points + np.float32(0.5)) / self._size
+
+    def split(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes, and the (4, 4) matrix from warped fractions to pair coordinates."""
+        nodes, change = np.zeros((len(self._active), 3), np.float32), np.zeros((4, 4))
+        nodes[self._active, self._used] = x[self._affine_count :].reshape(-1, self.ndim) * node_bound(self.ndim)
+        change[3 - self.ndim : 3, self._used] = x[: self._affine_count].reshape(self.ndim, -1) * _AFFINE_BOUND
+        change[:, 3] -= change[:, :3].sum(1) / 2  # about the centre
+        return nodes, self._to_pair() @ (np.eye(4) + change)
+
+    def _to_pair(self) -> np.ndarray:
+        matrix = np.diag(np.append(self._size, 1.0))
+        matrix[:3, 3] = -0.5
+        return matrix
+
+    def positions(self, x: np.ndarray, points: np.ndarray) -> np.ndarray:
+        nodes, matrix = self.split(x)
+        return moved(matrix, warp_points(nodes, self.levels, self.ndim, self.fractions(points)))
+
+    def gradient(self, x: np.ndarray, objective: Objective) -> tuple[float, np.ndarray]:
+        nodes, matrix = self.split(x)
+
+        def work(start: int, stop: int) -> np.ndarray:
+            fractions = self.fractions(objective.points[start:stop])
+            warped = warp_points(nodes, self.levels, self.ndim, fractions)
+            cost, pulls = objective.gradients(start, stop, moved(matrix, warped))
+            arms = np.column_stack([warped - np.float32(0.5), np.ones(len(warped), np.float32)])
+            by_entry = ((pulls * self._size).T @ arms)[self._used, self._used] * _AFFINE_BOUND
+            by_node = node_gradients(nodes, self.levels, self.ndim, fractions, pulls @ np.float32(matrix[:3, :3]))
+            return np.concatenate(
+                [[cost], by_entry.ravel(), by_node[self._active, self._used].ravel() * node_bound(self.ndim)]
+            )
+
+        summed = np.sum(objective.map(work), 0)
+        return float(summed[0]), summed[1:]
+
+    def transform(self, x: np.ndarray) -> Transform:
+        nodes, matrix = self.split(x)
+        affine = self.pair.in_world(matrix @ np.linalg.inv(self._to_pair()))
+        return CosineTransform(self.pair.grid, nodes, self.levels).then(affine)
+
+    def swarm_search(
+        self, nmi: OverlapNMI, swarm: Swarm, evaluations: int, rng: np.random.Generator, start: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Eq. 1.37: search all parameters at once."""
+        fractions = self.fractions(nmi.points)
+
+        def cost(x: np.ndarray) -> np.ndarray:
+            nodes, matrix = self.split(x)
+            return nmi.costs(matrix, warp_points(nodes, self.levels, self.ndim, fractions))
+
+        bound = np.ones(self.count)
+        return swarm.minimise(
+            lambda all_x: np.array(map_items(cost, list(all_x))), -bound, bound, evaluations, rng, start
+        )
+
+
+def overlap_nmi(pair: Pair, level: int, points: np.ndarray, bins: int) -> OverlapNMI:
+    """The NMI of the fixed scan at `points` with the moving scan, at a level."""
+    values = pair.at_fixed(small_copy(pair.fixed, level), level).at(points)
+    return OverlapNMI(points, np.nan_to_num(values), pair.at_moving(small_copy(pair.moving, level), level), bins)
+
+
+def fit_cosine_grids(run: Run) -> Transform:
+    """The deformation to apply before `run.pair.transform()`."""
+    pair, swarm, steps = run.pair, Swarm(40, (1.0, 0.0)), 25
+    model = CosineModel(pair, run.settings.cosine_levels, sample_points(pair.fixed, 0, 20_000, run.rng)[0])
+    nmi = overlap_nmi(pair, run.top, sample_points(pair.fixed, run.top, 1500, run.rng)[0], 12)
+    # Among hundreds of random parameters no particle is any good, so they start near rest, and the first one at it.
+    start = run.rng.uniform(-0.2, 0.2, (swarm.particles, model.count)) * np.linspace(0, 1, swarm.particles)[:, None]
+    for step, (x, cost) in enumerate(model.swarm_search(nmi, swarm, steps * swarm.particles, run.rng, start)):
+        run.report(0.3 * step / steps, lambda x=x: model.transform(x), float(cost), "cosine swarm")  # type: ignore[misc]
+    stiffness = P("cstiff", 0.01) * run.settings.smoothness * pair.similarity.smoothness * pair.fixed.mass
+    for level in range(run.top, -1, -1):
+        objectives = run.objectives(level, 40_000, insist=True)
+        for x in _refine(model, x, objectives, stiffness * P("cl", 2) ** level, 2**level):  # noqa: B020
+            run.report(1 - 0.7 * (level + 0.5) / (run.top + 1), lambda x=x: model.transform(x))  # type: ignore[misc]
+    return model.transform(x)
+
+
+def _refine(
+    model: CosineModel, x: np.ndarray, objectives: Sequence[Objective], stiffness: float, voxel: float
+) -> Iterator[np.ndarray]:
+    """Descend on angles whose sines are the parameters, which keeps them within their bounds."""
+    scale = voxel / model.leverage
+
+    def evaluate(angles: np.ndarray) -> tuple[float, np.ndarray]:
+        x = np.sin(angles * scale)
+        cost, gradient = stiffness * float(model.roughness @ x**2), 2 * stiffness * model.roughness * x
+        for objective in objectives:
+            part, pull = model.gradient(x, objective)
+            cost, gradient = cost + part, gradient + pull
+        return cost, (gradient * np.cos(angles * scale) * scale).astype(np.float32)
+
+    descent = Descent(
+        evaluate, (np.arcsin(0.99 * x) / scale).astype(np.float32), lambda step: float(np.linalg.norm(step)), 12
+    )
+    for _ in range(P("crounds", 4)):
+        for objective in objectives:
+            objective.reestimate(model.positions(x, objective.points))
+        for _ in descent.steps(P("csteps", 10), 0.002):
+            x = np.sin(descent.x * scale)
+            yield x
