@@ -94,6 +94,17 @@ def test_bad_input_gets_one_line_and_keeps_the_previous_run(
     assert contents(true_run) == earlier
 
 
+def test_a_model_file_is_a_similarity_and_its_sides_can_be_forced(command, phantom_files, phantom_2d, tmp_path):
+    mmreg.train("histogram", [(phantom_2d.fixed, phantom_2d.aligned)]).save(tmp_path / "ct-mr.mmreg")
+    words = ["register", phantom_files.pop("fixed"), phantom_files.pop("moving"), "-o", tmp_path / "run"]
+    dice = []
+    for flags in ([], ["--swap-sides"]):
+        assert command(*words, *flags, similarity=tmp_path / "ct-mr.mmreg", **phantom_files).code == 0
+        dice.append(mmreg.load_run(tmp_path / "run").after.summary()["dice"])
+    assert dice[0] > 0.8 and dice[0] > dice[1]
+    assert "no trained model" in command(*words, "--swap-sides").err
+
+
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (None, 1)])
 def test_an_interruption_or_a_full_disk_while_saving_keeps_the_previous_run(
     command, phantom_files, true_run, monkeypatch, stop, code

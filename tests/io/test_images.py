@@ -1,8 +1,10 @@
 import gzip
+import sys
 
 import nibabel
 import numpy as np
 import PIL.Image
+import psutil
 import pytest
 import SimpleITK as sitk
 import tifffile
@@ -195,6 +197,22 @@ def test_a_header_that_claims_too_much_gives_the_size_and_the_limit(tmp_path):
     for path in tmp_path.iterdir():
         with pytest.raises(InputError, match=r"9000×9000×9000 .* limit is 1,073,741,824"):
             mmreg.read_image(path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
+def test_a_small_file_that_claims_gigabytes_is_refused_under_a_memory_cap(tmp_path):
+    import resource
+
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((1000, 1000, 1000))
+    (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(99)))
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, limits[1]))
+    try:
+        with pytest.raises(InputError, match="promises 4,000,000"):
+            mmreg.read_image(tmp_path / "a.nii.gz")
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
 def test_paths_that_hold_no_image_say_so(tmp_path):

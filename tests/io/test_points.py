@@ -25,6 +25,7 @@ def test_points_survive_saving(tmp_path, suffix, ndim):
     [
         ("a.csv", "1.5,-2,3\n"),
         ("a.csv", "1,5;-2;3\r\n\r\n"),
+        ("a.csv", "x,y,z\n1.5,−2,3"),
         ("a.txt", "1.5  -2 3e0"),
         ("a.csv", "Tumour\n\nZ (mm);X (mm);Y (mm)\n3;1,5;-2\n"),
         ("a.csv", "label,r,a,s,defined\nF1,-1.5,2,3,1\n"),
@@ -37,7 +38,7 @@ def test_points_survive_saving(tmp_path, suffix, ndim):
     ],
 )
 def test_each_file_is_read_in_its_own_coordinate_system(tmp_path, name, text):
-    (tmp_path / name).write_text(text)
+    (tmp_path / name).write_text(text, encoding="utf-8")
     assert mmreg.read_points(tmp_path / name, Grid.aligned((9, 9, 9), 0.5)).positions.tolist() == [[1.5, -2, 3]]
 
 

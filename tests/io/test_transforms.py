@@ -64,8 +64,7 @@ def test_a_nifti_field_of_ras_displacements_is_read_as_simpleitk_does(tmp_path, 
 @pytest.mark.parametrize("inverse", [False, True])
 def test_simpleitk_and_we_apply_an_export_to_give_our_image(tmp_path, request, name, suffix, inverse):
     case, path = request.getfixturevalue(name), tmp_path / f"a{suffix}"
-    spline, motion = case.transform.parts
-    transform = mmreg.BSplineTransform(spline.coefficients_mm, voxel_mm=12).then(motion)
+    transform = case.transform
     transform, image, grid = (
         (transform.inverse(), case.aligned, case.moving.grid) if inverse else (transform, case.moving, case.fixed.grid)
     )
@@ -77,7 +76,7 @@ def test_simpleitk_and_we_apply_an_export_to_give_our_image(tmp_path, request, n
         else sitk.DisplacementFieldTransform(sitk.ReadImage(path, sitk.sitkVectorFloat64))
     )
     again = sitk.GetArrayFromImage(sitk.Resample(image.grid.to_sitk(image.array), grid.to_sitk(ours), theirs))
-    assert np.abs(again - ours).mean() < (2 if inverse and suffix == ".h5" else 0.05)  # signals reach 1000
+    assert np.abs(again - ours).mean() < 0.05  # signals reach 1000
     assert np.abs(mmreg.resample(image, grid, mmreg.read_transform(path)).array - again).mean() < 0.05
 
 

@@ -9,7 +9,7 @@ import napari_mmreg as mmreg
 from napari_mmreg import Case, Grid, InputError
 from napari_mmreg.workflows.curves import curves
 from napari_mmreg.workflows.sweep import SweepPoint, sweep_pair
-from napari_mmreg.workflows.trials import deformed, thin_plate_warp
+from napari_mmreg.workflows.trials import thin_plate_warp
 
 
 def test_the_command_plots_dice_against_energy_which_smoothness_lowers(command, phantom_files, tmp_path):
@@ -25,11 +25,9 @@ def test_the_command_plots_dice_against_energy_which_smoothness_lowers(command, 
 
 def test_an_aligned_pair_is_scored_under_a_known_deformation(phantom_2d):
     aligned = Case(phantom_2d.fixed, phantom_2d.aligned)
-    trial = deformed(aligned, np.random.default_rng([0, 1]))
-    start = trial.case.evaluate().summary() | trial.difference(mmreg.LinearTransform.identity(2))
     for point in mmreg.sweep([aligned], ["auto", "unimodal"], [1.0]):
         assert point.synthetic
-        assert all(point.measures[key] < start[key] / 2 for key in ("landmark_mm", "difference"))
+        assert all(point.measures[key] < point.before[key] / 2 for key in ("landmark_mm", "difference"))
 
 
 def test_one_pair_with_no_truth_is_swept_as_it_is(phantom_2d):

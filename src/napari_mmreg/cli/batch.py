@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Threads, fields_as_options
+from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Swapped, Threads, fields_as_options
 from napari_mmreg.cli.terminal import progress_bar, say
 from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.workflows.batch import batch
@@ -23,6 +23,7 @@ def command(
         int | None, typer.Option(min=1, help="Pairs at once on this machine; by default, what cores and memory allow.")
     ] = None,
     similarity: SimilarityOption = "auto",
+    swapped: Swapped = None,
     threads: Threads = None,
     **settings: Any,
 ) -> None:
@@ -35,6 +36,7 @@ def command(
             table,
             output,
             similarity=similarity,
+            swapped=swapped,
             scheduler=scheduler,
             workers=workers,
             threads=threads,

@@ -28,6 +28,13 @@ OutputFolder = Annotated[Path, typer.Option("--output", "-o", help="The folder t
 SimilarityOption = Annotated[
     str, typer.Option(metavar="NAME|MODEL", help="auto suits any modalities. Or a name such as nmi, or a model file.")
 ]
+Swapped = Annotated[
+    bool | None,
+    typer.Option(
+        "--swap-sides/--keep-sides",
+        help="Whether fixed and moving are the other way round than in the model's training. By default it can tell.",
+    ),
+]
 
 
 def fields_as_options(model: type[BaseModel], skip: Collection[str] = ()) -> Callable[[Command], Command]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Threads, fields_as_options, split_fields
+from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Swapped, Threads, fields_as_options, split_fields
 from napari_mmreg.cli.terminal import progress_bar, readers_muted, say, show_figures, warn
 from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.workflows.cases import CaseFiles, similarity_from
@@ -19,6 +19,7 @@ def command(
     moving: Annotated[Path, typer.Argument(help="The image that is warped.")],
     output: OutputFolder,
     similarity: SimilarityOption = "auto",
+    swapped: Swapped = None,
     threads: Threads = None,
     **options: Any,
 ) -> None:
@@ -27,7 +28,7 @@ def command(
     RegistrationSettings(**settings)
     files, chosen = (
         CaseFiles(fixed=fixed, moving=moving, **split_fields(CaseFiles, options)),
-        similarity_from(similarity),
+        similarity_from(similarity, swapped),
     )
     check_destination(output, files)
     with readers_muted():

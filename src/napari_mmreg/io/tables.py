@@ -15,6 +15,7 @@ from napari_mmreg.io.source import reading
 
 MAX_TEXT_BYTES = 50_000_000
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets write; almost any bytes pass for the last
 _SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
 
@@ -60,10 +61,10 @@ def read_text(path: StrPath) -> str:
             raise InputError(
                 f"{path} has {size:,} bytes, and the limit for a text file is {MAX_TEXT_BYTES:,}; split it"
             )
-        text = from_bytes(Path(path).read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if text is None:
+        readings = from_bytes(Path(path).read_bytes(), cp_isolation=_ENCODINGS, threshold=10)
+    if not readings:
         raise InputError(f"{path} is not text; save it as CSV in UTF-8")
-    return str(text).removeprefix("\ufeff")
+    return str(min(readings, key=lambda match: match.encoding == "cp1252")).removeprefix("\ufeff")
 
 
 def split_rows(path: StrPath, text: str, separator: str) -> list[tuple[int, list[str]]]:

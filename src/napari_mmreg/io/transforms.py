@@ -51,32 +51,24 @@ def read_transform(path: StrPath) -> Transform:
 def write_transform(transform: Transform, path: StrPath, grid: Grid | None = None) -> None:
     """Write an ITK transform file or, for an image's suffix, a displacement field on `grid`.
 
-    The grid is where the transform's points start: the fixed image's, or the moving image's for an inverse.
+    The grid is where the transform's points start: the fixed image's, or the moving image's for an inverse. ITK gets
+    the inverse of a deformation as a field too, which is exact at the grid's voxels if there is a grid.
     """
-    if not has_suffix(path, *FIELD_SUFFIXES):
-        parts = [_sampled_for(part, grid) if grid else part for part in transform.parts]
-        (parts[0] if len(parts) == 1 else CompositeTransform(parts)).save(path)
-        return
-    if grid is None:
-        raise InputError(
-            f"{path} would be a displacement field, which needs a grid; give one, or end the name with .h5"
-        )
-    if nifti.is_sheared(grid.affine):  # which ITK would refuse
+    if grid is not None and nifti.is_sheared(grid.affine):  # which ITK would refuse
         grid = Grid.covering(grid.corners(0.5), grid.spacing_mm.min())
-    write_image(Image(transform.displacements(grid), grid.affine), path)
-
-
-def _sampled_for(part: Transform, grid: Grid) -> Transform:
-    """ITK gets a numerical inverse as a field, which should not be much coarser than the image that it warps."""
-    if not isinstance(part, InverseTransform):
-        return part
-    now_mm = part.grid.spacing_mm.min()
-    wanted_mm = max(np.prod(grid.spacing_mm) ** (1 / grid.ndim), now_mm / 2)
-    return (
-        InverseTransform(part.forward, Grid.covering(part.grid.corners(), wanted_mm))
-        if wanted_mm < 0.9 * now_mm
-        else part
-    )
+    if has_suffix(path, *FIELD_SUFFIXES):
+        if grid is None:
+            raise InputError(f"{path} would be a displacement field, which needs a grid; give one, or name it .h5")
+        write_image(Image(transform.displacements(grid), grid.affine), path)
+    elif grid is not None and any(isinstance(part, InverseTransform) for part in transform.parts):
+        # The linear parts stay apart, so that they still act beyond the grid.
+        linear: Transform = LinearTransform.identity(grid.ndim)
+        for part in transform.parts:
+            linear = linear.then(part) if isinstance(part, LinearTransform) else linear
+        rest = transform.then(linear.inverse()).displacements(grid)
+        FieldTransform(Image(rest, grid.affine)).then(linear).save(path)
+    else:
+        transform.save(path)
 
 
 def _check_whole(path: Path) -> None:

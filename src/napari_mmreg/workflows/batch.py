@@ -2,9 +2,11 @@
 
 import hashlib
 import re
+import shutil
 import threading
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,6 +42,7 @@ class _Task:
     files: CaseFiles
     folder: Path
     settings: RegistrationSettings
+    swapped: bool | None
     fingerprint: str
 
 
@@ -48,6 +51,7 @@ def batch(
     folder: StrPath,
     *,
     similarity: str = "auto",
+    swapped: bool | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
     threads: int | None = None,
@@ -57,13 +61,14 @@ def batch(
 ) -> list[Outcome]:
     """Register each row of a table into a folder of its own, and write results.csv and index.html beside them.
 
-    `similarity` is a name or a model's file. Without the address of a `scheduler`, a local cluster of `workers`
+    `similarity` is a name or a model's file; for `swapped` see `Model.with_sides`.
+    Without the address of a `scheduler`, a local cluster of `workers`
     processes is started, so a script must call this under `if __name__ == "__main__"`. `threads` is for each pair.
     A pair that fails does not raise: see its outcome's `error`.
     """
     folder, rows = Path(folder).absolute(), read_cases(table)
     named = similarity.lower() in NAMES
-    similarity_from(similarity)
+    similarity_from(similarity, swapped)
     chosen = RegistrationSettings(
         similarity=similarity.lower() if named else str(Path(similarity).absolute()), **settings
     )
@@ -78,7 +83,7 @@ def batch(
     for outcome in outcomes:
         try:
             files = CaseFiles.from_row(outcome.row).with_paths(Path.absolute)
-            task = _Task(files, outcome.folder, chosen, _fingerprint(files, chosen, model))
+            task = _Task(files, outcome.folder, chosen, swapped, _fingerprint(files, model, [dict(chosen), swapped]))
         except (InputError, OSError) as error:
             outcome.error = cause_of(error)
             continue
@@ -96,17 +101,26 @@ def batch(
     if not waiting:
         write_summary(outcomes, folder)
         return outcomes
-    with connected(scheduler, workers, len(waiting)) as (client, share):
-        try:
-            for index, cause in run_each(client, _run, [(task, threads or share) for _, task in waiting], cancel):
-                outcome = waiting[index][0]
-                outcome.error = cause
-                if not cause:
-                    outcome.finish(reused=False)
-                report()
-        finally:
-            write_summary(outcomes, folder)
+    with ExitStack() as cleanup:  # which also runs after an interruption, last first
+        cleanup.callback(_remove_leftovers, [task.folder for _, task in waiting])
+        client, share = cleanup.enter_context(connected(scheduler, workers, len(waiting)))
+        cleanup.callback(write_summary, outcomes, folder)
+        for index, cause in run_each(client, _run, [(task, threads or share) for _, task in waiting], cancel):
+            outcome = waiting[index][0]
+            outcome.error = cause
+            if not cause:
+                outcome.finish(reused=False)
+            report()
     return outcomes
+
+
+def _remove_leftovers(folders: list[Path]) -> None:
+    """A worker that was stopped while it saved could not remove its scratch files."""
+    for folder in folders:
+        for scratch in folder.glob(".mmreg-*"):
+            shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(OSError):
+            folder.rmdir()  # if it is empty
 
 
 def _run(task: _Task, threads: int | None) -> str:
@@ -114,7 +128,7 @@ def _run(task: _Task, threads: int | None) -> str:
     try:
         set_threads(threads)
         check_destination(task.folder, task.files)
-        options = dict(task.settings) | {"similarity": similarity_from(task.settings.similarity)}
+        options = dict(task.settings) | {"similarity": similarity_from(task.settings.similarity, task.swapped)}
         run = run_case(task.files.load(), **options)
         save_run(run, task.folder, task.fingerprint)
         write_preview(run, task.folder / PREVIEW)
@@ -141,7 +155,7 @@ def _digest(parts: list[Any]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _fingerprint(files: CaseFiles, settings: RegistrationSettings, models: list[Path]) -> str:
+def _fingerprint(files: CaseFiles, models: list[Path], settings: list[Any]) -> str:
     """Changes with the version, the settings, and the name, size or time of any file that a pair reads."""
     read = []
     for path in [*files.paths().values(), *models]:
@@ -152,7 +166,7 @@ def _fingerprint(files: CaseFiles, settings: RegistrationSettings, models: list[
         else:
             read += files_in(path) if path.is_dir() else [path]
     states = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in read]
-    return _digest([__version__, files.with_paths(Path.resolve).model_dump_json(), settings.model_dump_json(), states])
+    return _digest([__version__, files.with_paths(Path.resolve).model_dump_json(), settings, states])
 
 
 def _is_done(task: _Task) -> bool:

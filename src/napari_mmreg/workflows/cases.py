@@ -178,12 +178,14 @@ class Case:
         )
 
 
-def similarity_from(text: str) -> str | Similarity:
-    """A built-in similarity's name, or the model in the file that `text` names."""
+def similarity_from(text: str, swapped: bool | None = None) -> str | Similarity:
+    """A built-in similarity's name, or the model in the file that `text` names. For `swapped` see `with_sides`."""
     if text.lower() in NAMES:
+        if swapped is not None:
+            raise InputError(f"{text} is no trained model, so it has no sides to keep or swap; leave that option out")
         return text.lower()
     if not Path(text).suffix and not Path(text).exists():
         raise InputError(f"there is no similarity called {text!r}; choose one of {', '.join(NAMES)}, or a model file")
     from napari_mmreg.similarity.model import load_model
 
-    return load_model(text)
+    return load_model(text).with_sides(swapped=swapped)

@@ -12,6 +12,8 @@ from napari_mmreg.errors import Cancelled, InputError, cause_of
 BYTES_PER_WORKER = 4 << 30
 """What a pair of 512×512×330 volumes may take."""
 
+_LEAVE_CTRL_C_TO_THE_PARENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+
 
 @contextmanager
 def connected(scheduler: str | None, workers: int | None, tasks: int) -> Iterator[tuple[Any, int | None]]:
@@ -41,6 +43,7 @@ def connected(scheduler: str | None, workers: int | None, tasks: int) -> Iterato
             dashboard_address="127.0.0.1:0",
             worker_dashboard_address="127.0.0.1:0",
             scheduler_kwargs={"dashboard": False},
+            preload=[_LEAVE_CTRL_C_TO_THE_PARENT],
             silence_logs=logging.CRITICAL,
         ) as cluster,
         Client(cluster, set_as_default=False) as client,

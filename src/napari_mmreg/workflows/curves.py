@@ -60,7 +60,9 @@ def write_sweep(points: Sequence[SweepPoint], folder: StrPath) -> None:
                 axes.annotate(
                     f"{smoothness:g}", (energy, mean), (4, 4), textcoords="offset points", size=7, color=colour
                 )
-        for text in axes.legend(lines, list(drawn)).get_texts():
+        start = np.mean([point.before.get(measure, 0) for point in points if measure in point.measures])
+        unmoved = axes.axhline(start, color="grey", linestyle="--", linewidth=1)
+        for text in axes.legend([*lines, unmoved], [*drawn, "not registered"]).get_texts():
             text.set_parse_math(False)  # a model is named after its file
         axes.set(xlabel="Harmonic energy", ylabel=MEASURES[measure])
         axes.grid(alpha=0.3)

@@ -16,7 +16,7 @@ from napari_mmreg.evaluation import Figures
 from napari_mmreg.files import StrPath, atomic, staged
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.io import Points, read_transform, write_image, write_labels, write_points
-from napari_mmreg.io.source import reading
+from napari_mmreg.io.source import check_size, reading
 from napari_mmreg.io.tables import read_text
 from napari_mmreg.io.transforms import RUN_TRANSFORM
 from napari_mmreg.registration import RegistrationSettings, Result, warp
@@ -188,6 +188,7 @@ def read_record(folder: StrPath) -> Record:
             record = Record.model_validate(stored)
         except ValidationError as error:
             raise ValueError("{loc}: {msg}".format_map(error.errors()[0])) from None
+        check_size(path, record.fixed_shape)
     return record.model_copy(update={"files": record.files.with_paths(lambda file: Path(folder).absolute() / file)})
 
 
@@ -198,9 +199,7 @@ def load_run(folder: StrPath) -> Run:
         if not path.exists():
             raise InputError(f"{path} has moved; put it back, or correct '{name}' in {Path(folder, RECORD)}")
     case = record.files.load()
-    fixed, moving = (
-        replace(image, name=name) for image, name in zip((case.fixed, case.moving), record.names, strict=True)
-    )
+    fixed, moving = replace(case.fixed, name=record.names[0]), replace(case.moving, name=record.names[1])
     case = replace(case, fixed=fixed, moving=moving, notes=())  # the notes are among the result's warnings
     return Run(case, record.result(folder), record.before, record.after, record.verdict, record.note, record.versions)
 

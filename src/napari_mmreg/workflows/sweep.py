@@ -3,7 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.files import StrPath
+from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.io import read_image
 from napari_mmreg.parallel import Progress, job
 from napari_mmreg.registration import RegistrationSettings, Result
@@ -47,6 +48,8 @@ class SweepPoint:
     seconds: float
     synthetic: bool = False
     """Whether the pair was taken as aligned, and given a known deformation."""
+    before: dict[str, float] = field(default_factory=dict)
+    """The errors among the measures, with no registration."""
 
 
 def sweep_pair(
@@ -61,7 +64,8 @@ def sweep_pair(
     """
     trial = Trial(trial) if isinstance(trial, Case) else trial
     case, name = trial.case, similarity if isinstance(similarity, str) else similarity.name
-    before, registered = case.evaluate().summary(), case
+    before, registered = case.evaluate().summary() | trial.difference(LinearTransform.identity(case.fixed.ndim)), case
+    errors = {key: before[key] for key in MEASURES if key in before}
     if similarity == UNIMODAL:
         if trial.reference is None:
             raise InputError(
@@ -75,7 +79,7 @@ def sweep_pair(
         found |= after | trial.difference(result.transform)
         measures = {key: found[key] for key in MEASURES if key in found}
         synthetic = trial.undeformed is not None
-        yield SweepPoint(1, name, value, after["nonrigid_energy"], measures, result.seconds, synthetic), result
+        yield SweepPoint(1, name, value, after["nonrigid_energy"], measures, result.seconds, synthetic, errors), result
 
 
 def sweep(

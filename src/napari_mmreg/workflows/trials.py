@@ -8,7 +8,6 @@ from scipy.interpolate import RBFInterpolator
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import FieldTransform, Grid, Image, Transform, resample, sample
 from napari_mmreg.overlays.planes import aligned_grid, resized
-from napari_mmreg.registration import warp
 from napari_mmreg.workflows.cases import Case
 
 _REACH_VOXELS = 10
@@ -78,10 +77,10 @@ def deformed(aligned: Case, rng: np.random.Generator) -> Trial:
     kept = np.flatnonzero(usable)[:_CHECK_POINTS]
     case = Case(
         aligned.fixed,
-        warp(aligned.moving, to_fixed, grid),
+        resample(aligned.moving, grid, to_fixed, fill=np.nan),  # any number would draw a false edge
         aligned.fixed_mask,
-        aligned.moving_mask and warp(aligned.moving_mask, to_fixed, grid, labels=True),
+        aligned.moving_mask and resample(aligned.moving_mask, grid, to_fixed, labels=True),
         fixed_points=fixed_points[kept],
         moving_points=moving_points[kept],
     )
-    return Trial(case, reference=warp(aligned.fixed, to_fixed, grid), undeformed=aligned.moving)
+    return Trial(case, reference=resample(aligned.fixed, grid, to_fixed, fill=np.nan), undeformed=aligned.moving)
