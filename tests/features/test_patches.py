@@ -25,15 +25,15 @@ def test_patches_are_cut_from_copies_smoothed_to_their_scale(shape):
     np.testing.assert_allclose(patch_features(volume).at(every_voxel(shape)), np.transpose(expected), atol=1e-6)
 
 
-@pytest.mark.parametrize("widths, unit_length", [((5,), False), ((20, 11, 16), True)])
-def test_the_network_kernel_agrees_with_matrix_products(widths, unit_length):
+@pytest.mark.parametrize("widths, unit", [((5,), 0), ((20, 11, 24), 16)])
+def test_the_network_kernel_agrees_with_matrix_products(widths, unit):
     rng = np.random.default_rng(1)
     volume = rng.random((4, 30, 37), np.float32)
     volume[:, :15] = 0
     maps = patch_features(volume, 2, (1, 2, 2))
-    layers = [rng.normal(size=(a + 1, b)) / np.sqrt(a) for a, b in zip((150, *widths), widths, strict=False)]
-    expected = forward(layers, maps.at(every_voxel(volume.shape)), unit_length=unit_length)
-    projected = maps.project(layers, unit_length=unit_length)
+    layers = [rng.normal(size=(a + 1, b)) / np.sqrt(a) for a, b in zip((150, *widths), widths, strict=0)]
+    expected = forward(layers, maps.at(every_voxel(volume.shape)), unit=unit)
+    projected = maps.project(layers, unit=unit)
     np.testing.assert_allclose(projected.reshape(expected.shape), expected, atol=1e-4)
-    np.testing.assert_allclose(maps.rows(layers, 30, 60, unit_length=unit_length), projected[1], atol=1e-5)
+    np.testing.assert_array_equal(maps.project(layers, unit=unit, finish=np.signbit), projected < 0)
     np.testing.assert_array_equal(maps.volume(37), volume)

@@ -21,6 +21,7 @@ COMMANDS = {
     "evaluate": "Score a transform, from this or another tool.",
     "batch": "Register every pair in a table.",
     "sweep": "Compare similarities over a range of smoothness.",
+    "train": "Learn a similarity from aligned pairs or labelled images.",
     "segment": "Label an image with a segmentation model.",
 }
 

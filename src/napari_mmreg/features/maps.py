@@ -1,6 +1,6 @@
 """Feature vectors of every voxel, read at chosen voxels or sent through a small network at all of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,11 +44,11 @@ def _network(
     row_starts: np.ndarray,
     weights: np.ndarray,
     widths: np.ndarray,
-    unit_length: bool,
+    unit: int,
     blank: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill (row, x, channel) `out`. If `blank` is not empty it is the output for blank background."""
+    """Fill (row, x, channel) `out`. `blank` is the output for blank background."""
     size, channels = (widths.max() + 1) * LANES, out.shape[2]
     source, target = np.empty(size, np.float32), np.empty(size, np.float32)
     for row in range(len(row_starts)):
@@ -58,7 +58,7 @@ def _network(
                 feature = load(values, row_starts[row] + x + offsets[k])
                 store(source, k * LANES, feature)
                 magnitude += abs(feature)
-            if len(blank) and total(magnitude) < _EMPTY * len(offsets):
+            if total(magnitude) < _EMPTY * len(offsets):
                 for i in range(count):
                     for k in range(channels):
                         out[row, x + i, k] = blank[k]
@@ -68,26 +68,28 @@ def _network(
                 low = 0.0 if layer < len(widths) - 1 else -1e30
                 at = _layer(weights, at, source, widths[layer - 1], target, widths[layer], low)
                 source, target = target, source
-            if unit_length:
+            if unit:
                 square = splat(1e-12)
-                for k in range(channels):
+                for k in range(unit):
                     square += load(source, k * LANES) * load(source, k * LANES)
                 scale = 1.0 / sqrt(square)
-                for k in range(channels):
+                for k in range(unit):
                     store(source, k * LANES, load(source, k * LANES) * scale)
             for i in range(count):
                 for k in range(channels):
                     out[row, x + i, k] = source[np.uintp(k * LANES + i)]
 
 
-def forward(layers: Sequence[np.ndarray], features: np.ndarray, *, unit_length: bool = False) -> np.ndarray:
+def forward(layers: Sequence[np.ndarray], features: np.ndarray, *, unit: int = 0) -> np.ndarray:
     """Send (count, inputs) features through layers with rectifiers between them.
 
-    A layer is an (inputs + 1, outputs) matrix whose last row is its bias.
+    A layer is an (inputs + 1, outputs) matrix whose last row is its bias. The first `unit` outputs are scaled to
+    unit length.
     """
     for index, layer in enumerate(layers):
         features = (np.maximum(features, 0) if index else features) @ layer[:-1] + layer[-1]
-    return features / np.sqrt(np.sum(features**2, -1, keepdims=True) + 1e-12) if unit_length else features
+    features[..., :unit] /= np.sqrt(np.sum(features[..., :unit] ** 2, -1, keepdims=True) + 1e-12)
+    return features
 
 
 def _pack(layers: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -130,22 +132,27 @@ class FeatureMaps:
             self.values[self.offsets[feature] :], self.shape, strides, writeable=False
         )
 
-    def rows(self, layers: Sequence[np.ndarray], start: int, stop: int, *, unit_length: bool = False) -> np.ndarray:
-        """`project` for rows `start` to `stop`, counted over z and y, as (row, x, outputs)."""
-        out = np.empty((stop - start, self.shape[2], layers[-1].shape[1]), np.float32)
-        self._fill(_pack(layers), unit_length, np.empty(0, np.float32), start, out)
-        return out
+    def project(
+        self,
+        layers: Sequence[np.ndarray],
+        *,
+        unit: int = 0,
+        finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
+    ) -> np.ndarray:
+        """`finish(forward(layers, features))` at every voxel, as (z, y, x, outputs).
 
-    def project(self, layers: Sequence[np.ndarray], *, unit_length: bool = False) -> np.ndarray:
-        """`forward(layers, features)` at every voxel, as float32 (z, y, x, outputs)."""
-        nz, ny, nx = self.shape
-        packed, out = _pack(layers), np.empty((nz * ny, nx, layers[-1].shape[1]), np.float32)
-        blank = forward(layers, np.zeros(len(self), np.float32), unit_length=unit_length).astype(np.float32)
-        map_chunks(lambda a, b: self._fill(packed, unit_length, blank, a, out[a:b]), nz * ny, 32768 // nx)
+        `finish` sees one (count, outputs) chunk at a time, so a compact result never exists as a whole in float32.
+        """
+        (nz, ny, nx), (weights, widths) = self.shape, _pack(layers)
+        blank = forward(layers, np.zeros(len(self), np.float32), unit=unit).astype(np.float32)
+        example = finish(blank[None].copy())
+        out = np.empty((nz * ny * nx, example.shape[1]), example.dtype)
+
+        def work(start: int, stop: int) -> None:
+            z, y = np.divmod(np.arange(start, stop), ny)
+            starts, raw = z * self.strides[0] + y * self.strides[1], np.empty((stop - start, nx, len(blank)), np.float32)
+            _network(self.values, self.offsets, starts, weights, widths, unit, blank, raw)
+            out[start * nx : stop * nx] = finish(raw.reshape(-1, len(blank)))
+
+        map_chunks(work, nz * ny, 8192 // nx)
         return out.reshape(*self.shape, -1)
-
-    def _fill(
-        self, packed: tuple[np.ndarray, np.ndarray], unit_length: bool, blank: np.ndarray, start: int, out: np.ndarray
-    ) -> None:
-        z, y = np.divmod(np.arange(start, start + len(out)), self.shape[1])
-        _network(self.values, self.offsets, z * self.strides[0] + y * self.strides[1], *packed, unit_length, blank, out)

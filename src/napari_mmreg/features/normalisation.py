@@ -7,14 +7,19 @@ from typing import Literal
 import numpy as np
 
 from napari_mmreg.parallel import kernel, map_chunks
+from napari_mmreg.tune import P
 
 Equalisation = Literal["midway", "linear", "hounsfield"]
 
-_LEVELS = np.linspace(0.01, 0.99, 25)
+LEVELS = np.linspace(0.01, 0.99, 25)
 _ANCHOR = 18  # the level near 75%: muscle in a CT, whatever the share of fat
+UNIT_RANGE = 1.6
+"""The normalised intensity that `unit_range` takes to 1."""
+_LOW_ANCHOR = 10  # the level near 40%, which even a large lesion does not reach
 _AIR_HU, _MUSCLE_HU = -1000.0, 50.0
 _BRIGHTEST = 32.0  # in units of the anchor
 _TABLE = 16384
+_BLUR = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,10 +38,11 @@ class Profile:
         if len(values) < 2 or values[0] == values[-1]:
             values = np.sort(volume[np.isfinite(volume)]).astype(float)
         floor = values[len(values) // 200] if values[len(values) // 200] < values[-1] else values[0]
-        first = np.searchsorted(values, max(values.mean(), floor), "right").clip(max=len(values) - 1)
+        start = floor + np.mean(np.sqrt((values - floor).clip(0))) ** 2  # a plain mean would be drawn into a hot lesion
+        first = np.searchsorted(values, start, "right").clip(max=len(values) - 1)
         for _ in range(6):  # the foreground is what exceeds 30% of its own median, however much background there is
             first = np.searchsorted(values, floor + 0.3 * (values[(first + len(values)) // 2] - floor), "right")
-        return cls(float(floor), values[first + (_LEVELS * (len(values) - first)).astype(int)])
+        return cls(float(floor), values[first + (LEVELS * (len(values) - first)).astype(int)])
 
     def rescale(self, values: np.ndarray) -> np.ndarray:
         """Values on a scale with the background at 0 and ordinary tissue at 1."""
@@ -80,12 +86,13 @@ class Normalisation:
         """Without a `kind`, the scans' own statistics choose it."""
         if kind is None and all(profile.in_hounsfield_units for profile in profiles):
             kind = "hounsfield" if any(profile.floor < -950 for profile in profiles) else None
-        quantiles = np.mean([cls(kind or "linear", _LEVELS)._relative(profile) for profile in profiles], 0)
-        return cls(kind or ("linear" if quantiles[-1] > 3.5 else "midway"), quantiles)
+        kind = kind or ("linear" if np.mean([profile.relative[-1] for profile in profiles]) > 3.5 else "midway")
+        return cls(kind, np.mean([cls(kind, LEVELS)._relative(profile) for profile in profiles], 0))
 
     def _anchors(self, profile: Profile) -> tuple[float, float]:
-        calibrated = self.kind == "hounsfield" and profile.in_hounsfield_units
-        return (_AIR_HU, _MUSCLE_HU) if calibrated else (profile.floor, profile.quantiles[_ANCHOR])
+        if self.kind == "hounsfield" and profile.in_hounsfield_units:
+            return _AIR_HU, _MUSCLE_HU
+        return profile.floor, profile.quantiles[_LOW_ANCHOR if self.kind == "linear" else _ANCHOR]
 
     def _relative(self, profile: Profile) -> np.ndarray:
         floor, tissue = self._anchors(profile)
@@ -99,9 +106,15 @@ class Normalisation:
         if self.kind == "midway":
             own, mean = (np.r_[0, knots, knots[-1] + _BRIGHTEST] for knots in (profile.relative, self.quantiles))
             level = np.interp(level, own, mean)
-        rank = np.interp(level, np.r_[0, self.quantiles], np.r_[0, _LEVELS])
-        table = (0.6 * rank + 0.55 * np.log1p(4 * level) / np.log(5)).astype(np.float32)
+        # The rank is blurred, so that the noise within one tissue is not spread over the whole range.
+        rank = np.tanh((level[:, None] - self.quantiles[1::2]) / (_BLUR + 0.15 * self.quantiles[1::2] * (self.kind != "hounsfield"))).mean(1) / 2
+        table = (P("rank", 0.6) * (rank - rank[0]) + 0.55 * np.log1p(4 * level) / np.log(5)).astype(np.float32)
         values, out = np.require(volume, np.float32, "CW").ravel(), np.empty(volume.size, np.float32)
         per_step = float((_TABLE - 1) / (_BRIGHTEST * (tissue - floor)))
         map_chunks(lambda a, b: _look_up(values[a:b], float(floor), per_step, table, out[a:b]), len(values), 1 << 19)
         return out.reshape(volume.shape)
+
+
+def unit_range(normalised: np.ndarray) -> np.ndarray:
+    """Normalised intensities from 0 to 1. Only the very brightest are clipped."""
+    return np.minimum(normalised * np.float32(1 / UNIT_RANGE), np.float32(1))

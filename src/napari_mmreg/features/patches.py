@@ -30,6 +30,14 @@ def _blur(source: np.ndarray, step: int, start: int, stop: int, out: np.ndarray)
             target[x] = before[x] + middle[x] + middle[x] + after[x]
 
 
+def blurred(volume: np.ndarray, step: int, out: np.ndarray | None = None) -> np.ndarray:
+    """A float32 (z, y, x) volume under a binomial filter whose taps are `step` voxels apart."""
+    target = np.empty_like(volume) if out is None else out
+    nz, ny, nx = volume.shape
+    map_chunks(lambda start, stop: _blur(volume, step, start, stop, target), nz * ny, 262144 // nx)
+    return target
+
+
 def patch_offsets(radius: tuple[int, int, int], flat: bool) -> np.ndarray:
     """The (count, 3) positions in one patch, in the order of its features. A `flat` image has none off its plane."""
     reach = (0, *radius[1:]) if flat else radius
@@ -49,11 +57,7 @@ def patch_features(volume: np.ndarray, scales: int = 3, radius: tuple[int, int, 
     levels = values[:-LANES].reshape(scales, *shape)
     levels[0] = np.pad(volume, np.column_stack([margin, margin]), mode="edge")
 
-    def smooth(scale: int) -> None:
-        source, step = levels[scale - 1], 1 << (scale - 1)
-        map_chunks(lambda a, b: _blur(source, step, a, b, levels[scale]), shape[0] * shape[1], 262144 // shape[2])
-
     for scale in range(1, scales):
-        smooth(scale)
+        blurred(levels[scale - 1], 1 << (scale - 1), levels[scale])
     offsets = np.concatenate([scale * size + (margin + (within << scale)) @ strides for scale in range(scales)])
     return FeatureMaps(values, offsets.astype(np.intp), (int(strides[0]), int(strides[1])), volume.shape)

@@ -26,12 +26,13 @@ SIDES: tuple[Side, Side] = ("fixed", "moving")
 
 _HEADER = "model.json"
 _CLASSES = {
-    "embedding": "embedding:EmbeddingModel",
+    "embedding": "learned:EmbeddingModel",
     "regression": "regression:RegressionModel",
-    "hashing": "hashing:HashingModel",
-    "lmca": "max_margin:MaxMarginModel",
-    "bmm": "max_margin:MaxMarginModel",
+    "hashing": "learned:HashingModel",
+    "lmca": "learned:MaxMarginModel",
+    "bmm": "learned:MaxMarginModel",
     "histogram": "histogram:HistogramModel",
+    "segmentation": "segmentation:SegmentationModel",
 }
 
 

@@ -20,8 +20,12 @@ METHODS = {
     "lmca": "train_pairs:LMCA",
     "bmm": "train_pairs:BMM",
     "histogram": "train_pairs:HISTOGRAM",
+    "segmentation": "train_segmentation:SEGMENTATION",
 }
 """Where in this package each method's `Method` is."""
+
+MODEL_ERROR, MIND_ERROR = "Equal error rate (%)", "Equal error rate of MIND (%)"
+_CHANCE = 45.0
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,17 @@ def train(
     side) triples. `settings` are the fields of `method_named(method).settings`. Setting `cancel` raises `Cancelled`.
     """
     chosen = method_named(method)
+    if unknown := sorted(settings.keys() - chosen.settings.model_fields.keys()):
+        raise InputError(f"{method} has no setting {unknown[0]}; it has {', '.join(chosen.settings.model_fields)}")
     checked = chosen.settings(**settings)
     with job(cancel):
         listed = chosen.read(examples) if isinstance(examples, str | PathLike) else list(examples)
         return chosen.fit(listed, checked, progress or (lambda report: None))
+
+
+def doubts(model: Model) -> list[str]:
+    """Reasons not to rely on a model, from its validation."""
+    own, mind = model.info.scores.get(MODEL_ERROR, 0), model.info.scores.get(MIND_ERROR, 100)
+    if own > _CHANCE:
+        return ["The model does little better than chance. Check that the pairs are aligned, with one modality a side."]
+    return ["The model does no better than MIND, which needs no training. Add pairs, or try another method."] * (own >= mind)

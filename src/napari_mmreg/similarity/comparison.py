@@ -1,0 +1,142 @@
+"""A similarity's cost between any two points: the distance map (Michel 2013, figures 3.8, 5.4, 5.5) and the mismatch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_mmreg.features.choice import FeatureKind, Features
+from napari_mmreg.features.normalisation import Normalisation
+from napari_mmreg.geometry import Image, LinearTransform, Transform
+from napari_mmreg.learning.statistics import whitening
+from napari_mmreg.parallel import map_chunks
+from napari_mmreg.similarity.interface import Measure, Side, Similarity, pack
+from napari_mmreg.similarity.learned import LearnedChannels
+from napari_mmreg.similarity.pair import Pair
+from napari_mmreg.similarity.sides import profile_of
+from napari_mmreg.similarity.terms import Term
+from napari_mmreg.similarity.volume import Volume
+
+_SAMPLES = 20_000
+_CHUNK = 8192
+_SHORTLIST = 200  # of the best points on the coarse lattice, around which `nearest` looks at every voxel
+
+
+@dataclass
+class Mahalanobis(Similarity):
+    """The distance between raw features under their covariance in the fixed scan (section 3.5). It suits one modality."""
+
+    kind: FeatureKind
+    name: str = "mahalanobis"
+
+    def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
+        features = Features(kind=self.kind, scales=4 if self.kind.endswith("gabor") else 1)
+        normalise, ndim = Normalisation.fit([profile_of(fixed)]), fixed.grid.ndim
+        own = features.maps(normalise(fixed.intensity, profile_of(fixed)), ndim)
+        voxels = np.random.default_rng(0).integers(0, own.shape, (_SAMPLES, 3))
+        layers = [whitening(own.at(voxels)) / 6]  # six standard deviations fit the packed range
+        own_channels = own.project(layers, finish=pack)
+
+        def describe(volume: Volume, side: Side) -> np.ndarray:
+            if volume is fixed:
+                return own_channels
+            return features.maps(normalise(volume.intensity, profile_of(volume)), ndim).project(layers, finish=pack)
+
+        return [(1.0, LearnedChannels(describe, swapped=False))]
+
+
+class Comparison:
+    """Two scans under a similarity. Points are in world millimetres; a cost is NaN where either scan holds no data.
+
+    Costs are those that registration minimises, so they depend on the alignment that `follow` was last given.
+    """
+
+    def __init__(self, fixed: Image, moving: Image, similarity: Similarity, transform: Transform | None = None) -> None:
+        self._pair = pair = Pair(fixed, moving, similarity)
+        self.fixed, self.moving = pair.fixed.volume, pair.moving.volume
+        inside = np.flatnonzero(self.fixed.valid)
+        chosen = np.unravel_index(np.random.default_rng(0).choice(inside, _SAMPLES), pair.grid.shape)
+        self._samples = pair.grid.to_world(np.column_stack(chosen))
+        self.follow(transform or LinearTransform.identity(pair.ndim))
+
+    def follow(self, transform: Transform) -> None:
+        """Fit the cost to an alignment. It may compute channels, and no other thread may read meanwhile."""
+        pair, targets = self._pair, transform.map_points(self._samples)
+        homogeneous = np.column_stack([self._samples, np.ones(_SAMPLES)])
+        matrix = np.eye(pair.ndim + 1)  # the nearest linear transform, of which a single slice fixes only a part
+        matrix[:-1] += np.linalg.lstsq(homogeneous, targets - self._samples, 1e-6)[0].T
+        pair.linear = LinearTransform(matrix)
+        self.transform, self._terms, self._coarse = transform, pair.terms(0), None
+        self._to_fixed = pair.linear.inverse()
+        (points, here), (positions, there) = self._in_fixed(self._samples), self._in_moving(targets)
+        for term in self._terms:
+            term.reestimate(term.fixed.at(points), term.moving.at(positions), np.float32(here & there) + np.float32(1e-9))
+
+    def _in_fixed(self, world: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = self._pair.to_pair(world)
+        return points, self._pair.at_fixed(self._pair.fixed.weights, 0).at(points, zero_outside=True) > 0.5
+
+    def _in_moving(self, world: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points = self._pair.to_pair(self._to_fixed.map_points(world))
+        return points, self._pair.at_moving(self._pair.moving.weights, 0).at(points, zero_outside=True) > 0.5
+
+    def _sum(self, points: np.ndarray, moving: Sequence[np.ndarray]) -> np.ndarray:
+        """The cost of each of the terms' `moving` channels against the matching one of `points`, or the only one."""
+        out = np.zeros(len(moving[0]), np.float32)
+
+        def add(term: Term, channels: np.ndarray) -> None:
+            fixed = term.fixed.at(points)
+            weights = term.emphasis.at(points) if term.emphasis else np.ones(len(points), np.float32)
+
+            def work(start: int, stop: int) -> None:
+                rows, first = np.arange(start, stop), np.zeros(1, np.intp)
+                if len(points) == 1:
+                    term.add_candidates(fixed, weights, channels, first, np.arange(2), rows, out[None, start:stop])
+                else:
+                    groups, column = np.arange(start, stop + 1), out[start:stop].reshape(-1, 1)
+                    term.add_candidates(fixed, weights, channels, everything, groups, first, column)
+
+            everything = np.arange(len(points))
+            map_chunks(work, len(out), _CHUNK)
+
+        for term, channels in zip(self._terms, moving, strict=True):
+            add(term, channels)
+        return out
+
+    def costs(self, fixed_points: np.ndarray, moving_points: np.ndarray) -> np.ndarray:
+        """The cost of each of (..., n) moving points against its own fixed point, or against a single one."""
+        points, here = self._in_fixed(np.reshape(fixed_points, (-1, self._pair.ndim)))
+        positions, there = self._in_moving(np.reshape(moving_points, (-1, self._pair.ndim)))
+        costs = self._sum(points, [term.moving.at(positions) for term in self._terms])
+        return np.where(here & there, costs, np.float32(np.nan)).reshape(np.shape(moving_points)[:-1])
+
+    def mismatch(self, fixed_points: np.ndarray) -> np.ndarray:
+        """The cost at (..., n) fixed points under the current alignment."""
+        return self.costs(fixed_points, self.transform.map_points(fixed_points))
+
+    def typical_range(self) -> tuple[float, float]:
+        """Costs between which a map shows its detail: a good match's, and that of two points taken at random."""
+        matched, random = self.mismatch(self._samples), self.costs(self._samples, self.transform.map_points(self._samples[::-1]))
+        if np.isnan(matched).all() or np.isnan(random).all():
+            return 0.0, 1.0
+        low = float(np.nanquantile(matched, 0.02))
+        return low, max(float(np.nanquantile(random, 0.8)), low + 1e-6)
+
+    def nearest(self, fixed_point: np.ndarray) -> tuple[np.ndarray, float]:
+        """The moving voxel that matches a fixed point best, and its cost.
+
+        A large scan is searched at every second voxel, and then at every voxel around the best of those.
+        """
+        grid, step = self.moving.grid, 1 + (self.moving.grid.size > 200_000)
+        if self._coarse is None:
+            voxels = step * np.argwhere(self.moving.valid.reshape(grid.shape)[(slice(None, None, step),) * grid.ndim])
+            positions = self._in_moving(grid.to_world(voxels))[0]
+            self._coarse = voxels, [term.moving.at(positions) for term in self._terms]
+        voxels, channels = self._coarse
+        coarse = self._sum(self._in_fixed(np.reshape(fixed_point, (1, -1)))[0], channels)
+        best = voxels[np.argpartition(coarse, min(_SHORTLIST, len(coarse) - 1))[:_SHORTLIST]]
+        around = best[:, None] + np.array(list(np.ndindex((3,) * grid.ndim))) - 1
+        points = grid.to_world(around.reshape(-1, grid.ndim))
+        costs = self.costs(fixed_point, points)
+        index = np.argmin(np.nan_to_num(costs, nan=np.inf))
+        return points[index], float(costs[index])

@@ -1,0 +1,175 @@
+"""Aligned pairs, checked, put on one working grid each, normalised, and split for validation."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.features.choice import Features
+from napari_mmreg.features.normalisation import Equalisation, Normalisation, Profile
+from napari_mmreg.files import StrPath
+from napari_mmreg.geometry import Grid, Image, Transform
+from napari_mmreg.io import read_image, read_table
+from napari_mmreg.parallel import check_cancelled
+from napari_mmreg.registration import register
+from napari_mmreg.similarity.model import SIDES, ModelInfo
+from napari_mmreg.similarity.scan import clean_pair, working_spacing_mm
+from napari_mmreg.similarity.sides import profile_of, side_statistics, signature
+from napari_mmreg.similarity.volume import Volume, shrink_onto
+from napari_mmreg.workflows.samples import Sampled
+
+MIN_SAMPLES = 500
+_FEATURE_BYTES = 1 << 30  # for all pairs together; beyond it each is cropped
+_LARGEST_OFFSET = 4.0  # voxels
+_BODY = 0.3  # the normalised intensity from which a voxel is worth sampling
+
+
+class Example(NamedTuple):
+    """Two scans that `transform`, or else their headers, align. Samples come from `trusted`, a mask in fixed space."""
+
+    fixed: Image
+    moving: Image
+    transform: Transform | None = None
+    trusted: Image | None = None
+
+
+def read_pairs(table: StrPath) -> list[tuple[StrPath, StrPath]]:
+    rows = read_table(table, SIDES)
+    for row in rows:
+        for side in SIDES:
+            if not row.file(side).exists():
+                raise InputError(f"{row.where} names {row.file(side)}, which does not exist; paths start at the table")
+    return [(row.file("fixed"), row.file("moving")) for row in rows]
+
+
+def as_example(pair: Any) -> Example:
+    """Read a pair of images or paths."""
+    if isinstance(pair, Example):
+        return pair
+    if not isinstance(pair, tuple | list) or len(pair) != 2 or not all(isinstance(p, Image | str | PathLike) for p in pair):
+        raise InputError("each example must be a pair of images or paths: [(fixed, moving), ...]")
+    fixed, moving = (part if isinstance(part, Image) else read_image(part) for part in pair)
+    if fixed.ndim != moving.ndim:
+        raise InputError(f"{fixed.name} is {fixed.ndim}D but {moving.name} is {moving.ndim}D; pair scans of one kind")
+    return Example(fixed, moving)
+
+
+@dataclass(frozen=True, eq=False)
+class _Loaded:
+    """What is kept of a pair: both sides' (z, y, x) intensities on `grid`, and the statistics of the whole scans."""
+
+    grid: Grid
+    intensities: list[np.ndarray]
+    usable: np.ndarray
+    profiles: list[Profile]
+    signatures: list[np.ndarray]
+    modalities: tuple[str | None, str | None]
+    names: str
+
+
+def _without_offset(example: Example, spacing_mm: float) -> Example:
+    """Correct the alignment rigidly. A large correction is likelier a failure than a finding, and is dropped."""
+    fixed, moving = example[:2]
+    transform = register(fixed, moving, stages=("rigid",)).transform
+    points = (fixed.grid.corners() + fixed.grid.centre) / 2
+    moved = np.linalg.norm(transform.map_points(points) - points, axis=1).mean()
+    return example._replace(transform=transform) if moved <= _LARGEST_OFFSET * spacing_mm else example
+
+
+def _load(example: Example, spacing_mm: float, voxels: float, rng: np.random.Generator) -> _Loaded:
+    images = clean_pair(example.fixed, example.moving)
+    names, whole_mm = f"{images[0].name} and {images[1].name}", working_spacing_mm(*images, wanted_mm=spacing_mm)
+    whole = [Volume.of(image, Grid.covering(image.grid.corners(), whole_mm)) for image in images]
+    grid, profiles = Grid.covering(images[0].grid.corners(), spacing_mm), [profile_of(volume) for volume in whole]
+    shared = whole[0].valid & np.isfinite(shrink_onto(images[1], whole[0].grid, example.transform, fill=np.nan))
+    body = np.argwhere((shared & (profiles[0].rescale(whole[0].intensity) > 0.3)).reshape(whole[0].grid.shape))
+    if not len(body):
+        raise InputError(f"{names} do not overlap; register and resample them first, or train with the option unaligned")
+    if grid.size > voxels:  # a box of the allowed size around a random point of the body
+        size = np.array(grid.shape)
+        while np.prod(size) > voxels:
+            size[size.argmax()] -= 1
+        middle = grid.to_index(whole[0].grid.to_world(body[rng.integers(len(body), size=2)].mean(0)))
+        start = np.clip(middle - size / 2, 0, grid.shape - size).astype(int)
+        grid = grid[tuple(map(slice, start, start + size))]
+    fixed, moving = Volume.of(images[0], grid), Volume.of(images[1], grid, example.transform)
+    usable = fixed.valid & moving.valid
+    if example.trusted is not None:
+        usable &= shrink_onto(example.trusted, grid) > 0.5
+    signatures, modalities = [signature(volume) for volume in whole], (fixed.modality, moving.modality)
+    return _Loaded(grid, [fixed.intensity, moving.intensity], usable, profiles, signatures, modalities, names)
+
+
+class TrainingSet:
+    """`pairs` are for training. `held_out` is for validation: other people from three pairs on, else a slab of one."""
+
+    def __init__(
+        self,
+        examples: Sequence[Any],
+        features: Features,
+        *,
+        spacing_mm: float | None = None,
+        equalisation: Equalisation | None = None,
+        correct_offsets: bool = False,
+        seed: int = 0,
+        loaded: Callable[[float], None] = lambda fraction: None,
+    ) -> None:
+        if not examples:
+            raise InputError("there are no pairs to train on; add at least one")
+        self.features, self.rng, pairs = features, np.random.default_rng(seed), []
+        self.validation: list[Example] = []
+        """The last examples, whole. They go with `held_out` and `held_out_grids`."""
+        held_out = 1 + (len(examples) >= 8)
+        for index, example in enumerate(map(as_example, examples)):
+            if index == 0:
+                self.ndim = example.fixed.ndim
+                self.spacing_mm = working_spacing_mm(*clean_pair(*example[:2]), wanted_mm=spacing_mm)
+            elif example.fixed.ndim != self.ndim:
+                raise InputError(f"{example.fixed.name} is {example.fixed.ndim}D, unlike the first pair; train on one kind")
+            example = _without_offset(example, self.spacing_mm) if correct_offsets else example
+            voxels = _FEATURE_BYTES / (2 * features.bytes_per_voxel(self.ndim) * len(examples))
+            pairs.append(_load(example, self.spacing_mm, voxels, self.rng))
+            self.validation += [example] * (index >= len(examples) - held_out)
+            loaded((index + 1) / len(examples))
+        self._sides = side_statistics(*([pair.signatures[side] for pair in pairs] for side in (0, 1)))
+        self._modalities = pairs[0].modalities if len({pair.modalities for pair in pairs}) == 1 else (None, None)
+        self._normalisations = [Normalisation.fit([pair.profiles[side] for pair in pairs], equalisation) for side in (0, 1)]
+        self.held_out_grids = [pair.grid for pair in pairs[-held_out:]]
+        self.everything = [self._sampled(pairs.pop(0)) for _ in range(len(pairs))]
+        """Every pair, whole."""
+        if len(examples) >= 3:
+            self.pairs, self.held_out = self.everything[:-held_out], self.everything[-held_out:]
+            self.validated_on = f"the last {'pair' if held_out == 1 else 'two pairs'}, held out of training"
+        else:
+            rest, slab = self.everything[-1].split(0.75)
+            self.pairs, self.held_out = [*self.everything[:-1], rest], [slab]
+            self.validated_on = "a held-out quarter of one pair, which flatters it; give three pairs for a fair figure"
+
+    def _sampled(self, pair: _Loaded) -> Sampled:
+        check_cancelled()
+        fixed, moving = (self._normalisations[side](pair.intensities[side], pair.profiles[side]) for side in (0, 1))
+        centres = np.flatnonzero(pair.usable & ndimage.maximum_filter(np.maximum(fixed, moving) > _BODY, 3))
+        if len(centres) < MIN_SAMPLES:
+            raise InputError(
+                f"{pair.names} share only {len(centres)} voxels of anatomy at {self.spacing_mm:.3g} mm, and training "
+                f"needs {MIN_SAMPLES}; use larger scans that overlap more"
+            )
+        maps = [self.features.maps(volume, self.ndim) for volume in (fixed, moving)]
+        return Sampled(maps[0], maps[1], {"fixed": fixed, "moving": moving}, pair.usable, centres)
+
+    def model_parts(self, method: str, **parameters: Any) -> tuple[ModelInfo, dict[str, np.ndarray]]:
+        """The header and the arrays that every model of these pairs has."""
+        kinds = [normalisation.kind for normalisation in self._normalisations]
+        info = ModelInfo(
+            method=method,
+            ndim=self.ndim,
+            spacing_mm=self.spacing_mm,
+            modalities=self._modalities,
+            parameters={"features": self.features.model_dump(), "equalisation": kinds, **parameters},
+            validated_on=self.validated_on,
+        )
+        return info, {"sides": self._sides, "quantiles": np.array([side.quantiles for side in self._normalisations])}

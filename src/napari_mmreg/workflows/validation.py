@@ -1,0 +1,101 @@
+"""Judging a trained model on pairs that were held out: its error beside MIND's, and the smoothness that suits it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from napari_mmreg.geometry import BSplineTransform, Grid, Image, LinearTransform, Transform, resample
+from napari_mmreg.learning.statistics import equal_error_rate
+from napari_mmreg.registration import register
+from napari_mmreg.similarity import Similarity, named
+from napari_mmreg.similarity.comparison import Comparison
+from napari_mmreg.similarity.interface import Measure, Side
+from napari_mmreg.similarity.learned import LearnedChannels
+from napari_mmreg.similarity.scan import clean
+from napari_mmreg.similarity.volume import Volume
+from napari_mmreg.workflows.samples import Sampled, Sampler
+from napari_mmreg.workflows.train import MIND_ERROR, MODEL_ERROR
+from napari_mmreg.workflows.training_set import TrainingSet
+from napari_mmreg.tune import P
+
+WARP_ERROR = "Error after a known warp (mm)"
+_SAMPLES = 20_000
+
+
+def _in_world(grid: Grid, voxels: np.ndarray) -> np.ndarray:
+    return grid.to_world(voxels[:, 3 - grid.ndim :])
+
+
+def error_rates(model: Similarity, data: TrainingSet, sampler: Sampler) -> dict[str, float]:
+    """How often the model, and MIND, confuse a match with a mismatch, on the same held-out points."""
+    rates: dict[str, list[float]] = {MODEL_ERROR: [], MIND_ERROR: []}
+    for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
+        points, others = (_in_world(grid, voxels) for voxels in sampler.voxel_pairs(pair, _SAMPLES, data.rng))
+        for title, similarity in ((MODEL_ERROR, model), (MIND_ERROR, named("mind"))):
+            comparison = Comparison(example.fixed, example.moving, similarity, example.transform)
+            matched, differing = (comparison.costs(points, comparison.transform.map_points(p)) for p in (points, others))
+            known = np.isfinite(matched + differing)
+            rates[title] += [100 * equal_error_rate(matched[known], differing[known])] if known.any() else []
+    return {title: float(np.mean(values)) for title, values in rates.items() if values}
+
+
+class _Remembering(Similarity):
+    """A similarity that computes its learned channels once, for several registrations of one pair."""
+
+    def __init__(self, model: Similarity) -> None:
+        self.name, self.spacing_mm, self._model = model.name, model.spacing_mm, model
+        self._known: dict[tuple[int, Side], np.ndarray] = {}
+
+    def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
+        def remembered(index: int, measure: Measure) -> Measure:
+            def describe(volume: Volume, side: Side) -> np.ndarray:
+                if (index, side) not in self._known:
+                    self._known[index, side] = measure.channels(volume, side)
+                return self._known[index, side]
+
+            return LearnedChannels(describe, swapped=False) if isinstance(measure, LearnedChannels) else measure
+
+        return [(weight, remembered(k, measure)) for k, (weight, measure) in enumerate(self._model.measures(fixed, moving))]
+
+
+def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Transform:
+    """A wide sway and a finer ripple, both far too gentle to fold."""
+    extent, warp = float(np.ptp(grid.corners(), axis=0).max()), LinearTransform.identity(grid.ndim)
+    for between, reach in ((extent / 3, extent / 14), (extent / 10, extent / 70)):
+        lattice = Grid.covering(np.array([grid.corners().min(0) - 3 * between, grid.corners().max(0) + 3 * between]), between)
+        warp = warp.then(BSplineTransform(Image(rng.uniform(-reach, reach, (*lattice.shape, grid.ndim)), lattice.affine)))
+    return warp
+
+
+def best_smoothness(model: Similarity, data: TrainingSet, tried: Callable[[float], None]) -> tuple[float, float]:
+    """The smoothness that undoes known warps of the held-out pairs best, and the error that it leaves in mm.
+
+    Each stiffer value must earn its place, because the warps between real scans are rougher than these.
+    """
+    cases = []
+    for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
+        whole, warp = Grid.covering(clean(example.fixed).grid.corners(), data.spacing_mm), _random_warp(grid, data.spacing_mm, data.rng)
+        moving = resample(clean(example.moving), whole, warp.then(example.transform) if example.transform else warp, fill=np.nan)
+        points = _in_world(grid, pair.draw(2000, data.rng))
+        cases.append((example.fixed, moving, _Remembering(model), points, warp))
+
+    def error(smoothness: float) -> float:
+        misses = []
+        for fixed, moving, similarity, points, warp in cases:
+            found = register(fixed, moving, similarity=similarity, stages=("deformable",), smoothness=smoothness).transform
+            misses.append(np.linalg.norm(warp.map_points(found.map_points(points)) - points, axis=1).mean())
+        P("log2", []).append((smoothness, round(float(np.mean(misses)), 3)))
+        return float(np.mean(misses))
+
+    best, least = 1.0, error(1.0)
+    for index, smoothness in enumerate(_LADDER):
+        tried((index + 1) / (len(_LADDER) + 1))
+        if (found := error(smoothness)) > _WORTHWHILE * least:
+            break
+        best, least = smoothness, found
+    return best, least
+
+
+_LADDER = (3.0, 10.0, 30.0)
+_WORTHWHILE = 0.97
