@@ -29,7 +29,7 @@ def correct(
     points, partners = checked_landmarks(landmarks, fixed.grid)
     grid, centre = fixed.grid, points[-1]
     miss_mm = float(np.linalg.norm(transform.inverse().map_points(partners[-1]) - centre))
-    reach_mm = max(4 * miss_mm, 0.15 * float(np.max(grid.spacing_mm * grid.shape)))
+    reach_mm = max(3 * miss_mm, 0.15 * float(np.max(grid.spacing_mm * grid.shape)))
     middle, half = grid.to_index(centre), np.maximum(reach_mm / grid.spacing_mm, 4)
     low, high = np.maximum(middle - half, 0).astype(int), np.minimum(middle + half + 2, grid.shape).astype(int)
     step = max(1, round((np.prod(high - low) / _MOST_VOXELS) ** (1 / grid.ndim)))

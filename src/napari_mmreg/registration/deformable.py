@@ -1,6 +1,5 @@
 """The deformable stage on B-splines: the discrete search at the coarse levels, then refinement down to the finest."""
 
-
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
 from napari_mmreg.registration.folding import faded_out, unfolded

@@ -8,6 +8,9 @@ import numpy as np
 from napari_mmreg.registration.lbfgs import Descent
 from napari_mmreg.registration.objective import Objective
 
+# The cost of a change by one radian, in voxels of evidence. It only tells when there are few, as under a tiny mask.
+_PRIOR = 300
+
 
 def _generators(ndim: int, rigid: bool) -> np.ndarray:
     """The (parameters, 3, 4) directions in which the transform can change."""
@@ -43,7 +46,9 @@ class LinearFit:
         generators = _generators(ndim, rigid)
         arms = np.append(points - self._centre, np.ones((len(points), 1)), axis=1)
         motion = np.einsum("kab,bc,lac->kl", generators, arms.T @ arms / len(arms), generators) / voxel**2
-        hessian = 2 * self._stiffness * np.einsum("kab,lab->kl", generators[..., :3], generators[..., :3])
+        self._prior = _PRIOR * voxel**ndim * np.append(np.ones(3), 1 / (40 * voxel) ** 2)
+        hessian = 2 * np.einsum("kab,b,lab->kl", generators, self._prior, generators)
+        hessian += 2 * self._stiffness * np.einsum("kab,lab->kl", generators[..., :3], generators[..., :3])
         for objective in objectives:
             at, roots = objective.curvatures(objective.points)
             arms = np.append(at - self._centre, np.ones((len(at), 1)), axis=1)
@@ -83,8 +88,11 @@ class LinearFit:
 
             for part, moment, pull in objective.map(work):
                 cost, moments, force = cost + part, moments + moment - np.outer(pull, self._centre), force + pull
-        gradient = np.column_stack([half.T @ moments @ half.T, force])
-        return cost, np.tensordot(self._generators, gradient, 2).astype(np.float32)
+        change = np.tensordot(x, self._generators, 1)
+        gradient = np.column_stack([half.T @ moments @ half.T, force]) + 2 * self._prior * change
+        return cost + float(np.sum(self._prior * change**2)), np.tensordot(self._generators, gradient, 2).astype(
+            np.float32
+        )
 
     def rounds(self, count: int, steps: int, tolerance: float) -> Iterator[None]:
         """Alternate descent and re-estimation until a round moves the points by less than `tolerance` voxels."""

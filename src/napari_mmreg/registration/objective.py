@@ -40,9 +40,11 @@ class Objective(ABC):
 class Matching(Objective):
     """The similarity at a level, from at most `count` fixed voxels."""
 
-    def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator) -> None:
+    def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator, polish: bool = False) -> None:
         self.terms = pair.terms(level)
-        self.points, self.weights = sample_points(pair.fixed, level, count, rng)
+        for term in self.terms:
+            term.weight *= term.measure.polish if polish else 1
+        self.points, self.weights = sample_points(pair.fixed, level, count, rng, pair.interest(max(level, 1)))
         self.fixed = [term.fixed.at(self.points) for term in self.terms]
         self._overlap = pair.at_moving(pair.moving.weights, level)
         self._emphasis = [term.emphasis.at(self.points) if term.emphasis else np.float32(1) for term in self.terms]
@@ -50,9 +52,9 @@ class Matching(Objective):
     @staticmethod
     def overlap_of(pair: Pair, level: int) -> float:
         """How much of the smaller scan meets the other under the pair's current alignment, from 0 to 1."""
-        points = sample_points(pair.fixed, level, 4000, np.random.default_rng(0))[0]
-        share = float(pair.at_moving(pair.moving.weights, level).at(points, zero_outside=True).mean())
-        return min(1.0, share * max(1.0, pair.fixed.mass / pair.moving.mass))
+        points, weights = sample_points(pair.fixed, level, 4000, np.random.default_rng(0), pair.interest(max(level, 1)))
+        met = float(weights @ pair.at_moving(pair.moving.weights, level).at(points, zero_outside=True))
+        return min(1.0, met / min(pair.fixed.mass, pair.moving.mass))
 
     def by_chance(self, positions: np.ndarray) -> float:
         """The similarity's value if the points in the overlap had each other's partners."""
@@ -64,7 +66,6 @@ class Matching(Objective):
     def reestimate(self, positions: np.ndarray) -> float:
         """Points count by where they lie now, and keep that weight as they move, so that leaving gains them nothing."""
         weights = self.weights * self._overlap.at(positions, zero_outside=True)
-        self.overlap = float(weights.sum() / self.weights.sum())
         self.term_weights = [weights * emphasis for emphasis in self._emphasis]
         some, value = slice(None, None, -(-len(positions) // P("restn", 16000))), 0.0
         at = np.ascontiguousarray(positions[some])
@@ -95,7 +96,7 @@ class Landmarks(Objective):
 
     def reestimate(self, positions: np.ndarray) -> float:
         if self._insist:
-            self._anchors = self._anchors - np.clip(positions - self.targets, -0.5, 0.5)
+            self._anchors = self._anchors - np.clip(positions - self.targets, -1, 1)
         return 0.0
 
     def gradients(self, start: int, stop: int, positions: np.ndarray) -> tuple[float, np.ndarray]:
@@ -109,20 +110,21 @@ class Landmarks(Objective):
 
 
 def sample_points(
-    scan: Scan, level: int, count: int, rng: np.random.Generator, spread: float = 1.0
+    scan: Scan, level: int, count: int, rng: np.random.Generator, interest: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Up to `count` (z, y, x) indices, spread evenly over a scan's interest, and how many voxels each stands for.
 
     They lie anywhere within their voxel: on the lattice itself, interpolation would favour whole-voxel shifts.
+    `interest`, if given, replaces the scan's own at that level, or at level 1 for level 0.
     """
-    coarse = max(level, 1)
-    weights, shape = scan.interest.array(coarse), scan.volume.intensity.shape
-    if spread != 1:
-        weights = weights**spread
-    count = min(count, max(int(scan.mass / 2 ** (level * scan.volume.grid.ndim) * P("dens", 1.5)), 1000))
+    coarse, ndim, last = max(level, 1), scan.volume.grid.ndim, np.float32(scan.volume.intensity.shape) - 1
+    interest = scan.interest.array(coarse) if interest is None else interest
+    summed = float(interest.sum(dtype=float))
+    mass = summed * 2 ** (coarse * ndim)
+    count = min(count, max(int(1.5 * mass / 2 ** (level * ndim)), 1000))
     points, phases = rng.random((count, 3), np.float32), rng.random(count, np.float32)
-    _place(weights, weights.sum(dtype=float) / count, phases, np.float32(2**coarse), np.float32(shape) - 1, points)
-    return points, np.full(count, scan.mass / count, np.float32)
+    _place(interest, summed / count, phases, np.float32(2**coarse), last, points)
+    return points, np.full(count, mass / count, np.float32)
 
 
 @kernel
@@ -130,7 +132,7 @@ def _place(
     weights: np.ndarray, share: float, phases: np.ndarray, size: np.float32, last: np.ndarray, points: np.ndarray
 ) -> None:
     """Put one of the `points`, which come as fractions of a voxel, in each `share` of the running sum of weights."""
-    nz, ny, nx = weights.shape
+    _, ny, nx = weights.shape
     flat, voxel, passed = weights.ravel(), 0, 0.0
     for i in range(len(points)):
         goal = (i + phases[i]) * share

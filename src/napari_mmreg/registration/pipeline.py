@@ -19,6 +19,7 @@ from napari_mmreg.registration.pose import find_pose
 from napari_mmreg.registration.result import RegistrationProgress, Result
 from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.settings import RegistrationSettings
+from napari_mmreg.registration.stiffness import partial_view
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.pair import Pair
 from napari_mmreg.tune import P
@@ -121,13 +122,14 @@ def _refine_linear(run: Run) -> None:
         strained = np.eye(3)
         strained[3 - pair.ndim :, 3 - pair.ndim :] = pair.linear.matrix[:-1, :-1][::-1, ::-1]
         precise = last and level == 0
+        objectives = run.objectives(level, 80_000 if precise else P("ln", 6000), polish=precise)
         fit = LinearFit(
-            run.objectives(level, P("lnf", 60000) if precise else P("ln", 6000)),
+            objectives,
             pair.ndim,
             2**level,
             rigid=run.stage == "rigid",
             strained=strained,
-            stiffness=P("lstiff", 0.05) * run.settings.smoothness * (run.stage == "affine"),
+            stiffness=P("lstiff", 0.05) * partial_view(pair) * (run.stage == "affine"),
         )
         for _ in fit.rounds(P("lr", 5), 6, 0.005 if precise else 0.02):
             run.report(0.4 + 0.6 * index / len(levels), lambda fit=fit: pair.in_world(fit.matrix))  # type: ignore[misc]

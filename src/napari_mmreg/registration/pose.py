@@ -39,7 +39,7 @@ def small_copy(scan: Scan, level: int) -> Pyramid:
 def find_pose(run: Run) -> None:
     """Move `run.pair.linear` into the basin of the best pose. The pose that it starts from is always a candidate."""
     pair, start = run.pair, run.pair.linear
-    probes = pair.grid.to_world(sample_points(pair.fixed, run.top, 200, run.rng)[0][:, 3 - pair.ndim :])
+    probes = pair.grid.to_world(sample_points(pair.fixed.whole, run.top, 200, run.rng)[0][:, 3 - pair.ndim :])
     radius = np.sqrt(probes.var(0).sum())
 
     def distinct(poses: list[_Pose], most: int) -> list[_Pose]:
@@ -56,13 +56,15 @@ def find_pose(run: Run) -> None:
             pose for rank, (pose, _) in enumerate(kept) if (rank < most and pose.evidence >= floor) or pose.from_start
         ]
 
-    poses = [*distinct(_swarm(run), P("keep", 6)), _Pose(start, from_start=True)]
-    for judge, most in ((pair.with_similarity(named("nmi")), 3), (pair, 3)):
+    # Masks can leave too little to tell one pose from another, so only the last comparison has them.
+    whole, masked = pair.unmasked(named("nmi")), pair.fixed.masked or pair.moving.masked
+    poses = [*distinct(_swarm(run, whole), P("keep", 6)), _Pose(start, from_start=True)]
+    for judge, most in ((whole, 3), (pair, 3)):
         if len(poses) > 1:
             poses = distinct([_refined(run, judge, pose, start) for pose in poses], most)
-            if poses[-1].from_start and poses[-1].evidence < _RIVAL * poses[0].evidence:
+            if poses[-1].from_start and poses[-1].evidence < _RIVAL * poses[0].evidence and not masked:
                 poses.pop()
-            P("log", []).append([(round(p.evidence, 2), p.from_start) for p in poses])
+            P("log", []).append([(round(float(p.evidence), 2), p.from_start) for p in poses])
 
     best, *others = poses
     if others and best.evidence < _CLEAR_LEAD * others[0].evidence:
@@ -74,9 +76,9 @@ def find_pose(run: Run) -> None:
     pair.linear = best.linear
 
 
-def _swarm(run: Run) -> list[_Pose]:
+def _swarm(run: Run, pair: Pair) -> list[_Pose]:
     """One swarm around each of some evenly spread rotations. The smaller scan's points look for a place in the other."""
-    pair, level, n = run.pair, run.top, run.pair.ndim
+    level, n = run.top, pair.ndim
     swapped = pair.moving.mass < 0.8 * pair.fixed.mass
     small, large = (pair.moving, pair.fixed) if swapped else (pair.fixed, pair.moving)
     level = max(0, level - int(np.log2(max(pair.fixed.mass / small.mass, 1)) / n))
@@ -87,7 +89,8 @@ def _swarm(run: Run) -> list[_Pose]:
         return small_copy(scan, level).lookup(level, to_world)
 
     points, places = (
-        sample_points(scan, level, P("pn", 400), run.rng, spread=P("spread", 0.5))[0] for scan in (small, large)
+        sample_points(scan, level, P("pn", 500), run.rng, np.sqrt(scan.interest.array(max(level, 1))))[0]
+        for scan in (small, large)
     )
     nmi = OverlapNMI(points, np.nan_to_num(as_lookup(small).at(points)), as_lookup(large), P("pbins", 8))
     centre, radius = points.mean(0), np.sqrt(points.var(0).sum())
@@ -119,8 +122,8 @@ def _swarm(run: Run) -> list[_Pose]:
         return linear.inverse() if swapped else linear
 
     room = float(np.clip(np.prod(reach[3 - n :] / (0.7 * radius)), 1, 8))
-    swarm = Swarm(round(P("pp", 16) * np.sqrt(room)), P("pu", (0.9, 0.3)), P("pv", 5))
-    steps, bounds = round(P("pit", 30) * np.sqrt(room)), np.tile(width, (len(bases), 1))
+    swarm = Swarm(round(P("pp", 20) * np.sqrt(room)), P("pu", (0.9, 0.3)), P("pv", 5))
+    steps, bounds = round(P("pit", 40) * np.sqrt(room)), np.tile(width, (len(bases), 1))
     search = swarm.minimise(lambda x: nmi.costs(matrices(x)), -bounds, bounds, steps * swarm.particles, run.rng)
     for step, (best, costs) in enumerate(search):
 
@@ -144,7 +147,7 @@ def _refined(run: Run, pair: Pair, pose: _Pose, start: LinearTransform) -> _Pose
     judge = Matching(pair, max(level - 1, 0), 4000, np.random.default_rng(run.settings.seed))
     positions = moved(fit.matrix, judge.points)
     gain = judge.by_chance(positions) - judge.reestimate(positions)
-    overlap = min(1.0, judge.overlap * pair.fixed.mass / min(pair.fixed.mass, pair.moving.mass))
-    linear = pair.in_world(fit.matrix).then(pair.linear)
+    linear = pair.linear = pair.in_world(fit.matrix).then(pair.linear)
+    overlap = min(1.0, Matching.overlap_of(pair, level) / 0.5)
     turn = np.linalg.norm(linear.then(start.inverse()).matrix[:-1, :-1] - np.eye(pair.ndim))
     return _Pose(linear, max(gain, 0) * np.sqrt(overlap) * (1 - P("tprior", 0.15) * min(turn, 1)), pose.from_start)

@@ -38,7 +38,7 @@ class Refinement:
         scale = 1 / np.sqrt(data * response + prior)
         self._scale, self._prior = (np.repeat(part, 4, axis=3).astype(np.float32) for part in (scale, prior * scale**2))
         self._fold_weight = (
-            P("fold", 1.0) * self._cell * stiffness.strength * (1 + (stiffness.length / lattice.spacing) ** 2)
+            P("fold", 20.0) * self._cell * stiffness.strength * (1 + (stiffness.length / lattice.spacing) ** 2)
         )
         start = separable(lattice.controls, self._cosines) / self._scale
         limit = P("lim", 0.5) * voxel * np.sqrt(np.prod(counts))

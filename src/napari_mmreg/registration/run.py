@@ -12,6 +12,7 @@ from napari_mmreg.registration.objective import Landmarks, Matching, Objective
 from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.registration.settings import RegistrationSettings
 from napari_mmreg.similarity.pair import Pair
+from napari_mmreg.tune import P
 
 _COARSEST_VOXELS = {2: 3000, 3: 12000}
 _REPORT_INTERVAL_S = 0.05
@@ -33,12 +34,15 @@ class Run:
         """The coarsest level."""
         self._reported = ("", 0.0)
 
-    def objectives(self, level: int, count: int, *, insist: bool = False) -> list[Objective]:
-        """The similarity at up to `count` points, then any landmarks. See `Landmarks` for `insist`."""
-        objectives: list[Objective] = [Matching(self.pair, level, count, self.rng)]
+    def objectives(self, level: int, count: int, *, polish: bool = False, insist: bool = False) -> list[Objective]:
+        """The similarity at up to `count` points, then any landmarks. See `Measure.polish`, and `Landmarks`."""
+        objectives: list[Objective] = [Matching(self.pair, level, count, self.rng, polish)]
         if self.landmarks:
             fixed, moving = self.pair.to_pair(self.landmarks[0]), self.pair.moving_to_pair(self.landmarks[1])
-            objectives.append(Landmarks(fixed, moving, 0.02 * self.pair.fixed.mass / len(fixed), insist))
+            stiffness = max(
+                0.02 * self.pair.fixed.mass / len(fixed), P("lms", 8) * (4 * 2**level) ** self.pair.ndim * insist
+            )
+            objectives.append(Landmarks(fixed, moving, stiffness, insist))
         return objectives
 
     def report(self, done: float, change: Callable[[], Transform], cost: float | None = None, name: str = "") -> None:

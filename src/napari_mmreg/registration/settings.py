@@ -67,7 +67,7 @@ class RegistrationSettings(Settings):
     def _all_used(self) -> Self:
         bends = self.deformation if "deformable" in self.stages else None
         needs = {
-            "smoothness": (self.stages != ("rigid",), "an affine or deformable stage"),
+            "smoothness": (bends is not None, "the deformable stage"),
             "deformation": (bends is not None, "the deformable stage"),
             "cosine_levels": (bends == "cosine", "the deformable stage with deformation='cosine'"),
             "solver": (bends == "bspline", "the deformable stage with deformation='bspline'"),

@@ -10,6 +10,11 @@ from napari_mmreg.similarity.pair import Pair
 from napari_mmreg.tune import P
 
 
+def partial_view(pair: Pair) -> float:
+    """A factor on every stiffness: a small part of a body, as in ultrasound, has no outline to hold it in shape."""
+    return float(np.clip(pair.disparity / 3, 1, 5) ** 2)
+
+
 @dataclass(frozen=True)
 class Stiffness:
     """The cost per voxel of a displacement u: `strength` × (|u|² / reach² + |∇u|² + length² |∇²u|²), all in voxels."""
@@ -26,12 +31,11 @@ class Stiffness:
         blur = max(
             1.0, P("s0", 1.0) / max(min(sharpness(pair.fixed.volume), sharpness(pair.moving.volume)), P("smin", 0.5))
         )
-        factor = smoothness * pair.similarity.smoothness * blur ** P("bp", 3)
+        doubt = blur ** P("bp", 3) * partial_view(pair)
+        factor = smoothness * pair.similarity.smoothness * doubt * (P("k2d", 3) if pair.ndim == 2 else 1)
         size = pair.grid.size ** (1 / pair.ndim)
         strain = float(np.sum(np.log(np.linalg.svd(pair.linear.matrix[:-1, :-1], compute_uv=False)) ** 2))
-        return cls(
-            P("a", 0.4) * factor, P("len", 0.025) * size, P("reachk", 0.7) * size / factor ** P("rp", 0.5), strain
-        )
+        return cls(P("a", 0.4) * factor, P("len", 0.025) * size, P("reachk", 0.7) * size / doubt**0.5, strain)
 
     def at(self, level: int) -> "Stiffness":
         return replace(self, strength=self.strength * P("al", 0.8) ** level)

@@ -71,6 +71,7 @@ class MutualInformation(_Statistical):
     """Mutual information, or Studholme's normalised form (H(F) + H(M)) / H(F, M). Each table is its derivative."""
 
     normalised: bool = False
+    polish = 4.0  # a linear fit has all the points that a histogram needs, and thick slices bias descriptors
 
     def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
         # A little of the independent distribution keeps pairs that have not been seen from costing without bound.

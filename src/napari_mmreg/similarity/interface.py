@@ -25,6 +25,9 @@ class Measure(ABC):
     level: int = 0
     """How often the channels are halved (see `pooling.pool`) from the working grid. Finer levels leave the measure out."""
 
+    polish: float = 1.0
+    """Multiplies its weight at the finest level of a registration that ends with a linear stage."""
+
     @abstractmethod
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         """Describe every voxel. Coarser levels average the result."""

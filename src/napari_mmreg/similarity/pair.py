@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import ndimage
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.pooling import pool, pooled_grid
@@ -55,7 +56,7 @@ class Scan:
         weights = self.volume.valid.astype(np.float32)
         if not weights.any():
             raise InputError(f"{image.name} does not overlap the other scan under the initial transform")
-        self._masked = mask is not None
+        self.masked = mask is not None
         if mask is not None:
             inside = mask.grey().array > 0
             if not inside.any():
@@ -66,11 +67,22 @@ class Scan:
         self.weights = Pyramid(weights, grid)
         """1 where the scan has data within its mask, and 0 elsewhere."""
 
+    @property
+    def whole(self) -> "Scan":
+        """The scan without its mask."""
+        return self._unmasked if self.masked else self
+
+    @cached_property
+    def _unmasked(self) -> "Scan":
+        other = Scan.__new__(Scan)
+        other.volume, other.masked, other.weights = self.volume, False, Pyramid(self.volume.valid, self.volume.grid)
+        return other
+
     @cached_property
     def interest(self) -> Pyramid:
         """Where to look, from level 1 on: the mask or, without one, mostly the foreground."""
         weights = self.weights.array(1)
-        return Pyramid(weights if self._masked else weights * foreground(self.volume), self.volume.grid, 1)
+        return Pyramid(weights if self.masked else weights * foreground(self.volume), self.volume.grid, 1)
 
     @cached_property
     def mass(self) -> float:
@@ -108,13 +120,36 @@ class Pair:
         self._view = LinearTransform.identity(self.ndim)  # through which oriented channels see the moving scan
         self._channels: dict[tuple[Side, int], Pyramid] = {}
 
-    def with_similarity(self, similarity: Similarity) -> "Pair":
-        """The same scans and alignment, judged another way."""
+    def unmasked(self, similarity: Similarity) -> "Pair":
+        """The same scans and alignment, judged as a whole by another similarity."""
         other = copy.copy(self)
         other.similarity, other._channels = similarity, {}
+        other.fixed, other.moving = self.fixed.whole, self.moving.whole
         vars(other).pop("measures", None)
         vars(other).pop("_emphases", None)
         return other
+
+    @property
+    def disparity(self) -> float:
+        """How many times more one scan shows than the other, masks aside."""
+        ratio = self.fixed.whole.mass / self.moving.whole.mass
+        return max(ratio, 1 / ratio)
+
+    def interest(self, level: int) -> np.ndarray:
+        """The fixed scan's interest at a level, kept to the surroundings of the moving scan if that is much smaller."""
+        weights = self.fixed.interest.array(level)
+        if self.moving.mass > 0.4 * self.fixed.mass:
+            return weights
+        seen = self.moving.weights.array(level) > 0
+        box = self.moving.weights.grid(level)[ndimage.find_objects(seen.view(np.int8))[0][3 - self.ndim :]]
+        corners = self.fixed.interest.grid(level).to_index(self.linear.inverse().map_points(box.corners(1.5)))
+        near = (
+            ...,
+            *(slice(max(int(a), 0), max(int(b) + 2, 0)) for a, b in zip(corners.min(0), corners.max(0), strict=True)),
+        )
+        kept = np.zeros_like(weights)
+        kept[near] = weights[near]
+        return kept if kept.any() else weights
 
     @cached_property
     def measures(self) -> list[tuple[float, Measure]]:
