@@ -3,9 +3,18 @@ display_name: Multimodal registration
 categories: [Transformations, Segmentation, Visualization, IO]
 contributions:
   commands:
+    - id: napari-mmreg.load
+      title: Load
+      python_name: napari_mmreg.viewer.widgets.load:Load
+    - id: napari-mmreg.review
+      title: Review
+      python_name: napari_mmreg.viewer.widgets.review:Review
     - id: napari-mmreg.register
       title: Register
       python_name: napari_mmreg.viewer.widgets.register:Register
+    - id: napari-mmreg.segment
+      title: Segment
+      python_name: napari_mmreg.viewer.widgets.segment:Segment
     - id: napari-mmreg.read
       title: Open medical images in world coordinates
       python_name: napari_mmreg.viewer.contributions:get_reader
@@ -19,10 +28,14 @@ contributions:
       title: Generate the CT and MR phantom
       python_name: napari_mmreg.viewer.contributions:phantom_layers
   widgets:
+    - {command: napari-mmreg.load, display_name: Load, tabify: true}
+    - {command: napari-mmreg.segment, display_name: Segment, tabify: true}
     - {command: napari-mmreg.register, display_name: Register, tabify: true}
+    - {command: napari-mmreg.review, display_name: Review, tabify: true}
   menus:
     napari/layers/register:
       - command: napari-mmreg.register
+      - command: napari-mmreg.review
   readers:
     - command: napari-mmreg.read
       accepts_directories: true

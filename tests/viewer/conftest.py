@@ -1,10 +1,26 @@
+from types import SimpleNamespace
+
 import napari
 import pytest
 from napari.components import ViewerModel
+from napari.settings import get_settings
 from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication, QFileDialog
 
+from napari_mmreg import RegistrationSettings, Result
+from napari_mmreg.viewer import autosave, kernels
+from napari_mmreg.viewer.layers import add_image
 from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.workspace import SIDES, workspace_of
+from napari_mmreg.workflows.demo import phantom_case
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """Keeps autosaves and napari's settings out of the user's folders, and compiles kernels in this process."""
+    monkeypatch.setattr(autosave, "folder", lambda: tmp_path / "autosave")
+    monkeypatch.setattr(get_settings(), "config_path", None, raising=False)
+    monkeypatch.setattr(kernels, "start_compiling", lambda: SimpleNamespace(poll=lambda: 0))
 
 
 @pytest.fixture
@@ -52,3 +68,24 @@ def answer(monkeypatch):
         monkeypatch.setattr(dialogs, "confirm", lambda *_: agree)
 
     return set_answers
+
+
+@pytest.fixture
+def pair_2d(model, phantom_2d):
+    """The workspace of a windowless viewer with the 2D phantom and its organs, and the truth as run 1."""
+    return _with_true_run(model, phantom_2d)
+
+
+@pytest.fixture
+def pair_3d(viewer, phantom_3d):
+    """The same in 3D, in a real viewer."""
+    return _with_true_run(viewer, phantom_3d)
+
+
+def _with_true_run(viewer, phantom):
+    workspace, case = workspace_of(viewer), phantom_case(phantom)
+    for role in ("fixed", "moving", "fixed_labels", "moving_labels"):
+        workspace.assign(role, add_image(viewer, getattr(case, role), visible=role in SIDES))
+    run = workspace.unregistered()()
+    workspace.add_run(run.with_result(Result(phantom.transform, phantom.fixed.grid, RegistrationSettings(), 1.0)))
+    return workspace

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 from skimage.transform import EuclideanTransform
 
+from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.geometry import Grid, LinearTransform
 from napari_mmreg.overlays.pair import Pair
 from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
@@ -29,16 +30,8 @@ def jacobian(pair: Pair, block: Grid) -> np.ndarray:
     # Differences between neighbouring pixels cost nothing more; across a slice they need a second one.
     shape = np.array(block.shape)
     spacing_mm = np.where(shape > 1, block.spacing_mm, block.spacing_mm.min() / 2)
-    vectors = pair.transform.displacements(Grid.aligned(np.maximum(shape, 2), spacing_mm, block.affine[:-1, -1]))
-    kept = tuple(slice(size) for size in block.shape)
-    m = [
-        [slope[kept] + (row == column) for column, slope in enumerate(np.gradient(component, *spacing_mm.tolist()))]
-        for row, component in enumerate(np.moveaxis(vectors, -1, 0)[::-1].copy())
-    ]
-    if block.ndim == 2:
-        return m[0][0] * m[1][1] - m[0][1] * m[1][0]
-    a, b, c = (m[0][i] * (m[1][i - 2] * m[2][i - 1] - m[1][i - 1] * m[2][i - 2]) for i in range(3))
-    return a + b + c
+    thick = Grid.aligned(np.maximum(shape, 2), spacing_mm, block.affine[:-1, -1])
+    return jacobian_determinants(pair.transform, thick).array[tuple(slice(size) for size in block.shape)]
 
 
 def _lines(opacity: np.ndarray, colour: tuple[int, int, int]) -> np.ndarray:

@@ -18,7 +18,7 @@ class Legend:
 
 
 def _in_mm(title: str, colormap: str, values_mm: np.ndarray, low: str, high: str) -> Legend:
-    top = max(float(f"{np.percentile(values_mm, 99):.2g}"), 0.1)
+    top = max(float(f"{np.nanpercentile(values_mm, 99):.2g}"), 0.1)
     return Legend(title, colormap, (0, top), (f"0 {low}", f"{top / 2:g} mm", f"{top:g} {high}"))
 
 
@@ -31,7 +31,14 @@ def uncertainty_legend(values_mm: np.ndarray) -> Legend:
     return _in_mm("How far off the match could be", "magma", values_mm, "certain", "doubtful")
 
 
-def jacobian_legend() -> Legend:
-    """A determinant of 2 packs twice the moving tissue into the same space, so the moving image shrinks there."""
-    title = "What the moving image does to fit (Jacobian determinant)"
-    return Legend(title, "coolwarm", (0, 2), ("0 expands", "1 keeps its size", "2 shrinks"))
+def jacobian_legend(pair: Pair | None = None) -> Legend:
+    """From 0 to 2 or, for a gentler transform, just as wide as it needs.
+
+    A determinant of 2 packs twice the moving tissue into the same space, so the moving image shrinks there.
+    """
+    reach = 1.0
+    if pair is not None:
+        changes = np.abs(np.linalg.det(pair.transform.jacobians(pair.probes)) - 1)
+        reach = float(np.clip(np.ceil(10 * np.percentile(changes, 99)), 1, 10)) / 10
+    title, low, high = "Size change of the moving image (Jacobian determinant)", 1 - reach, 1 + reach
+    return Legend(title, "coolwarm", (low, high), (f"{low:.2g} expands", "1 keeps its size", f"{high:.2g} shrinks"))

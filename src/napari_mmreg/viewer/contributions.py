@@ -10,9 +10,10 @@ from napari.utils.notifications import show_warning
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
-from napari_mmreg.viewer.layers import LayerData, layer_data, snapshot
+from napari_mmreg.viewer.layers import LABELS_OF, LayerData, layer_data, snapshot
 from napari_mmreg.viewer.opening import read_layers, sources_in
-from napari_mmreg.workflows.phantom import ORGANS, phantom
+from napari_mmreg.workflows.demo import DEMO_SHAPE, phantom_case
+from napari_mmreg.workflows.phantom import phantom
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
@@ -53,10 +54,10 @@ def write_labels(path: str, data: Any, options: dict[str, Any]) -> list[str]:
 
 def phantom_layers() -> list[LayerData]:
     """A CT and an MR of one generated abdomen, in different poses, and their organs."""
-    made = phantom((96, 96, 120))
-    organs = [io.Labels(x.array, x.affine, x.name, None, ORGANS) for x in (made.fixed_labels, made.moving_labels)]
+    case = phantom_case(phantom(DEMO_SHAPE))
+    organs = {case.fixed.name: case.fixed_labels, case.moving.name: case.moving_labels}
     return [
-        layer_data(made.fixed, contrast_limits=(-300, 400), colormap="green"),
-        layer_data(made.moving, colormap="magenta", blending="additive"),
-        *(layer_data(labels, visible=False) for labels in organs),
+        layer_data(case.fixed),
+        layer_data(case.moving, colormap="magenta", blending="additive"),
+        *(layer_data(labels, visible=False, metadata={LABELS_OF: name}) for name, labels in organs.items() if labels),
     ]

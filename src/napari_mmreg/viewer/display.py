@@ -155,7 +155,7 @@ class Display:
     def _caption(self, run: Run | None) -> str:
         if run is None or self.compare.layer is None:
             return ""
-        state = f"Run {run.number}" if run.number else "Registering" if run.settings else "Not registered"
+        state = f"Run {run.number}" if run.number else "Registering" if run.is_live else "Not registered"
         return f"{'BEFORE registration' if self.view.before else state}\n{_CAPTIONS.get(self.view.compare, '')}".strip()
 
     def _follow(self, run: Run | None) -> None:
@@ -203,7 +203,7 @@ class Display:
             Compare.FIXED: overlays.fixed_alone,
         }
         first, second = pair.fixed.grid, pair.moving.grid
-        if view.compare == Compare.MOVING and not run.number and not run.settings:
+        if view.compare == Compare.MOVING and not run.number and not run.is_live:
             first, second = second, first  # it may lie far from the fixed image
         render = partial(pictures.get(view.compare, overlays.moving_alone), pair)
         above = self.lines.layer if self.map.layer is None else self.map.layer
@@ -218,7 +218,7 @@ class Display:
             pair = self._deformation(pair)
             render, self.legend = partial(overlays.magnitude, pair), overlays.magnitude_legend(pair)
         elif kind == Map.JACOBIAN:
-            render, self.legend = partial(overlays.jacobian, pair), overlays.jacobian_legend()
+            render, self.legend = partial(overlays.jacobian, pair), overlays.jacobian_legend(pair)
         elif kind == Map.UNCERTAINTY and uncertainty:
             render, self.legend = partial(_values, uncertainty), overlays.uncertainty_legend(uncertainty.array)
         else:

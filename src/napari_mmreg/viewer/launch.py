@@ -33,7 +33,7 @@ def workstation() -> Any:
 
     viewer = napari.Viewer(title="mmreg")
     viewer.canvas.overlays["scale_bar"].visible = True
-    for name in ("Register",):
+    for name in ("Load", "Register", "Review"):
         open_widget(viewer, name)
     return viewer
 
@@ -42,7 +42,9 @@ def view(paths: Sequence[Path]) -> None:
     """Open image files, DICOM folders, run folders or a workspace, and return when the window closes."""
     import napari
 
-    workstation().open(paths, plugin=PLUGIN)
+    load = open_widget(workstation(), "Load")
+    if paths:
+        load.open(paths)
     napari.run()
 
 

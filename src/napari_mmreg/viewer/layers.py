@@ -26,6 +26,8 @@ from napari_mmreg.viewer.world import layer_matrix, placement
 LayerData = tuple[Any, dict[str, Any], str]
 OVERLAY = "mmreg overlay"
 """A key of `layer.metadata` that marks a layer as a picture of a result, never offered as an input."""
+LABELS_OF = "mmreg labels of"
+"""A key of `layer.metadata` for the name of the image layer that a labels layer outlines."""
 MULTISCALE_VOXELS = 2**27
 """A multiscale layer is read at the finest level that has no more voxels."""
 _ORIGIN = "mmreg origin"
@@ -55,6 +57,18 @@ class Input:
     """From where its header put it to where the user moved it by hand; None if it was not moved."""
     layer: Callable[[], layers.Layer | None] = lambda: None
     """A weak reference."""
+
+    def in_layer(self, layer: layers.Layer) -> "Input":
+        return replace(self, layer=weakref.ref(layer))
+
+    def contains(self, points: np.ndarray) -> np.ndarray:
+        """Whether each of (..., n) points is within the image."""
+        indices = self.image.grid.to_index(points)
+        return ((indices > -0.5) & (indices < np.array(self.image.grid.shape) - 0.5)).all(-1)
+
+    def as_seen(self, points: np.ndarray) -> np.ndarray:
+        """Where points of the image's file are now."""
+        return self.moved.map_points(points) if self.moved else points
 
     def unmoved(self) -> Image:
         """The image where its header put it."""
@@ -112,7 +126,10 @@ def _resampled_levels(image: Image, grid: Grid) -> list[LazyArray]:
 
 def _image_style(image: Image) -> dict[str, Any]:
     if not image.has_channels:
-        return {"rgb": False, "contrast_limits": overlays.auto_window(image.array), "interpolation2d": "linear"}
+        low, high = overlays.auto_window(image.array)
+        in_hounsfield = -1200 < low < -700 and high > 100  # most files name no modality
+        window = overlays.PRESETS["CT soft tissue"] if in_hounsfield else (low, high)
+        return {"rgb": False, "contrast_limits": window, "interpolation2d": "linear"}
     if image.array.shape[-1] not in (3, 4):
         raise InputError(f"{image.name} has {image.array.shape[-1]} values per voxel; save one of them as an image")
     return {"rgb": True}
@@ -131,8 +148,13 @@ def _label_style(labels: Labels) -> dict[str, Any]:
 def add_layer(viewer: ViewerModel, made: LayerData) -> layers.Layer:
     """Add what `layer_data` made, in the units of the viewer's other layers."""
     data, options, kind = made
-    grid = overlays.aligned_grid(options["metadata"][_ORIGIN].image.grid)
-    return viewer.add_layer(layers.Layer.create(data, options | placement(grid, viewer), kind))
+    image = options["metadata"][_ORIGIN].image
+    grid = overlays.aligned_grid(image.grid)
+    layer = layers.Layer.create(data, options | placement(grid, viewer), kind)
+    if "contrast_limits" in options:  # or the slider would end at the window
+        ends = (*overlays.auto_window(image.array, (0, 100)), *layer.contrast_limits)
+        layer.contrast_limits_range = min(ends), max(ends)
+    return viewer.add_layer(layer)
 
 
 def add_image(viewer: ViewerModel, image: Image, **options: Any) -> layers.Layer:

@@ -1,44 +1,63 @@
 """Reading files as layers: which are images, and which are labels."""
 
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from napari import layers
 
 from napari_mmreg import io
-from napari_mmreg.geometry import Image
 from napari_mmreg.io.images import has_suffix
-from napari_mmreg.io.source import Notify
-from napari_mmreg.viewer.layers import LayerData, layer_data
-
-_SAMPLED_ROWS = 4000
-
-
-def looks_like_labels(image: Image) -> bool:
-    """Whole numbers from 0 up, in patches: in a scan, neighbours are rarely equal. The number type does not matter."""
-    if image.has_channels or image.modality:
-        return False
-    rows = image.array.reshape(-1, image.array.shape[-1])
-    filled = np.flatnonzero(rows.any(1))
-    rows = rows[filled[:: len(filled) // _SAMPLED_ROWS + 1]]
-    if not rows.size or rows.min() != 0 or (rows.dtype.kind == "f" and (rows != np.rint(rows)).any()):
-        return False
-    values, steps = rows[rows != 0], rows[:, 1:][rows[:, 1:] != rows[:, :-1]]
-    # Counting the distinct values where they change keeps a scan with a large saturated region from passing.
-    return np.count_nonzero(steps) < 0.55 * values.size and len(np.unique(steps)) <= (
-        2 if has_suffix(image.name, ".png", ".jpg", ".jpeg", ".tif", ".tiff") else 1000
-    )
+from napari_mmreg.io.labels import has_legend, looks_like_labels
+from napari_mmreg.io.source import Notify, size_text
+from napari_mmreg.overlays import PLANES
+from napari_mmreg.viewer.layers import LayerData, layer_data, origin_of
 
 
 def sources_in(path: Path) -> list[io.Source]:
     """What there is to choose from. The layers of a segmentation belong together, so they are one choice."""
     found = io.list_images(path)
-    return found[:1] if has_suffix(path, ".seg.nrrd") else found
+    return [replace(found[0], volume=None)] if has_suffix(path, ".seg.nrrd") else found
 
 
 def read_layers(source: io.Source, notify: Notify, *, labels: bool | None = None) -> list[LayerData]:
     """One layer, or several for overlapping segments. By default the content decides whether they are labels."""
     if not labels and not has_suffix(source.path, ".seg.nrrd"):
         image = source.read(notify)
-        if labels is not None or source.volume or source.series or not looks_like_labels(image):
+        if labels is False or not (has_legend(source.path) or (not image.modality and looks_like_labels(image))):
             return [layer_data(image, source)]
-    return [layer_data(layer, source) for layer in io.read_label_layers(source.path, notify)]
+    found = io.read_label_layers(source.path, notify, series=source.series, volume=source.volume)
+    return [layer_data(layer, source) for layer in found]
+
+
+def whole_series(paths: Sequence[Path]) -> list[Path]:
+    """The paths, with a folder in place of several DICOM files that were picked from it."""
+    from pydicom.misc import is_dicom
+
+    slices = {path for path in paths if os.access(path, os.R_OK) and path.is_file() and is_dicom(path)}
+    counts = Counter(path.parent for path in slices)
+    return list(dict.fromkeys(path.parent if path in slices and counts[path.parent] > 1 else path for path in paths))
+
+
+def describe(layer: layers.Layer) -> str:
+    """Modality, size, spacing and orientation."""
+    origin = origin_of(layer)
+    if origin is None:
+        shape, spacing = layer.level_shapes[0][: layer.ndim], np.abs(layer.scale)
+        return f"{size_text(shape)} of {_steps(spacing)} {layer.units[-1]:~P}; placed by another reader"
+    grid = origin.image.grid
+    parts = [origin.image.modality, f"{size_text(grid.shape)} of {_steps(grid.spacing_mm)} mm"]
+    if grid.ndim == 3:
+        directions = grid.affine[:3, :3] / grid.spacing_mm
+        nearest = np.abs(directions).argmax(0)
+        letters = "".join(("RAI", "LPS")[int(directions[world, axis] > 0)][world] for axis, world in enumerate(nearest))
+        tilt = np.degrees(np.arccos(min(np.abs(directions).max(0).min(), 1)))
+        parts += [f"{list(PLANES)[2 - nearest[0]]} ({letters[::-1]})", f"{tilt:.0f}° oblique" if tilt >= 0.5 else None]
+    return ", ".join(filter(None, parts))
+
+
+def _steps(spacing: np.ndarray) -> str:
+    return "×".join(f"{step:.3g}" for step in spacing[::-1])

@@ -10,7 +10,7 @@ from napari_mmreg.geometry import Grid
 from napari_mmreg.viewer.layers import OVERLAY
 from napari_mmreg.viewer.lazy import LazyArray, Render, coarsened
 from napari_mmreg.viewer.workspace import Workspace
-from napari_mmreg.viewer.world import placement
+from napari_mmreg.viewer.world import holding_still, placement
 
 _MOST_PIXELS = 2**21
 _THUMBNAIL_PIXELS = 2**14
@@ -20,7 +20,8 @@ def add_quietly(workspace: Workspace, layer: layers.Layer, index: int | None = N
     """Add a layer and leave the selection alone, so that a user who is painting can go on."""
     listed = workspace.viewer.layers
     selected = list(listed.selection)
-    listed.insert(len(listed) if index is None else index, layer)
+    with holding_still(workspace.viewer):
+        listed.insert(len(listed) if index is None else index, layer)
     if selected:
         listed.selection = selected
 
@@ -53,8 +54,9 @@ class OverlayLayer:
         elif grid.shape != self._grid.shape or not np.array_equal(grid.affine, self._grid.affine):
             visible, self.layer.visible = self.layer.visible, False  # or each of the changes would compute a slice
             place = placement(grid, viewer)
-            self.layer.data = self._data(grid, multiscale)
-            self.layer.scale, self.layer.translate = place["scale"], place["translate"]
+            with holding_still(viewer):
+                self.layer.data = self._data(grid, multiscale)
+                self.layer.scale, self.layer.translate = place["scale"], place["translate"]
             self.layer.visible = visible
         else:
             self.layer.refresh(extent=False)
@@ -66,7 +68,8 @@ class OverlayLayer:
     def remove(self) -> None:
         layer, self.layer = self.layer, None
         if layer is not None:
-            self._workspace.viewer.layers.remove(layer)
+            with holding_still(self._workspace.viewer):
+                self._workspace.viewer.layers.remove(layer)
 
     def _data(self, grid: Grid, multiscale: bool) -> Any:
         grids = [grid]

@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image, LinearTransform, Transform
@@ -10,6 +14,8 @@ from napari_mmreg.overlays import Pair, warm_up
 from napari_mmreg.registration import RegistrationSettings, Result
 from napari_mmreg.similarity import Similarity
 from napari_mmreg.viewer.layers import Input
+from napari_mmreg.workflows.cases import Case, CaseFiles
+from napari_mmreg.workflows.runs import Verdict, warp_for_saving
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +32,18 @@ class Run:
     similarity: str | Similarity = "auto"
     masks: Mapping[str, Image] = field(default_factory=dict)
     """Any of `fixed_mask` and `moving_mask`."""
+    initial: Transform | None = None
+    landmarks: tuple[np.ndarray, np.ndarray] | None = None
     settings: RegistrationSettings | None = None
     """None if the transform came from another tool."""
     seconds: float = 0.0
     warnings: tuple[str, ...] = ()
-    verdict: str | None = None
+    verdict: Verdict | None = None
     note: str = ""
+    uncorrected: Transform | None = None
+    """The transform before it was corrected by hand."""
+    folder: Path | None = None
+    """The run folder that holds this very transform, and takes the verdict."""
 
     def __post_init__(self) -> None:
         fixed, moving = self.fixed.image, self.moving.image
@@ -46,25 +58,46 @@ class Run:
         return cls(fixed, moving, LinearTransform.identity(fixed.image.ndim), "not registered")
 
     @property
+    def is_live(self) -> bool:
+        return not self.number and self.settings is not None
+
+    def has_images_of(self, other: "Run") -> bool:
+        """Whether both are of the same layers, in the same places."""
+        return all(
+            mine is theirs
+            or (mine.layer() is theirs.layer() is not None and np.array_equal(mine.image.affine, theirs.image.affine))
+            for mine, theirs in ((self.fixed, other.fixed), (self.moving, other.moving))
+        )
+
+    @property
     def result(self) -> Result:
         settings = self.settings or RegistrationSettings.model_construct()
         return Result(self.transform, self.fixed.image.grid, settings, self.seconds, self.warnings)
 
     def with_result(self, result: Result) -> "Run":
+        settings = result.settings
+        title = f"{settings.similarity}, {settings.stages[-1]}"
+        if "deformable" in settings.stages:
+            title = f"{settings.similarity}, smoothness {settings.smoothness:g}"
         return replace(
-            self, transform=result.transform, settings=result.settings, seconds=result.seconds, warnings=result.warnings
+            self,
+            title=title,
+            settings=settings,
+            transform=result.transform,
+            seconds=result.seconds,
+            warnings=result.warnings,
         )
 
     def pair(self) -> Pair:
         warm_up()
         return Pair.of(self.fixed.image, self.moving.image, self.transform)
 
-    def beside(self, side: str, other: Input) -> Image:
-        """A layer that belongs to the fixed or the moving image, such as its labels.
+    def beside(self, role: str, other: Input) -> Image:
+        """A layer that belongs to the fixed or the moving image, as in the role "moving_labels".
 
         One that lies where its file put it goes along with an image that was moved by hand.
         """
-        moved = getattr(self, side).moved
+        moved = (self.fixed if role.startswith("fixed") else self.moving).moved
         if moved is None or other.moved or other.source is None:
             return other.image
         return replace(other.image, affine=moved.matrix @ other.image.affine)
@@ -72,24 +105,42 @@ class Run:
     def warp(self, other: Input) -> Image:
         """Bring a layer that belongs to the moving image onto the fixed grid."""
         image = self.beside("moving", other)
-        return self.result.warp(image, labels=isinstance(image, Labels))
+        if isinstance(image, Labels):
+            return self.result.warp(image, labels=True)
+        return warp_for_saving(image, self.transform, self.fixed.image.grid)
 
-    def between_files(self) -> "Run":
-        """The same alignment for the images where their headers put them, which is how other tools will see them."""
-        fixed, moving, transform = self.fixed, self.moving, self.transform
-        masks = dict(self.masks)
-        if fixed.moved:
-            transform = fixed.moved.then(transform)
-        if moving.moved:
-            transform = transform.then(moving.moved.inverse())
-        for role, scan in (("fixed_mask", fixed), ("moving_mask", moving)):
-            if role in masks:
-                masks[role] = replace(scan, image=masks[role]).unmoved()
-        fixed, moving = (replace(scan, image=scan.unmoved(), moved=None) for scan in (fixed, moving))
-        return replace(self, fixed=fixed, moving=moving, transform=transform, masks=masks)
+    def case(self, **measured_by: Any) -> Case:
+        """What was registered, with any labels and check points to measure it by."""
+        fixed_landmarks, moving_landmarks = self.landmarks or (None, None)
+        parts: dict[str, Any] = {"fixed_landmarks": fixed_landmarks, "moving_landmarks": moving_landmarks, **self.masks}
+        return Case(self.fixed.image, self.moving.image, initial=self.initial, **parts, **measured_by)
+
+    def in_files(self, case: Case) -> Case:
+        """One of this run's cases with the images where their headers put them, as other tools will see them."""
+        parts: dict[str, Any] = {"initial": case.initial and self.file_transform(case.initial)}
+        files: dict[str, Any] = {}
+        for side, scan in (("fixed", self.fixed), ("moving", self.moving)):
+            if source := scan.source:
+                files |= {side: source.path, f"{side}_series": source.series, f"{side}_volume": source.volume}
+            for name, part in vars(case).items():
+                if scan.moved and name.startswith(side) and part is not None:
+                    back = scan.moved.inverse()
+                    parts[name] = (
+                        replace(scan, image=part).unmoved() if isinstance(part, Image) else back.map_points(part)
+                    )
+        return replace(case, **parts, files=CaseFiles(**files))
+
+    def file_transform(self, seen: Transform) -> Transform:
+        """A transform between the images where the user saw them, as one between their files."""
+        transform = self.fixed.moved.then(seen) if self.fixed.moved else seen
+        return transform.then(self.moving.moved.inverse()) if self.moving.moved else transform
+
+    @property
+    def file_result(self) -> Result:
+        return replace(self.result, transform=self.file_transform(self.transform), fixed_grid=self.fixed.unmoved().grid)
 
     def with_file_transform(self, transform: Transform, title: str) -> "Run":
-        """The reverse: take a transform between the two files to the images where the user saw them."""
+        """The run with a transform that was made for the two files."""
         run = replace(self, transform=transform, title=title)  # which checks its dimensions
         if self.fixed.moved:
             transform = self.fixed.moved.inverse().then(transform)

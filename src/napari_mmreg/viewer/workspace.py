@@ -13,8 +13,9 @@ from psygnal import Signal
 from napari_mmreg.errors import InputError
 from napari_mmreg.overlays import Pair
 from napari_mmreg.similarity import Similarity
-from napari_mmreg.viewer.layers import OVERLAY, Input, snapshot
+from napari_mmreg.viewer.layers import LABELS_OF, OVERLAY, Input, snapshot
 from napari_mmreg.viewer.run import Run
+from napari_mmreg.workflows.cases import Case
 
 SIDES = ("fixed", "moving")
 ROLES = (*SIDES, "fixed_mask", "moving_mask", "fixed_labels", "moving_labels")
@@ -56,6 +57,8 @@ class Workspace:
     runs_changed = Signal()
     shown_changed = Signal()
     """Another alignment is on display; during a run, several times a second."""
+    smoothness_picked = Signal()
+    """The user picked `smoothness` from a curve."""
     lost = Signal()
     """A layer that had a role was deleted; `last_loss` says so in a sentence."""
 
@@ -68,7 +71,9 @@ class Workspace:
         """A finished run, one under way, or the images as they lie."""
         self.pair: Pair | None = None
         """The shown run's images and transform, ready to draw."""
+        self.smoothness: float | None = None
         self.last_loss = ""
+        self._last_number = 0
         self._points: dict[tuple[Any, ...], tuple[PointPair, ...]] = {}
         self._parts: dict[Any, Any] = {}
         viewer.layers.events.inserted.connect(self._on_inserted)
@@ -93,6 +98,9 @@ class Workspace:
         free = [side for side in SIDES if self.roles[side] is None]
         if free and isinstance(layer, layers.Image) and is_input(layer):
             self.assign(free[0], layer)
+        for side in SIDES:
+            if (image := self.roles[side]) is not None and layer.metadata.get(LABELS_OF) == image.name:
+                self.assign(f"{side}_labels", layer)
 
     def _on_inserted(self, event: Any) -> None:
         self._adopt(event.value)
@@ -149,6 +157,17 @@ class Workspace:
         readers = {role: self.snapshot(role) for role in roles if self.roles[role] is not None}
         return lambda: {role: read() for role, read in readers.items()}
 
+    def measurable(self, run: Run) -> Callable[[], Case]:
+        """`snapshot` for a run's case, with the labels and check points if they are of its images."""
+        current = self.is_current(run)
+        labels = self.optional(*("fixed_labels", "moving_labels") * current)
+        points = (
+            dict(zip(("fixed_points", "moving_points"), self.points_for("check") or (), strict=False))
+            if current
+            else {}
+        )
+        return lambda: run.case(**points, **{role: run.beside(role, scan) for role, scan in labels().items()})
+
     def is_current(self, run: Run) -> bool:
         """Whether a run's images are the ones chosen as fixed and moving."""
         return all(self.roles[side] is getattr(run, side).layer() is not None for side in SIDES)
@@ -184,11 +203,13 @@ class Workspace:
         self.shown, self.pair = run, replace(pair, transform=run.transform) if run and pair else None
         self.shown_changed.emit()
 
-    def add_run(self, run: Run, pair: Pair | None = None) -> Run:
+    def add_run(self, run: Run, pair: Pair | None = None, *, show: bool = True) -> Run:
         """Number a finished run, list it and show it."""
-        run = replace(run, number=max((other.number for other in self.runs), default=0) + 1)
+        self._last_number += 1
+        run = replace(run, number=self._last_number)
         self.runs.append(run)
-        self.show(run, pair)
+        if show:
+            self.show(run, pair)
         self.runs_changed.emit()
         return run
 

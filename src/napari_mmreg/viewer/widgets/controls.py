@@ -1,12 +1,23 @@
 """Small controls that the widgets share."""
 
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from napari import layers
+from qtpy.compat import isalive
 from qtpy.QtCore import QObject, Qt
-from qtpy.QtWidgets import QComboBox, QFormLayout, QHBoxLayout, QLabel, QLayout, QWidget
+from qtpy.QtWidgets import (
+    QComboBox,
+    QFormLayout,
+    QHBoxLayout,
+    QHeaderView,
+    QLabel,
+    QLayout,
+    QTreeWidget,
+    QVBoxLayout,
+    QWidget,
+)
 from superqt import QCollapsible
 from superqt.utils import signals_blocked
 
@@ -24,14 +35,15 @@ ROLE_TIPS = {
 
 def listen(owner: QObject, signal: Any, method: Callable[[], object]) -> None:
     """Call a method of `owner`, with no arguments, on a workspace signal or napari event, until Qt deletes `owner`."""
-    reference = weakref.WeakMethod(method)
+    reference, widget = weakref.WeakMethod(method), weakref.ref(owner)
 
     def call(*_: Any) -> None:
-        if (alive := reference()) is not None:
+        if (alive := reference()) is not None and isalive(widget()):
             alive()
+        else:
+            signal.disconnect(call)
 
     signal.connect(call)
-    owner.destroyed.connect(lambda: signal.disconnect(call))
 
 
 def text_label(text: str = "") -> QLabel:
@@ -44,14 +56,28 @@ def text_label(text: str = "") -> QLabel:
     return label
 
 
-def row(*widgets: QWidget) -> QWidget:
+def heading(text: str) -> QLabel:
+    label = text_label(text)
+    label.setStyleSheet("font-weight: bold; padding-top: 6px;")
+    return label
+
+
+def _boxed(layout: QLayout, widgets: Sequence[QWidget]) -> QWidget:
     box = QWidget()
-    layout = QHBoxLayout(box)
+    box.setLayout(layout)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setSpacing(4)
     for widget in widgets:
         layout.addWidget(widget)
     return box
+
+
+def row(*widgets: QWidget) -> QWidget:
+    return _boxed(QHBoxLayout(), widgets)
+
+
+def stack(*widgets: QWidget) -> QWidget:
+    return _boxed(QVBoxLayout(), widgets)
 
 
 def form(rows: Mapping[str, QWidget]) -> QWidget:
@@ -91,6 +117,18 @@ def choice(tip: str, *texts: str) -> QComboBox:
     box.addItems(texts)
     box.setToolTip(tip)
     return box
+
+
+def table(tip: str, *headers: str) -> QTreeWidget:
+    """Rows of plain text, of which the user can choose one."""
+    rows = QTreeWidget()
+    rows.setHeaderLabels(headers)
+    rows.setRootIsDecorated(False)
+    rows.setToolTip(tip)
+    rows.setStyleSheet("QTreeWidget { background: rgba(128, 128, 128, 30); } QTreeWidget::item { padding: 1px 4px; }")
+    if header := rows.header():
+        header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
+    return rows
 
 
 class LayerChoice(QComboBox):

@@ -1,5 +1,7 @@
 """A job's curve, drawn as it grows."""
 
+from itertools import groupby
+
 import numpy as np
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QPainter, QPaintEvent, QPen, QPolygonF
@@ -11,7 +13,7 @@ _MOST_POINTS = 150
 
 
 class Curve(QWidget):
-    """Costs compare only within a stage, so each stage has a panel and a scale of its own."""
+    """Costs compare only within a stage, so each has its own scale. Those that differ by a number share a caption."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -36,12 +38,16 @@ class Curve(QWidget):
         painter, ink = QPainter(self), self.palette().windowText().color()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         width, caption = self.width() / max(len(self.stages), 1), self.fontMetrics().height()
-        for index, (stage, costs) in enumerate(self.stages):
-            box = QRectF(index * width + 1, 0, width - 2, self.height() - caption)
+        left, top = 0.0, self.height() - caption
+        for name, group in groupby(stage.rstrip("0123456789/ ") for stage, _ in self.stages):
+            box = QRectF(left + 1, 0, width * len(list(group)) - 2, top)
+            left = box.right() + 1
             painter.fillRect(box, QColor(128, 128, 128, 40))
             painter.setPen(ink)
-            text = self.fontMetrics().elidedText(stage, Qt.TextElideMode.ElideRight, int(box.width()))
-            painter.drawText(QRectF(box.left(), box.bottom(), box.width(), caption), Qt.AlignmentFlag.AlignCenter, text)
+            text = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, int(box.width()))
+            painter.drawText(QRectF(box.left(), top, box.width(), caption), Qt.AlignmentFlag.AlignCenter, text)
+        for index, (_, costs) in enumerate(self.stages):
+            box = QRectF(index * width + 1, 0, width - 2, top)
             kept = np.array(costs)[np.linspace(0, len(costs) - 1, np.clip(len(costs), 2, _MOST_POINTS)).astype(int)]
             heights = (kept - kept.min()) / np.ptp(kept) if np.ptp(kept) else np.full(len(kept), 0.5)
             xs = np.linspace(box.left() + 3, box.right() - 3, len(kept))

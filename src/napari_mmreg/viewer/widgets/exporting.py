@@ -32,11 +32,12 @@ def save(panel: Panel, title: str, stem: str, kinds: dialogs.Kinds, write: Calla
 
 
 def save_transform(panel: Panel, *, inverse: bool = False) -> None:
-    run = finished_run(panel).between_files()
+    run = finished_run(panel)
 
     def write(path: Path) -> None:
-        transform, start = (run.transform.inverse(), run.moving) if inverse else (run.transform, run.fixed)
-        io.write_transform(transform, path, start.image.grid)
+        forward = run.file_transform(run.transform)
+        transform, start = (forward.inverse(), run.moving) if inverse else (forward, run.fixed)
+        io.write_transform(transform, path, start.unmoved().grid)
 
     save(panel, "Save the transform", "inverse.h5" if inverse else "transform.h5", TRANSFORM_KINDS, write)
 

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QPushButton, QScrollArea, QVBoxLayout, QWidget
 
 from napari_mmreg.viewer.orientation import Orientation
 from napari_mmreg.viewer.widgets.controls import listen
+from napari_mmreg.viewer.widgets.recovery import RecoveryOffer
 from napari_mmreg.viewer.widgets.runner import Runner
 from napari_mmreg.viewer.workspace import workspace_of
 
@@ -59,6 +60,7 @@ class Panel(QWidget):
         listen(self, self.workspace.lost, self._on_lost)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(4, 0, 4, 4)
+        layout.addWidget(RecoveryOffer(self.workspace, self.runner))
         layout.addWidget(body, 1)
         layout.addWidget(self.runner)
 

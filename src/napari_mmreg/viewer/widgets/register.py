@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari.components import ViewerModel
 
-from napari_mmreg import io, registration, similarity
+from napari_mmreg import io, similarity
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
 from napari_mmreg.overlays import Pair
@@ -17,11 +17,11 @@ from napari_mmreg.viewer.display import Compare, Display, Lines
 from napari_mmreg.viewer.matching_points import fitted_pose
 from napari_mmreg.viewer.run import Run
 from napari_mmreg.viewer.widgets import dialogs, exporting
-from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, listen, row
+from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, heading, listen, row, stack
 from napari_mmreg.viewer.widgets.panel import Panel, column
 from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.viewer.widgets.settings_form import SettingsForm
-from napari_mmreg.viewer.widgets.view_controls import ViewChoice
+from napari_mmreg.viewer.widgets.view_controls import ViewButtons, ViewChoice
 
 _BASIC = ("stages", "similarity", "smoothness")
 _AS_SEEN, _SHOWN_RUN, _FILE = "Where the images lie", "The run on display", "A transform file…"
@@ -47,11 +47,9 @@ class Register(Panel):
         self.keep_button = self.button(
             "Add as layer", "Add the registered moving image as a new layer.", lambda: exporting.add_warped(self)
         )
-        view = row(
-            ViewChoice(self.display, "compare", "How to show the two images together."),
-            ViewChoice(self.display, "lines", "Draw the deformation over the images."),
-        )
-        self._outcome = form({"Show": view, "Result": row(self.save_button, self.keep_button)})
+        self.views = ViewButtons(self.display, Compare.FUSION, Compare.CHECKERBOARD, Compare.OFF)
+        lines = ViewChoice(self.display, "lines", "Draw the deformation over the images.")
+        self._outcome = stack(heading("Result"), self.views, lines, row(self.save_button, self.keep_button))
         advanced = {"Fixed mask": self.fixed_mask, "Moving mask": self.moving_mask, "Start from": self.start_from}
         self.advanced = folded(
             "Advanced", form(advanced | self.form.rows(*_BASIC, others=True)), "Masks, a starting point and more."
@@ -61,26 +59,26 @@ class Register(Panel):
         listen(self, self.workspace.models_changed, self._list_models)
         listen(self, self.workspace.shown_changed, self._on_shown)
         listen(self, self.workspace.layers_changed, self._on_layers)
+        listen(self, self.workspace.smoothness_picked, self._take_smoothness)
         self._list_models()
         self._on_shown()
+        self._take_smoothness()
 
     def register(self) -> None:
         workspace, settings = self.workspace, self.form.settings()
         read, masks = workspace.unregistered(), workspace.optional("fixed_mask", "moving_mask")
         measure = workspace.models.get(settings.similarity, settings.similarity)
         initial, landmarks = self._initial(), workspace.points_for("constraint")
-        title = f"{settings.similarity}, {settings.stages[-1]}, smoothness {settings.smoothness:g}"
         previous, begun = workspace.shown, list[tuple[Run, Pair]]()
 
         def work(job: Job) -> Run:
-            run = replace(read(), title=title, similarity=measure, settings=settings)
-            run = replace(run, masks={role: run.beside(role.split("_")[0], mask) for role, mask in masks().items()})
-            start = initial(run)
+            run = replace(read(), similarity=measure, settings=settings, landmarks=landmarks)
+            placed = {role: run.beside(role, mask) for role, mask in masks().items()}
+            run = replace(run, masks=placed, initial=initial(run))
             kernels.wait_until_compiled(job.report)
             begun.append((run, run.pair()))
-            options = settings.model_dump() | dict(run.masks) | {"similarity": measure, "landmarks": landmarks}
-            fixed, moving = run.fixed.image, run.moving.image
-            return run.with_result(registration.register(fixed, moving, initial=start, progress=job.report, **options))
+            options = settings.model_dump() | {"similarity": measure}
+            return run.with_result(run.case().register(progress=job.report, **options))
 
         def watch(progress: Progress) -> None:
             if transform := getattr(progress, "transform", None):
@@ -130,6 +128,10 @@ class Register(Panel):
 
     def _list_models(self) -> None:
         self.form.controls["similarity"].choices = list(dict.fromkeys([*similarity.NAMES, *self.workspace.models]))
+
+    def _take_smoothness(self) -> None:
+        if self.workspace.smoothness:
+            self.form.controls["smoothness"].value = self.workspace.smoothness
 
     def _on_shown(self) -> None:
         self._outcome.setHidden(self.workspace.shown is None)

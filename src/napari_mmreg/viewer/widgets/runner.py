@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from qtpy.QtCore import QCoreApplication, Qt, QTimer, Signal
 from qtpy.QtWidgets import QHBoxLayout, QLabel, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
 from napari_mmreg import parallel
-from napari_mmreg.errors import Cancelled, InputError
+from napari_mmreg.errors import Cancelled, InputError, cause_of
 from napari_mmreg.parallel import Progress
 from napari_mmreg.viewer.widgets.curve import ACCENT, Curve
 
@@ -22,6 +23,8 @@ Tone = Literal["info", "warning", "error"]
 _COLOURS = {"info": ACCENT, "warning": "#e6a117", "error": "#e5484d"}
 _POLL_MS = 25
 _WATCH_S = 0.1
+_working: dict["Job", "Runner"] = {}
+"""Closing a dock leaves its widget to the garbage collector, which must wait for the job to end."""
 
 
 class Job:
@@ -52,16 +55,11 @@ class Job:
 
 def explain(error: Exception) -> str:
     """An exception as one line for the user."""
-    if isinstance(error, InputError):
-        text = str(error)
-    elif isinstance(error, MemoryError):
-        text = "The computer ran out of memory; close other images, or crop these."
-    elif isinstance(error, OSError) and error.strerror:
-        text = f"{error.filename or 'The file'}: {error.strerror}"
-    else:
+    if isinstance(error, MemoryError):
+        return "The computer ran out of memory; close other images, or crop these."
+    if not isinstance(error, InputError | OSError):
         logging.getLogger(__name__).error("Unexpected error", exc_info=error)
-        text = f"Unexpected {type(error).__name__}: {error}"
-    return " ".join(text.split())
+    return cause_of(error)
 
 
 class Runner(QWidget):
@@ -101,8 +99,10 @@ class Runner(QWidget):
         def stop(*_: Any) -> None:
             for job in jobs:
                 job.cancel.set()
+                _working.pop(job, None)
 
         self.destroyed.connect(stop)
+        weakref.finalize(self, stop)  # which also keeps the collector from emptying `stop` before Qt calls it
         if application := QCoreApplication.instance():
             application.aboutToQuit.connect(self.cancel)
         self._set_busy(False)
@@ -127,7 +127,9 @@ class Runner(QWidget):
         """
         self.cancel()
         job = Job()
-        self._jobs[:] = [job]
+        for superseded in self._jobs:
+            del _working[superseded]
+        self._jobs[:], _working[job] = [job], self
         self._done, self._watch, self._failed = done, watch, failed
         self._unwatched: Progress | None = None
         self._watched_at = 0.0
@@ -194,7 +196,7 @@ class Runner(QWidget):
         done, failed = self._done, self._failed
         del self._done, self._watch, self._failed, self._unwatched  # they may hold large images
         self._timer.stop()
-        self._jobs.clear()
+        del _working[self._jobs.pop()]
         self.say("")
         self._set_busy(False)
         with self.guard():

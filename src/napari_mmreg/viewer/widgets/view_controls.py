@@ -5,9 +5,11 @@ from enum import StrEnum
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QComboBox, QLabel, QSlider, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QPushButton, QSlider, QVBoxLayout, QWidget
 
+from napari_mmreg.overlays import PLANES
 from napari_mmreg.viewer.display import Compare, Display, Lines, Map
+from napari_mmreg.viewer.orientation import Orientation
 from napari_mmreg.viewer.widgets.controls import listen, narrow, row, text_label
 
 TIPS: dict[StrEnum, str] = {
@@ -29,12 +31,13 @@ TIPS: dict[StrEnum, str] = {
 
 
 class ViewChoice(QComboBox):
-    """Shows and sets one of the view's choices: `compare`, `lines` or `map`."""
+    """Shows and sets one of the view's choices: `lines` or `map`."""
 
     def __init__(self, display: Display, field: str, tip: str) -> None:
         super().__init__()
         self._view, self._field = display.view, field
-        for index, option in enumerate(type(getattr(display.view, field))):
+        options: type[StrEnum] = type(getattr(display.view, field))
+        for index, option in enumerate(options):
             self.addItem(option.value)
             self.setItemData(index, TIPS.get(option), Qt.ItemDataRole.ToolTipRole)
         narrow(self).setToolTip(tip)
@@ -47,6 +50,44 @@ class ViewChoice(QComboBox):
 
     def _choose(self, text: str) -> None:
         setattr(self._view, self._field, text)
+
+
+class ViewButtons(QWidget):
+    """A button for each of some ways to compare the images, three to a row."""
+
+    def __init__(self, display: Display, *options: Compare) -> None:
+        super().__init__()
+        self._view, self.buttons, layout = (
+            display.view,
+            {option: QPushButton(option) for option in options},
+            QGridLayout(self),
+        )
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        for index, (option, button) in enumerate(self.buttons.items()):
+            button.setCheckable(True)
+            button.setToolTip(TIPS[option])
+            button.clicked.connect(lambda _=False, option=option: self._choose(option))
+            layout.addWidget(button, *divmod(index, 3))
+        self._follow()
+        listen(self, display.view.events.compare, self._follow)
+
+    def _follow(self) -> None:
+        for option, button in self.buttons.items():
+            button.setChecked(option == self._view.compare)
+
+    def _choose(self, option: Compare) -> None:
+        self._view.compare = option
+        self._follow()
+
+
+def plane_buttons(orientation: Orientation) -> QWidget:
+    buttons = [QPushButton(plane.capitalize()) for plane in PLANES]
+    for plane, button in zip(PLANES, buttons, strict=True):
+        seen = "from the patient's left" if plane == "sagittal" else "with the patient's right on your left"
+        button.setToolTip(f"Show {plane} slices, {seen}.")
+        button.clicked.connect(lambda _=False, plane=plane: orientation.show(plane))
+    return row(*buttons)
 
 
 class ViewSwitch(QCheckBox):

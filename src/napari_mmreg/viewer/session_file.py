@@ -1,0 +1,312 @@
+"""The workspace file: a ZIP archive of one JSON header, plain arrays, ITK transforms and models.
+
+An image that came from a file is stored as its location. Labels, and images without a file, are stored whole.
+"""
+
+import json
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+
+from napari_mmreg import io
+from napari_mmreg.errors import InputError
+from napari_mmreg.files import atomic
+from napari_mmreg.geometry import Image, LinearTransform
+from napari_mmreg.io.source import MAX_VALUES, Notify, reading
+from napari_mmreg.parallel import check_cancelled
+from napari_mmreg.registration import RegistrationSettings
+from napari_mmreg.similarity.model import Model, load_model
+from napari_mmreg.viewer.layers import Input
+from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.session import Session, Shown, find_source
+from napari_mmreg.viewer.workspace import PointPair, Use
+from napari_mmreg.workflows.runs import Verdict
+
+SUFFIX = ".mmws"
+FORMAT_VERSION = 1
+MAX_BYTES = 8 * MAX_VALUES
+MAX_HEADER_BYTES = 16 << 20
+
+_FORMAT, _HEADER = "napari-mmreg workspace", "workspace.json"
+_Matrix = list[list[float]]
+_Side = Literal["fixed", "moving"]
+
+
+class MissingFiles(InputError):
+    """Images that are not where the workspace says."""
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, extra="forbid")
+
+
+class _Location(_Stored):
+    path: str
+    relative: str
+    """From the workspace's folder, so that both can move together."""
+    series: int | None
+    volume: int | None
+    checksum: int
+
+
+class _Image(_Stored):
+    name: str
+    affine: _Matrix
+    moved: _Matrix | None
+    modality: str | None
+    location: _Location | None
+    names: dict[int, str] | None
+    """None unless it is a label map."""
+    colours: dict[int, tuple[float, float, float]]
+
+
+class _Layer(_Stored):
+    image: NonNegativeInt
+    visible: bool = True
+    opacity: float = Field(1, ge=0, le=1)
+    blending: Literal["translucent", "translucent_no_depth", "additive", "minimum", "opaque", "multiplicative"] = (
+        "translucent"
+    )
+    contrast_limits: tuple[float, float] | None = None
+    colormap: str | None = None
+
+
+class _Run(_Stored):
+    images: dict[Literal[_Side, "fixed_mask", "moving_mask"], NonNegativeInt]
+    layers: tuple[NonNegativeInt | None, NonNegativeInt | None]
+    similarity: NonNegativeInt | str
+    """A model's index, or a name."""
+    landmarks: tuple[_Matrix, _Matrix] | None
+    title: str
+    settings: RegistrationSettings | None
+    seconds: float
+    warnings: tuple[str, ...]
+    verdict: Verdict | None
+    note: str
+
+
+class _Model(_Stored):
+    name: str
+    offered_as: str | None
+    swapped: bool | None
+
+
+class _Header(_Stored):
+    format: str = _FORMAT
+    version: int = FORMAT_VERSION
+    images: list[_Image] = []
+    layers: list[_Layer] = []
+    roles: dict[str, NonNegativeInt] = {}
+    points: list[tuple[list[float], list[float], Use]] = []
+    models: list[_Model] = []
+    runs: list[_Run] = []
+    shown: NonNegativeInt | None = None
+
+
+_PLAIN = ("title", "settings", "seconds", "warnings", "verdict", "note")
+_TRANSFORMS = ("transform", "initial", "uncorrected")
+
+
+def _checksum(array: np.ndarray) -> int:
+    """Of a sample of the voxels: enough to tell another scan with the same file name."""
+    return zlib.crc32(np.nan_to_num(array[(slice(None, None, 3),) * array.ndim]).astype("<f4").tobytes())
+
+
+def _same(one: Input, other: Input) -> bool:
+    a, b = one.image, other.image
+    placed = type(a) is type(b) and a.name == b.name and np.array_equal(a.affine, b.affine)
+    return placed and (a.array is b.array or np.array_equal(a.array, b.array, equal_nan=True))
+
+
+def _describe(scan: Input, folder: Path) -> _Image:
+    image, source, location = scan.unmoved(), scan.source, None
+    if source and source.path.exists() and not isinstance(image, io.Labels):
+        path = source.path.absolute()
+        relative = os.path.relpath(path, folder) if path.drive == folder.drive else path.name
+        choice = {"series": source.series, "volume": source.volume, "checksum": _checksum(image.array)}
+        location = _Location.model_validate({"path": path.as_posix(), "relative": Path(relative).as_posix(), **choice})
+    return _Image(
+        name=image.name,
+        affine=image.affine.tolist(),
+        moved=scan.moved.matrix.tolist() if scan.moved else None,
+        modality=image.modality,
+        location=location,
+        names=getattr(image, "names", None),
+        colours=getattr(image, "colours", {}),
+    )
+
+
+def write_session(session: Session, path: Path) -> None:
+    scans: list[Input] = []
+
+    def place(scan: Input) -> int:
+        index = next((index for index, other in enumerate(scans) if _same(scan, other)), len(scans))
+        scans[index : index + 1] = scans[index : index + 1] or [scan]
+        return index
+
+    used = [*session.models.values(), *(run.similarity for run, _ in session.runs)]
+    models = list(dict.fromkeys(model for model in used if isinstance(model, Model)))
+    offered = {model: name for name, model in session.models.items()}
+    header = _Header(
+        layers=[_Layer(image=place(shown.scan), **shown.style) for shown in session.layers],
+        roles=session.roles,
+        points=[(pair.fixed.tolist(), pair.moving.tolist(), pair.use) for pair in session.points],
+        models=[_Model(name=model.name, offered_as=offered.get(model), swapped=model.swapped) for model in models],
+        shown=session.shown,
+    )
+    for run, layers in session.runs:
+        parts = {"fixed": run.fixed, "moving": run.moving} | {role: Input(mask) for role, mask in run.masks.items()}
+        described = {
+            "images": {role: place(scan) for role, scan in parts.items()},
+            "layers": layers,
+            "similarity": models.index(run.similarity)
+            if isinstance(run.similarity, Model)
+            else getattr(run.similarity, "name", run.similarity),
+            "landmarks": run.landmarks and [points.tolist() for points in run.landmarks],
+        }
+        header.runs.append(_Run.model_validate(described | {name: getattr(run, name) for name in _PLAIN}))
+    header.images = [_describe(scan, path.absolute().parent) for scan in scans]
+    with (
+        atomic(path) as scratch,
+        tempfile.TemporaryDirectory() as folder,
+        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        archive.writestr(_HEADER, header.model_dump_json(indent=1))
+        for index, scan in enumerate(scans):
+            check_cancelled()
+            if header.images[index].location is None:
+                with archive.open(f"image{index}.npy", "w", force_zip64=True) as file:
+                    np.lib.format.write_array(file, scan.image.array, allow_pickle=False)
+        for index, model in enumerate(models):
+            model.save(Path(folder, f"model{index}.mmreg"))
+        for index, (run, _) in enumerate(session.runs):
+            for name in _TRANSFORMS:
+                if transform := getattr(run, name):
+                    transform.save(Path(folder, f"{name}{index}.h5"))
+        for member in sorted(Path(folder).iterdir()):
+            archive.write(member, member.name)
+
+
+def read_session(path: Path, notify: Notify, *, look_in: Sequence[Path] = (), skip_missing: bool = False) -> Session:
+    """Read a workspace and its images, which may have moved to one of the folders in `look_in`.
+
+    If some are not found it raises `MissingFiles` or, with `skip_missing`, leaves out them and their runs.
+    """
+    with reading(path), zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+        header = _read_header(path, archive)
+        scans = [
+            _read_image(archive, index, stored, path, look_in, notify) for index, stored in enumerate(header.images)
+        ]
+        missing = [
+            image.location.path for image, scan in zip(header.images, scans, strict=True) if image.location and not scan
+        ]
+        if missing and not skip_missing:
+            raise MissingFiles(
+                f"Moved or changed: {', '.join(dict.fromkeys(missing))}. Locate the folder, or open without."
+            )
+        if missing:
+            notify(f"Left out, with any runs on them: {', '.join(missing)}")
+        models = [
+            replace(load_model(archive.extract(f"model{index}.mmreg", folder)), name=model.name, swapped=model.swapped)
+            for index, model in enumerate(header.models)
+        ]
+        shown, places = list[Shown](), dict[int | None, int]()
+        for index, layer in enumerate(header.layers):
+            if scan := scans[layer.image]:
+                places[index] = len(shown)
+                shown.append(Shown(scan, layer.model_dump(exclude={"image"}, exclude_none=True)))
+        runs = {}
+        for index, stored in enumerate(header.runs):
+            parts: dict[str, Any] = {role: scans[image] for role, image in stored.images.items()}
+            if all(parts.values()):
+                members = {
+                    name: f"{name}{index}.h5" for name in _TRANSFORMS if f"{name}{index}.h5" in archive.namelist()
+                }
+                fields = {name: io.read_transform(archive.extract(member, folder)) for name, member in members.items()}
+                runs[index] = _run(stored, parts, models, fields), [places.get(layer) for layer in stored.layers]
+        roles = {role: places[index] for role, index in header.roles.items() if index in places}
+        points = tuple(PointPair(np.array(fixed), np.array(moving), use) for fixed, moving, use in header.points)
+        if not {"fixed", "moving"} <= roles.keys():
+            points = ()
+        if any({pair.fixed.shape, pair.moving.shape} != {(shown[roles["fixed"]].scan.image.ndim,)} for pair in points):
+            raise ValueError("its points do not fit its images")
+        offered: dict[str, Any] = {
+            m.offered_as: model for m, model in zip(header.models, models, strict=True) if m.offered_as
+        }
+        current = list(runs).index(header.shown) if header.shown in runs else None
+        return Session(shown, roles, points, offered, list(runs.values()), current)
+
+
+def _read_header(path: Path, archive: zipfile.ZipFile) -> _Header:
+    size = sum(member.file_size for member in archive.infolist())
+    if size > MAX_BYTES or archive.getinfo(_HEADER).file_size > MAX_HEADER_BYTES:
+        raise InputError(
+            f"{path} unpacks to {size >> 20:,} MB; "
+            f"the limits are {MAX_BYTES >> 20:,} MB in all and {MAX_HEADER_BYTES >> 20} MB of header"
+        )
+    stored = json.loads(archive.read(_HEADER))
+    if stored["format"] != _FORMAT:
+        raise InputError(f"{path} is another program's file; choose a workspace that the Load widget saved")
+    if stored["version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {stored['version']}, and this version reads {FORMAT_VERSION}; upgrade napari-mmreg"
+        )
+    try:
+        return _Header.model_validate(stored)
+    except ValidationError as error:
+        raise ValueError("{loc}: {msg}".format_map(error.errors()[0])) from None
+
+
+def _run(stored: _Run, parts: dict[str, Input], models: Sequence[Model], transforms: dict[str, Any]) -> Run:
+    return Run(
+        parts.pop("fixed"),
+        parts.pop("moving"),
+        masks={role: mask.image for role, mask in parts.items()},
+        similarity=stored.similarity if isinstance(stored.similarity, str) else models[stored.similarity],
+        landmarks=(np.array(stored.landmarks[0]), np.array(stored.landmarks[1])) if stored.landmarks else None,
+        **transforms,
+        **{name: getattr(stored, name) for name in _PLAIN},
+    )
+
+
+def _candidates(location: _Location, workspace: Path, look_in: Sequence[Path]) -> Iterator[Path]:
+    yield from (workspace.parent / location.relative, Path(location.path))
+    parts = Path(location.path).parts[1:]
+    for folder in (*look_in, workspace.parent):
+        yield from (folder.joinpath(*parts[start:]) for start in range(len(parts)))
+    yield from look_in  # a DICOM folder that was renamed
+
+
+def _read_image(
+    archive: zipfile.ZipFile, index: int, stored: _Image, path: Path, look_in: Sequence[Path], notify: Notify
+) -> Input | None:
+    check_cancelled()
+    source, location = None, stored.location
+    if location is None:
+        with archive.open(f"image{index}.npy") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+        if array.dtype.kind not in "iub" + "f" * (stored.names is None) or not array.size:
+            raise ValueError(f"{stored.name} holds {array.size} values of type {array.dtype}")
+    else:
+        for candidate in dict.fromkeys(x.resolve() for x in _candidates(location, path, look_in) if x.exists()):
+            try:
+                source = find_source(candidate, location.series, location.volume)
+                if source and _checksum(array := source.read(notify).array) == location.checksum:
+                    break
+            except InputError:
+                continue
+        else:
+            return None
+    moved = LinearTransform(np.array(stored.moved)) if stored.moved else None
+    parts = array, moved.matrix @ stored.affine if moved else np.array(stored.affine), stored.name, stored.modality
+    return Input(
+        Image(*parts) if stored.names is None else io.Labels(*parts, stored.names, stored.colours), source, moved
+    )
