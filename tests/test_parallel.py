@@ -1,4 +1,5 @@
 import threading
+import weakref
 
 import pytest
 
@@ -25,6 +26,22 @@ def test_all_the_threads_work_at_once(threads):
 
 def test_calls_nest(threads):
     assert map_items(lambda n: sum(map_items(abs, range(n))), range(9)) == [n * (n - 1) // 2 for n in range(9)]
+
+
+def test_a_nested_call_lets_go_of_its_work_at_once(threads):
+    everyone = threading.Barrier(threads, timeout=30)
+
+    def outer(item):
+        everyone.wait()  # so that no thread is free to assist
+        chunk = {0, 1}
+        alive = weakref.ref(chunk)
+        map_items(chunk.__contains__, [0, 1])
+        del chunk
+        freed = alive() is None
+        everyone.wait()
+        return freed
+
+    assert all(map_items(outer, range(threads)))
 
 
 def test_a_failure_reaches_the_caller(threads):

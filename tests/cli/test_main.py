@@ -30,5 +30,12 @@ def test_every_setting_is_an_option(command, name):
     assert all(f"--{field.replace('_', '-')}" in shown for field in RegistrationSettings.model_fields)
 
 
+def test_a_terminal_gets_a_progress_bar(command, phantom_files, tmp_path, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    ended = command("register", phantom_files["fixed"], phantom_files["moving"], "-o", tmp_path, stages="rigid")
+    assert ended.code == 0 and "━" in ended.err
+
+
 def test_the_version_is_shown(command):
     assert command("--version").out.strip() == __version__

@@ -51,7 +51,9 @@ def test_without_a_display_the_demo_writes_a_report_of_three_planes(command, tmp
     assert command("demo").code == 0
     page, run = Page(tmp_path / "mmreg-demo/report.html"), mmreg.load_run(tmp_path / "mmreg-demo")
     assert run.after.summary()["dice"] > run.before.summary()["dice"] + 0.1
-    assert all(word in page.text for word in ("liver", "smoothness", mmreg.__version__, "not a medical device"))
+    assert all(
+        word in page.text for word in ("liver", "smoothness", "Uncertainty", mmreg.__version__, "not a medical device")
+    )
     for plane in ("axial", "coronal", "sagittal"):
         before, after, warped = (
             page.pictures[f"{name}, {plane}"]

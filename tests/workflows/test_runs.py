@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,20 @@ def test_a_run_of_images_without_files_reopens_after_its_folder_moves(run, tmp_p
     assert np.array_equal(found.case.fixed_mask.array, run.case.fixed_mask.array)
     assert np.allclose(found.result.warp(found.case.moving).array, run.result.warp(run.case.moving).array, atol=0.1)
     assert found.case.evaluate(found.result.transform).summary() == pytest.approx(run.after.summary(), abs=1e-3)
+
+
+def test_a_run_saved_in_format_1_still_opens():
+    run = mmreg.load_run(Path(__file__).with_name("run_format_1"))
+    assert (run.verdict, run.case.fixed.name, run.after.names[1]) == ("accepted", "phantom CT", "liver")
+    assert run.case.evaluate(run.result.transform).summary()["dice"] == pytest.approx(
+        run.after.summary()["dice"], abs=0.01
+    )
+
+
+def test_a_run_whose_images_do_not_overlap_has_a_report(run, tmp_path):
+    away = replace(run.result, transform=mmreg.LinearTransform.rigid(0.0, 5000.0))
+    mmreg.write_report(mmreg.Run.of(run.case, away), tmp_path / "a.html")
+    assert "Checkerboard, after" in (tmp_path / "a.html").read_text(encoding="utf-8")
 
 
 def test_a_colour_picture_stays_one(run, tmp_path):

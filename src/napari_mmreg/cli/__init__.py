@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
@@ -38,6 +39,12 @@ def _mmreg(
     """Multimodal medical image registration. Research software, not a medical device."""
 
 
+def _say(message: str) -> None:
+    from napari_mmreg.cli.terminal import say
+
+    say(message)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with 0 on success, 1 on failure, 2 on misuse and 130 if interrupted."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
@@ -56,11 +63,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Being terminated unwinds the stack as Ctrl-C does, which removes half-written files.
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, "mmreg")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where: _say(f"warning: {message}")  # type: ignore[assignment]
+            app(arguments, "mmreg")
     except (InputError, OSError, MemoryError) as error:
-        from napari_mmreg.cli.terminal import say
-
-        say(f"error: {cause_of(error)}")
+        _say(f"error: {cause_of(error)}")
         sys.exit(1)
     finally:
         signal.signal(signal.SIGTERM, earlier)

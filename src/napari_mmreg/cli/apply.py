@@ -13,6 +13,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
 from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.labels import has_legend, looks_like_labels
+from napari_mmreg.parallel import job
 from napari_mmreg.registration import warp
 from napari_mmreg.workflows.runs import warp_for_saving
 
@@ -36,7 +37,7 @@ def command(
     """Bring INPUT from the moving image's space into the fixed image's. Points land where the image content lands."""
     check_output(output, transform, source, like)
     notes: list[str] = []
-    with readers_muted():
+    with readers_muted(), job():
         forward = io.read_transform(transform)
         mapping = forward.inverse() if inverse else forward
         if has_suffix(source, *io.POINT_SUFFIXES):

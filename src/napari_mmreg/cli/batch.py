@@ -31,7 +31,7 @@ def command(
 
     Optional columns are id, and the file options of `mmreg register`, such as fixed_mask and moving_labels.
     """
-    with progress_bar("starting") as progress:
+    with progress_bar("starting", log=True) as progress:
         outcomes = batch(
             table,
             output,

@@ -17,11 +17,11 @@ def command(
 ) -> None:
     """Register a generated abdomen in CT and MR: in the viewer or, with no display, into mmreg-demo/report.html."""
     if output is None:
-        from napari_mmreg.viewer import launch
+        from napari_mmreg.viewer.launch import demo, has_display
 
-        if launch.has_display():
+        if has_display():
             say("Opening napari with a generated CT and MR. The first run compiles, which takes a while.")
-            launch.demo()
+            demo()
             return
     _write_demo(output or Path("mmreg-demo"))
 

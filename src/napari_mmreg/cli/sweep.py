@@ -44,7 +44,7 @@ def command(
     ]
     check_destination(output, CaseFiles())
     check_output(output / TABLE, table)
-    with progress_bar("starting") as progress:
+    with progress_bar("starting", log=True) as progress:
         points = sweep(table, names, values, progress=progress, **settings)
     write_sweep(points, output)
     for measure in measured(points):

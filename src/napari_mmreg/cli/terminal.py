@@ -29,9 +29,15 @@ def warn(messages: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress_bar(first_stage: str) -> Iterator[Callable[[Progress], None]]:
-    """Yield a progress callback. On a terminal it draws a bar, which vanishes at the end."""
+def progress_bar(first_stage: str, *, log: bool = False) -> Iterator[Callable[[Progress], None]]:
+    """Yield a progress callback. On a terminal it draws a bar, which vanishes at the end.
+
+    Elsewhere it is silent or, with `log`, prints each report's stage.
+    """
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda report: say(report.stage) if log else None
+        return
     columns = (
         progress.SpinnerColumn(),
         progress.TextColumn("{task.description}", markup=False),
@@ -39,7 +45,7 @@ def progress_bar(first_stage: str) -> Iterator[Callable[[Progress], None]]:
         progress.TaskProgressColumn(),
         progress.TimeElapsedColumn(),
     )
-    with progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(first_stage, total=1)
         yield lambda report: bar.update(task, description=_printable(report.stage), completed=report.fraction)
 

@@ -14,13 +14,13 @@ def command(
     threads: Threads = None,
 ) -> None:
     """Open napari with the plugin's widgets. The first two images become the fixed and the moving one."""
-    from napari_mmreg.viewer import launch
+    from napari_mmreg.viewer.launch import has_display, view
 
     for path in paths or []:
         if not path.exists():
             raise InputError(f"{path} does not exist; check its name and folder")
-    if not launch.has_display():
+    if not has_display():
         raise InputError(
             "the viewer needs a display and a Qt binding (pip install PyQt6); without them, use `mmreg report`"
         )
-    launch.view(paths or [])
+    view(paths or [])

@@ -3,6 +3,7 @@
 import base64
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,14 +11,17 @@ import numpy as np
 import PIL.Image
 
 from napari_mmreg import overlays
+from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation import TITLES
 from napari_mmreg.evaluation.figures import thinning
 from napari_mmreg.files import StrPath, atomic
-from napari_mmreg.geometry import Grid, Image, LinearTransform
+from napari_mmreg.geometry import Grid, Image, LinearTransform, resample
 from napari_mmreg.io.source import size_text
 from napari_mmreg.overlays import Legend, Pair
 from napari_mmreg.overlays.planes import resized
 from napari_mmreg.parallel import job
+from napari_mmreg.registration import uncertainty
+from napari_mmreg.similarity import NAMES
 from napari_mmreg.workflows.cases import Case
 from napari_mmreg.workflows.pages import write_page
 from napari_mmreg.workflows.runs import Run
@@ -138,7 +142,7 @@ def _pictures(run: Run) -> dict[str, list[_Strip]]:
         )
         return replace(made, words=legend.words, colours=tuple(map(colors.to_hex, colormap(np.linspace(0, 1, 11)))))
 
-    return {
+    pictures = {
         "Before and after": [
             plain("Colour fusion, before", "Fixed is green and moving is magenta.", overlays.fusion, before),
             plain("Colour fusion, after", "", overlays.fusion, after),
@@ -156,6 +160,12 @@ def _pictures(run: Run) -> dict[str, list[_Strip]]:
             coloured(overlays.jacobian_legend(), overlays.jacobian),
         ],
     }
+    with suppress(InputError):  # the images do not overlap
+        name = run.result.settings.similarity
+        doubt_mm = uncertainty(after.fixed, after.moving, after.transform, similarity=name if name in NAMES else "auto")
+        legend = overlays.uncertainty_legend(doubt_mm.array[np.isfinite(doubt_mm.array)])
+        pictures["Uncertainty"] = [coloured(legend, lambda _, block: resample(doubt_mm, block, fill=np.nan).array)]
+    return pictures
 
 
 def _jpeg(picture: np.ndarray) -> bytes:

@@ -1,6 +1,5 @@
 """A finished registration with its figures and its review, and the folder that keeps it."""
 
-import json
 import platform
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from napari_mmreg import __version__
 from napari_mmreg.errors import InputError
@@ -16,19 +15,18 @@ from napari_mmreg.evaluation import Figures
 from napari_mmreg.files import StrPath, atomic, staged
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.io import Points, read_transform, write_image, write_labels, write_points
-from napari_mmreg.io.source import check_size, reading
+from napari_mmreg.io.records import parse_record
+from napari_mmreg.io.source import check_size
 from napari_mmreg.io.tables import read_text
 from napari_mmreg.io.transforms import RUN_TRANSFORM
+from napari_mmreg.parallel import job
 from napari_mmreg.registration import RegistrationSettings, Result, warp
 from napari_mmreg.workflows.cases import Case, CaseFiles
 
-FORMAT_VERSION = 1
 RECORD, WARPED, WARPED_LABELS = "run.json", "warped.nii.gz", "warped_labels.nii.gz"
 REPORT, PREVIEW = "report.html", "preview.jpg"
 
 Verdict = Literal["accepted", "rejected"]
-
-_FORMAT = "napari-mmreg run"
 
 
 def current_versions() -> dict[str, str]:
@@ -62,8 +60,8 @@ def run_case(case: Case, **options: Any) -> Run:
 class Record(BaseModel):
     """What run.json holds. Paths within the run's folder are stored relative to it."""
 
-    format: str = _FORMAT
-    version: int = FORMAT_VERSION
+    format: str = "napari-mmreg run"
+    version: int = 1
     files: CaseFiles
     names: tuple[str, str]
     """Of the fixed and the moving image, which a copy's file name does not tell."""
@@ -118,7 +116,7 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
     check_destination(folder, case.files)
     stale = {REPORT, PREVIEW, WARPED_LABELS} if is_run(folder) else set()
     # run.json moves into place last, so that it never describes files that are not there yet.
-    with atomic(folder / RECORD) as record, staged(folder) as scratch:
+    with job(), atomic(folder / RECORD) as record, staged(folder) as scratch:
         result.transform.save(scratch / RUN_TRANSFORM)
         write_image(warp_for_saving(case.moving, result.transform, result.fixed_grid), scratch / WARPED)
         if case.moving_labels is not None:
@@ -176,19 +174,8 @@ def read_record(folder: StrPath) -> Record:
     path = Path(folder, RECORD)
     if not is_run(folder):
         raise InputError(f"{folder} holds no {RECORD}; choose a folder that `mmreg register` wrote")
-    with reading(path):
-        stored = json.loads(read_text(path))
-        if stored["format"] != _FORMAT:
-            raise InputError(f"{path} is another program's file; choose a folder that `mmreg register` wrote")
-        if stored["version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format {stored['version']}, and this version reads {FORMAT_VERSION}; upgrade napari-mmreg"
-            )
-        try:
-            record = Record.model_validate(stored)
-        except ValidationError as error:
-            raise ValueError("{loc}: {msg}".format_map(error.errors()[0])) from None
-        check_size(path, record.fixed_shape)
+    record = parse_record(path, read_text(path), Record)
+    check_size(path, record.fixed_shape or (0,))
     return record.model_copy(update={"files": record.files.with_paths(lambda file: Path(folder).absolute() / file)})
 
 

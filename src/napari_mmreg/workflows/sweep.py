@@ -118,7 +118,8 @@ def sweep(
                 for point, _ in sweep_pair(trial, similarity, smoothness, **settings):
                     points.append(replace(point, pair=number))
                     if progress:
-                        progress(Progress(f"pair {number} of {len(loaders)}, {point.similarity}", len(points) / total))
+                        stage = f"pair {number} of {len(loaders)}, {point.similarity}, smoothness {point.smoothness:g}"
+                        progress(Progress(stage, len(points) / total))
     return points
 
 
