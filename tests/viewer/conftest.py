@@ -20,7 +20,7 @@ def isolated(monkeypatch, tmp_path):
     """Keeps autosaves and napari's settings out of the user's folders, and compiles kernels in this process."""
     monkeypatch.setattr(autosave, "folder", lambda: tmp_path / "autosave")
     monkeypatch.setattr(get_settings(), "config_path", None, raising=False)
-    monkeypatch.setattr(kernels, "start_compiling", lambda: SimpleNamespace(poll=lambda: 0))
+    monkeypatch.setattr(kernels, "_process", lambda module: SimpleNamespace(poll=lambda: 0))
 
 
 @pytest.fixture

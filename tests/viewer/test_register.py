@@ -1,6 +1,8 @@
 import gc
 import re
 import threading
+from functools import cache
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from napari_mmreg.viewer.widgets.register import Register
 from napari_mmreg.viewer.workspace import PointPair, workspace_of
 from napari_mmreg.workflows import cases
 
-START_COMPILING = kernels.start_compiling.__wrapped__
+START_COMPILING = kernels._process.__wrapped__
 
 
 class Engine:
@@ -174,10 +176,10 @@ def test_swapping_takes_masks_and_points_along_and_other_images_drop_them(pair_2
 
 
 def test_a_run_waits_for_the_compiling_process(monkeypatch, tmp_path):
-    monkeypatch.setattr(kernels, "_PROGRAM", f"import time; time.sleep(0.1); open({str(tmp_path / 'done')!r}, 'w')")
-    process = START_COMPILING()
-    monkeypatch.setattr(kernels, "start_compiling", lambda: process)
-    kernels.wait_until_compiled(lambda progress: None)
+    (tmp_path / "slow.py").write_text(f"def warm_up(): open({str(tmp_path / 'done')!r}, 'w')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(kernels, "_process", cache(START_COMPILING))
+    kernels.wait_until_compiled(lambda progress: None, ModuleType("slow"))
     assert (tmp_path / "done").exists()
 
 

@@ -13,7 +13,7 @@ from psygnal import EventedModel, Signal
 from napari_mmreg import overlays
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform, resample
 from napari_mmreg.overlays import Legend, Pair
-from napari_mmreg.viewer.lazy import VOXELS_IN_3D, Render, coarsened
+from napari_mmreg.viewer.lazy import Render
 from napari_mmreg.viewer.orientation import write_on_canvas
 from napari_mmreg.viewer.overlay_layer import OverlayLayer
 from napari_mmreg.viewer.run import Run
@@ -92,7 +92,6 @@ class Display:
         self.view.events.connect(self._on_view)
         workspace.shown_changed.connect(self.update)
         viewer.dims.events.order.connect(self.update)
-        viewer.dims.events.ndisplay.connect(self._change_mode, position="first")
         viewer.mouse_move_callbacks.append(self._on_mouse_move)
         self.update()
 
@@ -118,15 +117,6 @@ class Display:
         self._draw(overlay)
         if overlay.layer is not None:
             overlay.layer.visible = True
-
-    def _change_mode(self, _: Any) -> None:
-        """Before napari asks for whole volumes, exchange them all for small ones."""
-        shown = [o.layer for o in (self.compare, self.map, self.lines) if o.layer is not None and o.layer.visible]
-        for layer in shown:
-            layer.visible = False
-        self.update()
-        for layer in shown:
-            layer.visible = True
 
     def _on_mouse_move(self, viewer: Any, event: Any) -> None:
         if self.view.compare in (Compare.SWIPE, Compare.SPYGLASS) and (pair := self._workspace.pair):
@@ -178,13 +168,11 @@ class Display:
     def _deformation(self, pair: Pair) -> Pair:
         return pair if self.view.with_pose else overlays.without_pose(pair)
 
-    def _for_plane(self, grid: Grid, pixels: int = 0) -> Grid:
+    def _for_plane(self, grid: Grid, pixels: int) -> Grid:
         """Finer only within the plane on show, so that the slider keeps its step."""
         dims = self._workspace.viewer.dims
-        axes = [axis - dims.ndim + grid.ndim for axis in dims.displayed if axis >= dims.ndim - grid.ndim]
-        if len(axes) == 3:
-            return coarsened(grid, VOXELS_IN_3D)
-        return overlays.refined(grid, axes, pixels) if pixels and axes else grid
+        axes = [axis - dims.ndim + grid.ndim for axis in dims.order[-2:] if axis >= dims.ndim - grid.ndim]
+        return overlays.refined(grid, axes, pixels) if axes else grid
 
     def _draw_comparison(self, run: Run, pair: Pair) -> None:
         view = self.view
@@ -225,7 +213,7 @@ class Display:
             self.legend = None
             self.map.remove()
             return
-        grid = self._for_plane(overlays.aligned_grid(pair.fixed.grid))
+        grid = overlays.aligned_grid(pair.fixed.grid)
         layer = self.map.draw(kind.value, grid, render, below=self.lines.layer)
         if (layer.colormap.name, tuple(layer.contrast_limits)) != (self.legend.colormap, self.legend.limits):
             layer.colormap, layer.contrast_limits = self.legend.colormap, self.legend.limits
@@ -236,11 +224,14 @@ class Display:
         view, grid = self.view, self._for_plane(overlays.aligned_grid(pair.fixed.grid), _LINE_PIXELS)
         if view.lines == Lines.OFF or view.compare == Compare.SIDE_BY_SIDE:
             self.lines.remove()
-        elif self._workspace.viewer.dims.ndisplay == grid.ndim == 3:  # lines belong to a slice
-            self.lines.draw(view.lines.value, grid, lambda block: np.zeros((*block.shape, 4), np.uint8))
-        else:
-            picture = overlays.deformed_grid if view.lines == Lines.GRID else overlays.arrows
-            self.lines.draw(view.lines.value, grid, partial(picture, self._deformation(pair)))
+            return
+        picture, pair = overlays.deformed_grid if view.lines == Lines.GRID else overlays.arrows, self._deformation(pair)
+
+        def render(block: Grid) -> np.ndarray:
+            is_volume = block.ndim == 3 and min(block.shape) > 1  # lines belong to a slice
+            return np.zeros((*block.shape, 4), np.uint8) if is_volume else picture(pair, block)
+
+        self.lines.draw(view.lines.value, grid, render)
 
     def _split_canvas(self, run: Run | None) -> None:
         """Side by side is napari's grid mode, which gives every visible layer a cell: the others hide meanwhile."""

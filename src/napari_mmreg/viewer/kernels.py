@@ -10,23 +10,29 @@ import sys
 import time
 from collections.abc import Callable
 from functools import cache
+from types import ModuleType
 
+from napari_mmreg import registration
 from napari_mmreg.parallel import Progress, check_cancelled
 
-_PROGRAM = "from napari_mmreg import overlays, registration; overlays.warm_up(); registration.warm_up()"
+_PROGRAM = "from napari_mmreg import overlays; overlays.warm_up(); import {0}; {0}.warm_up()"
 
 
 @cache
-def start_compiling() -> subprocess.Popen[bytes]:
-    """If it fails, kernels compile on first use."""
-    quiet = subprocess.DEVNULL
-    process = subprocess.Popen([sys.executable, "-P", "-c", _PROGRAM], stdin=quiet, stdout=quiet, stderr=quiet)
+def _process(module: ModuleType) -> subprocess.Popen[bytes]:
+    quiet, program = subprocess.DEVNULL, _PROGRAM.format(module.__name__)
+    process = subprocess.Popen([sys.executable, "-P", "-c", program], stdin=quiet, stdout=quiet, stderr=quiet)
     atexit.register(process.kill)
     return process
 
 
-def wait_until_compiled(report: Callable[[Progress], None]) -> None:
-    while start_compiling().poll() is None:
+def start_compiling(module: ModuleType = registration) -> subprocess.Popen[bytes]:
+    """Run the module's `warm_up`, once. If that fails, kernels compile on first use."""
+    return _process(module)
+
+
+def wait_until_compiled(report: Callable[[Progress], None], module: ModuleType = registration) -> None:
+    while start_compiling(module).poll() is None:
         report(Progress("preparing the engine, which takes up to a minute the first time", 0))
         time.sleep(0.05)
         check_cancelled()

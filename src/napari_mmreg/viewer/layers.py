@@ -100,9 +100,8 @@ def layer_data(image: Image, source: Source | None = None, **options: Any) -> La
     if axes is not None:
         data = image.array.transpose(*axes, *range(image.ndim, image.array.ndim))[_flips(image.grid, axes)]
     if isinstance(image, Labels):
-        check_size(image.name, grid.shape)
-        data = resample(image, grid, labels=True).array if axes is None else data.copy()
-        kind, style = "labels", _label_style(image)
+        data = _aligned_labels(image) if axes is None else data.copy()
+        kind, style = "labels", label_style(image)
     else:
         kind, style = "image", _image_style(image)
         if axes is None:
@@ -111,6 +110,12 @@ def layer_data(image: Image, source: Source | None = None, **options: Any) -> La
     origin = Origin(image, source, data[0] if isinstance(data, list) else data)
     metadata = {_ORIGIN: origin, **options.pop("metadata", {})}
     return data, {"name": image.name, **placement(grid), **style, "metadata": metadata, **options}, kind
+
+
+def _aligned_labels(labels: Image) -> np.ndarray:
+    grid = overlays.aligned_grid(labels.grid)
+    check_size(labels.name, grid.shape)
+    return resample(labels, grid, labels=True).array if labels.array.any() else np.zeros(grid.shape, labels.array.dtype)
 
 
 def _resampled_levels(image: Image, grid: Grid) -> list[LazyArray]:
@@ -135,7 +140,7 @@ def _image_style(image: Image) -> dict[str, Any]:
     return {"rgb": True}
 
 
-def _label_style(labels: Labels) -> dict[str, Any]:
+def label_style(labels: Labels) -> dict[str, Any]:
     style: dict[str, Any] = {"opacity": 0.4}
     if labels.names:
         style["features"] = {"index": list(labels.names), "name": list(labels.names.values())}
@@ -143,6 +148,9 @@ def _label_style(labels: Labels) -> dict[str, Any]:
         colours: dict[Any, Any] = {label: (*colour, 1.0) for label, colour in labels.colours.items()}
         style["colormap"] = DirectLabelColormap(color_dict={None: "lightgrey", 0: "transparent", **colours})
     return style
+
+
+_label_style = label_style
 
 
 def add_layer(viewer: ViewerModel, made: LayerData) -> layers.Layer:
@@ -227,7 +235,7 @@ def _edited(origin: Origin, seen: Image, layer: Any) -> Input:
     if axes is not None:
         array = seen.array[_flips(native.grid, axes)].transpose(*np.argsort(axes), *range(seen.ndim, seen.array.ndim))
         array = native.array if np.array_equal(array, native.array) else array
-    elif np.array_equal(seen.array, resample(native, overlays.aligned_grid(native.grid), labels=True).array):
+    elif np.array_equal(seen.array, _aligned_labels(native)):
         array = native.array
     else:
         return Input(seen, layer=layer)

@@ -3,7 +3,6 @@
 An image that came from a file is stored as its location. Labels, and images without a file, are stored whole.
 """
 
-import json
 import os
 import tempfile
 import zipfile
@@ -14,12 +13,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.files import atomic
 from napari_mmreg.geometry import Image, LinearTransform
+from napari_mmreg.io.records import parse_record
 from napari_mmreg.io.source import MAX_VALUES, Notify, reading
 from napari_mmreg.parallel import check_cancelled
 from napari_mmreg.registration import RegistrationSettings
@@ -252,17 +252,7 @@ def _read_header(path: Path, archive: zipfile.ZipFile) -> _Header:
             f"{path} unpacks to {size >> 20:,} MB; "
             f"the limits are {MAX_BYTES >> 20:,} MB in all and {MAX_HEADER_BYTES >> 20} MB of header"
         )
-    stored = json.loads(archive.read(_HEADER))
-    if stored["format"] != _FORMAT:
-        raise InputError(f"{path} is another program's file; choose a workspace that the Load widget saved")
-    if stored["version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format {stored['version']}, and this version reads {FORMAT_VERSION}; upgrade napari-mmreg"
-        )
-    try:
-        return _Header.model_validate(stored)
-    except ValidationError as error:
-        raise ValueError("{loc}: {msg}".format_map(error.errors()[0])) from None
+    return parse_record(path, archive.read(_HEADER), _Header)
 
 
 def _run(stored: _Run, parts: dict[str, Input], models: Sequence[Model], transforms: dict[str, Any]) -> Run:

@@ -1,7 +1,6 @@
 """napari's world and ours. Its last axes are LPS ([z,] y, x), and its numbers are millimetres unless it has units."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,15 +46,6 @@ def layer_matrix(viewer: ViewerModel, layer: Layer) -> np.ndarray:
     matrix = np.eye(layer.ndim + 1)
     matrix[:-1] = np.column_stack([*(np.array(ends) - origin), origin]) * np.array(lengths)[:, None]
     return matrix
-
-
-@contextmanager
-def holding_still(viewer: ViewerModel) -> Iterator[None]:
-    """Keep the sliders' positions. When a layer with another step comes or goes, napari keeps their index."""
-    point = viewer.dims.point
-    yield
-    if viewer.layers and len(point) == viewer.dims.ndim:
-        viewer.dims.point = point
 
 
 def go_to(viewer: ViewerModel, point: np.ndarray) -> None:
