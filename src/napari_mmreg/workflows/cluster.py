@@ -1,17 +1,29 @@
 """Running independent tasks on a Dask cluster, where workers may die."""
 
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from typing import Any
+from unittest.mock import patch
 
 from napari_mmreg.errors import Cancelled, InputError, cause_of
 
 BYTES_PER_WORKER = 4 << 30
 """What a pair of 512×512×330 volumes may take."""
 
+_LOCAL_CONFIG = {
+    "distributed.scheduler.allowed-failures": 1,
+    # Its watching of itself takes time from the work.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    # It would have glibc hand back every freed array, so that each new one has to be paged in again.
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
+}
 _LEAVE_CTRL_C_TO_THE_PARENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
@@ -34,7 +46,8 @@ def connected(scheduler: str | None, workers: int | None, tasks: int) -> Iterato
     count = min(workers or max(min(CPU_COUNT, MEMORY_LIMIT // BYTES_PER_WORKER), 1), tasks)
     # Dask's own memory limit is off: it would pause a worker for good in the middle of a large pair.
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 1, "distributed.worker.profile.enabled": False}),
+        patch.dict(os.environ),  # which Dask changes for its workers, and leaves changed
+        dask.config.set(_LOCAL_CONFIG),
         LocalCluster(
             n_workers=count,
             threads_per_worker=1,
