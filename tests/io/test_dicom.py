@@ -166,6 +166,7 @@ def test_a_colour_slice_is_2d_colour(tmp_path):
     assert np.array_equal(mmreg.read_image(path).array, colours)
 
 
+@pytest.mark.filterwarnings("ignore:End of file")
 def test_a_truncated_jpeg_slice_is_refused(tmp_path):
     noise = np.random.default_rng(0).integers(0, 4000, (64, 64)).astype(np.uint16)
     sitk.WriteImage(sitk.GetImageFromArray(noise), tmp_path / "a.dcm", useCompression=True, compressor="JPEG")

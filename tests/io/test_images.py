@@ -139,7 +139,7 @@ def test_a_plain_tiff_stack_is_a_volume(tmp_path):
 
 def test_what_a_format_would_lose_is_refused_and_the_earlier_file_stays(tmp_path, oblique):
     hounsfield = Image(oblique.array[0], Grid.aligned((6, 7)).affine)
-    for image, name in [(oblique, "a.tif"), (oblique, "a.png"), (hounsfield, "a.png"), (oblique, "a.xyz")]:
+    for image, name in [(oblique, "a.tif"), (oblique, "a.png"), (hounsfield, "a.png"), (oblique, "a.MHA")]:
         (tmp_path / name).write_text("earlier")
         with pytest.raises(InputError, match=r"\.nii\.gz"):
             mmreg.write_image(image, tmp_path / name)

@@ -60,8 +60,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Only the chosen command is imported, so that the list of them appears at once.
         command = import_module(f"{__name__}.{name}").command if arguments[:1] == [name] else lambda: None
         app.command(name, short_help=summary)(command)
-    # Being terminated unwinds the stack as Ctrl-C does, which removes half-written files.
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Being terminated unwinds the stack as Ctrl-C does, which removes half-written files. Qt's loop would swallow that.
+    windowed = arguments[:1] in (["view"], ["demo"])
+    earlier = signal.signal(signal.SIGTERM, signal.SIG_DFL if windowed else signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *where: _say(f"warning: {message}")  # type: ignore[assignment]

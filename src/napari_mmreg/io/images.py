@@ -81,7 +81,7 @@ def write_image(image: Image, path: StrPath) -> None:
 @contextmanager
 def image_file(path: StrPath, suffixes: tuple[str, ...]) -> Iterator[Path]:
     """`atomic`, for a path that must have one of the suffixes."""
-    if not has_suffix(path, *suffixes):
+    if not Path(path).name.endswith(suffixes):  # in lower case, or ITK would write to another name
         raise InputError(f"{path} names no format that can hold this; end it with {', '.join(suffixes)}")
     with atomic(path) as scratch:
         yield scratch
