@@ -27,7 +27,6 @@ from .parallel import set_threads as set_threads
 from .registration import RegistrationSettings as RegistrationSettings
 from .registration import Result as Result
 from .registration import correct as correct
-from .registration import register as register
 from .registration import uncertainty as uncertainty
 from .similarity.model import Model as Model
 from .similarity.model import load_model as load_model
@@ -40,6 +39,7 @@ from .workflows.runs import Run as Run
 from .workflows.runs import load_run as load_run
 from .workflows.runs import save_run as save_run
 from .workflows.sweep import sweep as sweep
+from .workflows.adaptive import register as register
 from .workflows.train import train as train
 
 __version__: str

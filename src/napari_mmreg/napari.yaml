@@ -15,6 +15,9 @@ contributions:
     - id: napari-mmreg.segment
       title: Segment
       python_name: napari_mmreg.viewer.widgets.segment:Segment
+    - id: napari-mmreg.train
+      title: Train
+      python_name: napari_mmreg.viewer.widgets.train:Train
     - id: napari-mmreg.read
       title: Open medical images in world coordinates
       python_name: napari_mmreg.viewer.contributions:get_reader
@@ -30,6 +33,7 @@ contributions:
   widgets:
     - {command: napari-mmreg.load, display_name: Load, tabify: true}
     - {command: napari-mmreg.segment, display_name: Segment, tabify: true}
+    - {command: napari-mmreg.train, display_name: Train, tabify: true}
     - {command: napari-mmreg.register, display_name: Register, tabify: true}
     - {command: napari-mmreg.review, display_name: Review, tabify: true}
   menus:

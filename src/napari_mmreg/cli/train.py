@@ -7,7 +7,7 @@ import typer
 from pydantic import Field, create_model
 
 from napari_mmreg.cli.options import Threads, check_output, fields_as_options
-from napari_mmreg.cli.terminal import progress_bar, readers_muted, say, show_table, warn
+from napari_mmreg.cli.terminal import progress_bar, say, show_table, warn
 from napari_mmreg.errors import InputError
 from napari_mmreg.similarity.model import SUFFIX
 from napari_mmreg.workflows.train import METHODS, doubts, method_named, train
@@ -27,7 +27,9 @@ def _every_setting() -> Any:
 @fields_as_options(_every_setting())
 def command(
     method: Annotated[str, typer.Argument(help=f"One of {', '.join(METHODS)}.")],
-    table: Annotated[Path, typer.Argument(help="CSV with the columns fixed,moving; for segmentation image,labels,side.")],
+    table: Annotated[
+        Path, typer.Argument(help="CSV with the columns fixed,moving; for segmentation image,labels,side.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help=f"The model file to write, usually {SUFFIX}.")],
     threads: Threads = None,
     **options: Any,

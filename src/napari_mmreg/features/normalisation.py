@@ -107,7 +107,13 @@ class Normalisation:
             own, mean = (np.r_[0, knots, knots[-1] + _BRIGHTEST] for knots in (profile.relative, self.quantiles))
             level = np.interp(level, own, mean)
         # The rank is blurred, so that the noise within one tissue is not spread over the whole range.
-        rank = np.tanh((level[:, None] - self.quantiles[1::2]) / (_BLUR + 0.15 * self.quantiles[1::2] * (self.kind != "hounsfield"))).mean(1) / 2
+        rank = (
+            np.tanh(
+                (level[:, None] - self.quantiles[1::2])
+                / (_BLUR + 0.15 * self.quantiles[1::2] * (self.kind != "hounsfield"))
+            ).mean(1)
+            / 2
+        )
         table = (P("rank", 0.6) * (rank - rank[0]) + 0.55 * np.log1p(4 * level) / np.log(5)).astype(np.float32)
         values, out = np.require(volume, np.float32, "CW").ravel(), np.empty(volume.size, np.float32)
         per_step = float((_TABLE - 1) / (_BRIGHTEST * (tissue - floor)))

@@ -136,7 +136,9 @@ def fit_embedding(
     rng, *shards = np.random.default_rng(seed).spawn(1 + _SHARDS)
     first = [draw(rng) for _ in range(24)]
     widths = (*P("tw", (64, 48)), CONTRASTIVE), (*P("sw", (128, 96)), CONTRASTIVE + first[0].descriptors.shape[-1])
-    learners = [_Learner(np.concatenate([np.concatenate(b[side]) for b in first]), widths[side], rng) for side in (0, 1)]
+    learners = [
+        _Learner(np.concatenate([np.concatenate(b[side]) for b in first]), widths[side], rng) for side in (0, 1)
+    ]
 
     def advance(rate: float) -> None:
         networks = [learner.layers() for learner in learners]

@@ -71,7 +71,9 @@ def _descend(data: Triplets, p: np.ndarray, t: np.ndarray, *, of_t: bool) -> np.
     return value
 
 
-def _line_search(squares: tuple[np.ndarray, ...], residuals: tuple[np.ndarray, ...], changes: tuple[np.ndarray, ...]) -> float:
+def _line_search(
+    squares: tuple[np.ndarray, ...], residuals: tuple[np.ndarray, ...], changes: tuple[np.ndarray, ...]
+) -> float:
     """Each squared distance is a parabola in the step, so trying a step takes no matrix product."""
     parabolas = [(a, 2 * _dots(r, d), _dots(d, d)) for a, r, d in zip(squares, residuals, changes, strict=True)]
 

@@ -1,5 +1,6 @@
 """A similarity's cost between any two points: the distance map (Michel 2013, figures 3.8, 5.4, 5.5) and the mismatch."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -48,37 +49,42 @@ class Mahalanobis(Similarity):
 class Comparison:
     """Two scans under a similarity. Points are in world millimetres; a cost is NaN where either scan holds no data.
 
-    Costs are those that registration minimises, so they depend on the alignment that `follow` was last given.
+    Costs are those that registration minimises, so they are fitted to an alignment: `transform`.
     """
 
     def __init__(self, fixed: Image, moving: Image, similarity: Similarity, transform: Transform | None = None) -> None:
         self._pair = pair = Pair(fixed, moving, similarity)
         self.fixed, self.moving = pair.fixed.volume, pair.moving.volume
-        inside = np.flatnonzero(self.fixed.valid)
-        chosen = np.unravel_index(np.random.default_rng(0).choice(inside, _SAMPLES), pair.grid.shape)
-        self._samples = pair.grid.to_world(np.column_stack(chosen))
-        self.follow(transform or LinearTransform.identity(pair.ndim))
+        chosen = np.random.default_rng(0).choice(np.flatnonzero(self.fixed.valid), _SAMPLES)
+        self._samples = pair.grid.to_world(np.column_stack(np.unravel_index(chosen, pair.grid.shape)))
+        self._fit(transform or LinearTransform.identity(pair.ndim))
 
-    def follow(self, transform: Transform) -> None:
-        """Fit the cost to an alignment. It may compute channels, and no other thread may read meanwhile."""
+    def following(self, transform: Transform) -> "Comparison":
+        """The same scans under another alignment. This one stays readable meanwhile; call it from one thread at a time."""
+        other = copy.copy(self)
+        other._fit(transform)
+        return other
+
+    def _fit(self, transform: Transform) -> None:
         pair, targets = self._pair, transform.map_points(self._samples)
-        homogeneous = np.column_stack([self._samples, np.ones(_SAMPLES)])
-        matrix = np.eye(pair.ndim + 1)  # the nearest linear transform, of which a single slice fixes only a part
-        matrix[:-1] += np.linalg.lstsq(homogeneous, targets - self._samples, 1e-6)[0].T
-        pair.linear = LinearTransform(matrix)
-        self.transform, self._terms, self._coarse = transform, pair.terms(0), None
-        self._to_fixed = pair.linear.inverse()
+        centre, n = self._samples.mean(0), pair.ndim
+        change = np.linalg.lstsq(self._samples - centre, targets - self._samples - (targets.mean(0) - centre), 1e-6)[0]
+        pair.linear = LinearTransform.affine(np.eye(n) + change.T, targets.mean(0) - centre, centre)
+        self.transform, self._terms, self._to_fixed = transform, pair.terms(0), pair.linear.inverse()
+        self._valid = pair.at_fixed(pair.fixed.weights, 0), pair.at_moving(pair.moving.weights, 0)
+        self._lattice: tuple[np.ndarray, list[np.ndarray]] | None = None
         (points, here), (positions, there) = self._in_fixed(self._samples), self._in_moving(targets)
+        weights = (here & there) + np.float32(1e-9)
         for term in self._terms:
-            term.reestimate(term.fixed.at(points), term.moving.at(positions), np.float32(here & there) + np.float32(1e-9))
+            term.reestimate(term.fixed.at(points), term.moving.at(positions), weights)
 
     def _in_fixed(self, world: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = self._pair.to_pair(world)
-        return points, self._pair.at_fixed(self._pair.fixed.weights, 0).at(points, zero_outside=True) > 0.5
+        return points, self._valid[0].at(points, zero_outside=True) > 0.5
 
     def _in_moving(self, world: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points = self._pair.to_pair(self._to_fixed.map_points(world))
-        return points, self._pair.at_moving(self._pair.moving.weights, 0).at(points, zero_outside=True) > 0.5
+        return points, self._valid[1].at(points, zero_outside=True) > 0.5
 
     def _sum(self, points: np.ndarray, moving: Sequence[np.ndarray]) -> np.ndarray:
         """The cost of each of the terms' `moving` channels against the matching one of `points`, or the only one."""
@@ -110,29 +116,30 @@ class Comparison:
         costs = self._sum(points, [term.moving.at(positions) for term in self._terms])
         return np.where(here & there, costs, np.float32(np.nan)).reshape(np.shape(moving_points)[:-1])
 
-    def mismatch(self, fixed_points: np.ndarray) -> np.ndarray:
-        """The cost at (..., n) fixed points under the current alignment."""
-        return self.costs(fixed_points, self.transform.map_points(fixed_points))
-
     def typical_range(self) -> tuple[float, float]:
         """Costs between which a map shows its detail: a good match's, and that of two points taken at random."""
-        matched, random = self.mismatch(self._samples), self.costs(self._samples, self.transform.map_points(self._samples[::-1]))
+        targets = self.transform.map_points(self._samples)
+        matched, random = self.costs(self._samples, targets), self.costs(self._samples, targets[::-1])
         if np.isnan(matched).all() or np.isnan(random).all():
             return 0.0, 1.0
         low = float(np.nanquantile(matched, 0.02))
         return low, max(float(np.nanquantile(random, 0.8)), low + 1e-6)
+
+    def prepare_search(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The voxels that `nearest` tries first, and their channels. A worker can call it to spare the first search."""
+        if self._lattice is None:
+            grid, step = self.moving.grid, 1 + (self.moving.grid.size > 200_000)
+            voxels = step * np.argwhere(self.moving.valid.reshape(grid.shape)[(slice(None, None, step),) * grid.ndim])
+            positions = self._in_moving(grid.to_world(voxels))[0]
+            self._lattice = voxels, [term.moving.at(positions) for term in self._terms]
+        return self._lattice
 
     def nearest(self, fixed_point: np.ndarray) -> tuple[np.ndarray, float]:
         """The moving voxel that matches a fixed point best, and its cost.
 
         A large scan is searched at every second voxel, and then at every voxel around the best of those.
         """
-        grid, step = self.moving.grid, 1 + (self.moving.grid.size > 200_000)
-        if self._coarse is None:
-            voxels = step * np.argwhere(self.moving.valid.reshape(grid.shape)[(slice(None, None, step),) * grid.ndim])
-            positions = self._in_moving(grid.to_world(voxels))[0]
-            self._coarse = voxels, [term.moving.at(positions) for term in self._terms]
-        voxels, channels = self._coarse
+        grid, (voxels, channels) = self.moving.grid, self.prepare_search()
         coarse = self._sum(self._in_fixed(np.reshape(fixed_point, (1, -1)))[0], channels)
         best = voxels[np.argpartition(coarse, min(_SHORTLIST, len(coarse) - 1))[:_SHORTLIST]]
         around = best[:, None] + np.array(list(np.ndindex((3,) * grid.ndim))) - 1

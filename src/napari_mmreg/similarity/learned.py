@@ -8,16 +8,16 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from napari_mmreg.features.choice import Features
-from napari_mmreg.tune import P
-from napari_mmreg.learning.embedding import CONTRASTIVE
 from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors
 from napari_mmreg.features.maps import FeatureMaps, forward
 from napari_mmreg.features.normalisation import LEVELS, Equalisation, Normalisation
+from napari_mmreg.learning.embedding import CONTRASTIVE
 from napari_mmreg.similarity.classic import named
 from napari_mmreg.similarity.interface import Measure, Side, VectorMeasure, pack
 from napari_mmreg.similarity.model import SIDES, Model, require_shape, trained_side
 from napari_mmreg.similarity.sides import profile_of
 from napari_mmreg.similarity.volume import Volume
+from napari_mmreg.tune import P
 
 MAX_WIDTH = 512
 
@@ -56,7 +56,11 @@ class PairModel(Model):
 
     def blended(self, fixed: Volume, moving: Volume) -> list[tuple[float, Measure]]:
         blend = self.parameters.blend.items()
-        return [(share * weight, measure) for name, share in blend for weight, measure in named(name).measures(fixed, moving)]
+        return [
+            (share * weight, measure)
+            for name, share in blend
+            for weight, measure in named(name).measures(fixed, moving)
+        ]
 
 
 @dataclass
@@ -118,9 +122,11 @@ class EmbeddingModel(ProjectionModel):
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         normalised = self.normalised(volume, side)
         maps = self.parameters.features.maps(normalised, self.info.ndim)
+
         def fin(o):
             o[:, :CONTRASTIVE] *= P("cw", 1.0)
             return pack(o)
+
         channels = maps.project(self.layers(side), unit=CONTRASTIVE, finish=fin)
         return channels if channels.shape[-1] > CONTRASTIVE else np.concatenate([channels, descriptors(normalised)], -1)
 

@@ -14,7 +14,7 @@ from napari_mmreg.learning.experts import NO_MODE, Experts, modes
 from napari_mmreg.mrf import Pairwise, fastpd, lattice_edges
 from napari_mmreg.similarity.interface import Measure, Side
 from napari_mmreg.similarity.learned import MAX_WIDTH, LearnedChannels, PairModel, PairParameters
-from napari_mmreg.similarity.model import require_shape
+from napari_mmreg.similarity.model import require_shape, trained_side
 from napari_mmreg.similarity.scan import to_volume
 from napari_mmreg.similarity.volume import Volume
 
@@ -80,6 +80,11 @@ class RegressionModel(PairModel):
         experts = Experts(*(self.arrays[name] for name in Experts._fields))
         candidates = Candidates.of(self.features(volume, self.parameters.source), self.arrays["components"], experts)
         return candidates.chosen(self.parameters.gamma)
+
+    def source_of(self, fixed: Image, moving: Image) -> Image:
+        """The one of a pair that `simulate` takes."""
+        swapped = self.is_swapped(to_volume(fixed, self.spacing_mm), to_volume(moving, self.spacing_mm))
+        return fixed if trained_side("fixed", swapped) == self.parameters.source else moving
 
     def simulate(self, image: Image) -> Image:
         """What a scan of the side `parameters.source` would look like in the other modality, on the scan's own grid.

@@ -33,7 +33,9 @@ class PairSettings(Settings):
 
 
 def _kind(default: FeatureKind) -> Any:
-    return Field(default, description="Patches are 3×3×3, wide patches 5×5×3; the thesis uses invariant Gabor features.")
+    return Field(
+        default, description="Patches are 3×3×3, wide patches 5×5×3; the thesis uses invariant Gabor features."
+    )
 
 
 def _scales(default: int) -> Any:

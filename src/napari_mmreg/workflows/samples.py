@@ -28,7 +28,9 @@ class Sampled:
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(count, 3) random centres."""
-        return np.column_stack(np.unravel_index(self.centres[rng.integers(len(self.centres), size=count)], self.usable.shape))
+        return np.column_stack(
+            np.unravel_index(self.centres[rng.integers(len(self.centres), size=count)], self.usable.shape)
+        )
 
     def split(self, share: float) -> tuple["Sampled", "Sampled"]:
         """Two slabs along y, the first with `share` of the centres."""
@@ -91,9 +93,10 @@ class Batches:
         self._descriptors = [descriptors(pair.normalised[teacher]).reshape(-1, DESCRIPTORS) for pair in pairs]
         sides = [[pair.fixed, pair.moving][:: 1 if teacher == "fixed" else -1] for pair in pairs]
         self._views = [(sides, np.arange(DESCRIPTORS))]
-        if (order := sampler.features.mirrored(sampler.ndim)) is not None:
-            mirrored = [[replace(maps, offsets=maps.offsets[order]) for maps in pair] for pair in sides]
-            self._views.append((mirrored, mirrored_order()))
+        for axes in P("mirrors", [(2,)]):
+            if (order := sampler.features.mirrored(sampler.ndim, axes)) is not None:
+                mirrored = [[replace(maps, offsets=maps.offsets[order]) for maps in pair] for pair in sides]
+                self._views.append((mirrored, mirrored_order(axes)))
 
     def __call__(self, rng: np.random.Generator) -> Batch:
         parts = []

@@ -74,4 +74,6 @@ def doubts(model: Model) -> list[str]:
     own, mind = model.info.scores.get(MODEL_ERROR, 0), model.info.scores.get(MIND_ERROR, 100)
     if own > _CHANCE:
         return ["The model does little better than chance. Check that the pairs are aligned, with one modality a side."]
-    return ["The model does no better than MIND, which needs no training. Add pairs, or try another method."] * (own >= mind)
+    return ["The model does no better than MIND, which needs no training. Add pairs, or try another method."] * (
+        own >= mind
+    )

@@ -1,7 +1,7 @@
 """Aligned pairs, checked, put on one working grid each, normalised, and split for validation."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -28,6 +28,10 @@ _LARGEST_OFFSET = 4.0  # voxels
 _BODY = 0.3  # the normalised intensity from which a voxel is worth sampling
 
 
+class TooFewSamples(InputError):
+    """A pair shares too little anatomy to learn from."""
+
+
 class Example(NamedTuple):
     """Two scans that `transform`, or else their headers, align. Samples come from `trusted`, a mask in fixed space."""
 
@@ -50,7 +54,11 @@ def as_example(pair: Any) -> Example:
     """Read a pair of images or paths."""
     if isinstance(pair, Example):
         return pair
-    if not isinstance(pair, tuple | list) or len(pair) != 2 or not all(isinstance(p, Image | str | PathLike) for p in pair):
+    if (
+        not isinstance(pair, tuple | list)
+        or len(pair) != 2
+        or not all(isinstance(p, Image | str | PathLike) for p in pair)
+    ):
         raise InputError("each example must be a pair of images or paths: [(fixed, moving), ...]")
     fixed, moving = (part if isinstance(part, Image) else read_image(part) for part in pair)
     if fixed.ndim != moving.ndim:
@@ -88,7 +96,9 @@ def _load(example: Example, spacing_mm: float, voxels: float, rng: np.random.Gen
     shared = whole[0].valid & np.isfinite(shrink_onto(images[1], whole[0].grid, example.transform, fill=np.nan))
     body = np.argwhere((shared & (profiles[0].rescale(whole[0].intensity) > 0.3)).reshape(whole[0].grid.shape))
     if not len(body):
-        raise InputError(f"{names} do not overlap; register and resample them first, or train with the option unaligned")
+        raise TooFewSamples(
+            f"{names} do not overlap; register and resample them first, or train with the option unaligned"
+        )
     if grid.size > voxels:  # a box of the allowed size around a random point of the body
         size = np.array(grid.shape)
         while np.prod(size) > voxels:
@@ -129,7 +139,9 @@ class TrainingSet:
                 self.ndim = example.fixed.ndim
                 self.spacing_mm = working_spacing_mm(*clean_pair(*example[:2]), wanted_mm=spacing_mm)
             elif example.fixed.ndim != self.ndim:
-                raise InputError(f"{example.fixed.name} is {example.fixed.ndim}D, unlike the first pair; train on one kind")
+                raise InputError(
+                    f"{example.fixed.name} is {example.fixed.ndim}D, unlike the first pair; train on one kind"
+                )
             example = _without_offset(example, self.spacing_mm) if correct_offsets else example
             voxels = _FEATURE_BYTES / (2 * features.bytes_per_voxel(self.ndim) * len(examples))
             pairs.append(_load(example, self.spacing_mm, voxels, self.rng))
@@ -137,7 +149,9 @@ class TrainingSet:
             loaded((index + 1) / len(examples))
         self._sides = side_statistics(*([pair.signatures[side] for pair in pairs] for side in (0, 1)))
         self._modalities = pairs[0].modalities if len({pair.modalities for pair in pairs}) == 1 else (None, None)
-        self._normalisations = [Normalisation.fit([pair.profiles[side] for pair in pairs], equalisation) for side in (0, 1)]
+        self._normalisations = [
+            Normalisation.fit([pair.profiles[side] for pair in pairs], equalisation) for side in (0, 1)
+        ]
         self.held_out_grids = [pair.grid for pair in pairs[-held_out:]]
         self.everything = [self._sampled(pairs.pop(0)) for _ in range(len(pairs))]
         """Every pair, whole."""
@@ -154,7 +168,7 @@ class TrainingSet:
         fixed, moving = (self._normalisations[side](pair.intensities[side], pair.profiles[side]) for side in (0, 1))
         centres = np.flatnonzero(pair.usable & ndimage.maximum_filter(np.maximum(fixed, moving) > _BODY, 3))
         if len(centres) < MIN_SAMPLES:
-            raise InputError(
+            raise TooFewSamples(
                 f"{pair.names} share only {len(centres)} voxels of anatomy at {self.spacing_mm:.3g} mm, and training "
                 f"needs {MIN_SAMPLES}; use larger scans that overlap more"
             )

@@ -1,7 +1,6 @@
 """Judging a trained model on pairs that were held out: its error beside MIND's, and the smoothness that suits it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -14,10 +13,10 @@ from napari_mmreg.similarity.interface import Measure, Side
 from napari_mmreg.similarity.learned import LearnedChannels
 from napari_mmreg.similarity.scan import clean
 from napari_mmreg.similarity.volume import Volume
-from napari_mmreg.workflows.samples import Sampled, Sampler
+from napari_mmreg.tune import P
+from napari_mmreg.workflows.samples import Sampler
 from napari_mmreg.workflows.train import MIND_ERROR, MODEL_ERROR
 from napari_mmreg.workflows.training_set import TrainingSet
-from napari_mmreg.tune import P
 
 WARP_ERROR = "Error after a known warp (mm)"
 _SAMPLES = 20_000
@@ -34,7 +33,9 @@ def error_rates(model: Similarity, data: TrainingSet, sampler: Sampler) -> dict[
         points, others = (_in_world(grid, voxels) for voxels in sampler.voxel_pairs(pair, _SAMPLES, data.rng))
         for title, similarity in ((MODEL_ERROR, model), (MIND_ERROR, named("mind"))):
             comparison = Comparison(example.fixed, example.moving, similarity, example.transform)
-            matched, differing = (comparison.costs(points, comparison.transform.map_points(p)) for p in (points, others))
+            matched, differing = (
+                comparison.costs(points, comparison.transform.map_points(p)) for p in (points, others)
+            )
             known = np.isfinite(matched + differing)
             rates[title] += [100 * equal_error_rate(matched[known], differing[known])] if known.any() else []
     return {title: float(np.mean(values)) for title, values in rates.items() if values}
@@ -56,15 +57,21 @@ class _Remembering(Similarity):
 
             return LearnedChannels(describe, swapped=False) if isinstance(measure, LearnedChannels) else measure
 
-        return [(weight, remembered(k, measure)) for k, (weight, measure) in enumerate(self._model.measures(fixed, moving))]
+        return [
+            (weight, remembered(k, measure)) for k, (weight, measure) in enumerate(self._model.measures(fixed, moving))
+        ]
 
 
 def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Transform:
     """A wide sway and a finer ripple, both far too gentle to fold."""
     extent, warp = float(np.ptp(grid.corners(), axis=0).max()), LinearTransform.identity(grid.ndim)
     for between, reach in ((extent / 3, extent / 14), (extent / 10, extent / 70)):
-        lattice = Grid.covering(np.array([grid.corners().min(0) - 3 * between, grid.corners().max(0) + 3 * between]), between)
-        warp = warp.then(BSplineTransform(Image(rng.uniform(-reach, reach, (*lattice.shape, grid.ndim)), lattice.affine)))
+        lattice = Grid.covering(
+            np.array([grid.corners().min(0) - 3 * between, grid.corners().max(0) + 3 * between]), between
+        )
+        warp = warp.then(
+            BSplineTransform(Image(rng.uniform(-reach, reach, (*lattice.shape, grid.ndim)), lattice.affine))
+        )
     return warp
 
 
@@ -75,15 +82,22 @@ def best_smoothness(model: Similarity, data: TrainingSet, tried: Callable[[float
     """
     cases = []
     for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
-        whole, warp = Grid.covering(clean(example.fixed).grid.corners(), data.spacing_mm), _random_warp(grid, data.spacing_mm, data.rng)
-        moving = resample(clean(example.moving), whole, warp.then(example.transform) if example.transform else warp, fill=np.nan)
+        whole, warp = (
+            Grid.covering(clean(example.fixed).grid.corners(), data.spacing_mm),
+            _random_warp(grid, data.spacing_mm, data.rng),
+        )
+        moving = resample(
+            clean(example.moving), whole, warp.then(example.transform) if example.transform else warp, fill=np.nan
+        )
         points = _in_world(grid, pair.draw(2000, data.rng))
         cases.append((example.fixed, moving, _Remembering(model), points, warp))
 
     def error(smoothness: float) -> float:
         misses = []
         for fixed, moving, similarity, points, warp in cases:
-            found = register(fixed, moving, similarity=similarity, stages=("deformable",), smoothness=smoothness).transform
+            found = register(
+                fixed, moving, similarity=similarity, stages=("deformable",), smoothness=smoothness
+            ).transform
             misses.append(np.linalg.norm(warp.map_points(found.map_points(points)) - points, axis=1).mean())
         P("log2", []).append((smoothness, round(float(np.mean(misses)), 3)))
         return float(np.mean(misses))

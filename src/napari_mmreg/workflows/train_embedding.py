@@ -1,0 +1,55 @@
+"""Training the embedding: choosing its teacher, and learning from the held-out pairs too once it is validated."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from napari_mmreg.features.patches import blurred
+from napari_mmreg.learning.embedding import fit_embedding
+from napari_mmreg.similarity.interface import Side
+from napari_mmreg.similarity.learned import EmbeddingModel, layer_arrays
+from napari_mmreg.similarity.model import SIDES, Model
+from napari_mmreg.tune import P
+from napari_mmreg.workflows.lesson import ERROR_RATE, Lesson, error_rate
+from napari_mmreg.workflows.pair_settings import EmbeddingSettings
+from napari_mmreg.workflows.samples import Batches, Sampled
+
+_REPORTS = 25
+_HELD_OUT_REPORTS = 13
+_STEPS = 600, 10_000  # the fewest and the most by default
+_VOXELS_PER_STEP = 150
+
+
+def _teacher(pairs: Sequence[Sampled]) -> Side:
+    """The side whose descriptors the other imitates: the fixed one, unless the moving one is clearly sharper."""
+
+    def detail(pair: Sampled, side: Side) -> float:
+        fine = pair.normalised[side]
+        middle = blurred(fine, 1)
+        fine, middle, coarse = (v.ravel()[pair.centres] for v in (fine, middle, blurred(blurred(middle, 2), 4)))
+        return np.abs(fine - middle).mean() / (np.abs(middle - coarse).mean() + 1e-9)
+
+    fixed, moving = (np.mean([detail(pair, side) for pair in pairs]) for side in SIDES)
+    return P("teacher", "moving" if moving > 1.1 * fixed else "fixed")
+
+
+def learn_embedding(
+    lesson: Lesson, settings: EmbeddingSettings, *, validate: bool = True, blend: Mapping[str, float] | None = None
+) -> Model:
+    """The scores are those of the half-trained networks, the last that have not seen the held-out pairs."""
+    data, teacher = lesson.data, _teacher(lesson.data.everything)
+    info, arrays = data.model_parts("embedding", blend=blend or {})
+    steps = settings.steps or int(np.clip(sum(len(p.centres) for p in data.everything) / _VOXELS_PER_STEP, *_STEPS))
+    batches, validation = Batches(lesson.sampler, data.everything, teacher), lesson.validation()
+    batches.pairs = data.pairs if validate else data.everything
+    for done, layers in enumerate(fit_embedding(batches, steps=steps, reports=_REPORTS, seed=settings.seed), 1):
+        model = EmbeddingModel(info, arrays | layer_arrays(*layers[:: 1 if teacher == "fixed" else -1]))
+        if batches.pairs is data.everything:
+            lesson.report("learning from every pair", done / _REPORTS)
+            continue
+        lesson.report(ERROR_RATE, done / _REPORTS, error_rate(model.describe, validation))
+        if done == _HELD_OUT_REPORTS:
+            paused = replace(lesson, progress=lambda report: lesson.report(report.stage, _HELD_OUT_REPORTS / _REPORTS))
+            info, batches.pairs = info.model_copy(update=paused.validated(model, settings.smoothness)), data.everything
+    return model
