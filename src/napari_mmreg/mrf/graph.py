@@ -11,7 +11,7 @@ from napari_mmreg.simd import LANES
 
 
 def _floats(array: ArrayLike) -> np.ndarray:
-    return np.require(array, np.float32, "CW")
+    return np.require(array, np.float32, ["C", "W"])
 
 
 def cube_labels(steps: Sequence[np.ndarray]) -> np.ndarray:
@@ -34,7 +34,7 @@ class Pairwise(NamedTuple):
     @classmethod
     def table(cls, weights: np.ndarray, tables: np.ndarray, kinds: np.ndarray | None = None) -> "Pairwise":
         """`weights[e] * tables[kinds[e], a, b]`. One (labels, labels) table needs no `kinds`."""
-        kinds = np.zeros(len(weights), np.int32) if kinds is None else np.require(kinds, np.int32, "CW")
+        kinds = np.zeros(len(weights), np.int32) if kinds is None else np.require(kinds, np.int32, ["C", "W"])
         return cls(_floats(weights), _floats(tables).reshape(-1, *np.shape(tables)[-2:]), kinds)
 
     @classmethod
@@ -92,7 +92,7 @@ def checked(unary: np.ndarray, edges: np.ndarray, pairwise: Pairwise) -> tuple[n
         fits = owners in (1, nodes) and count == labels and pairwise.offsets.shape == (len(edges), axes)
     if not fits or pairwise.weights.shape != (len(edges),) or edges.max(initial=-1) >= nodes:
         raise ValueError(f"the edges and their costs do not describe a graph of {nodes} nodes and {labels} labels")
-    return _floats(unary), np.require(edges, np.int32, "CW").reshape(-1, 2)
+    return _floats(unary), np.require(edges, np.int32, ["C", "W"]).reshape(-1, 2)
 
 
 @kernel
@@ -128,7 +128,7 @@ def _energy(unary: np.ndarray, edges: np.ndarray, pairwise: Pairwise, labels: np
 
 def energy(unary: np.ndarray, edges: np.ndarray, pairwise: Pairwise, labels: np.ndarray) -> float:
     """The cost of a labelling (eq. 2.12)."""
-    return float(_energy(*checked(unary, edges, pairwise), pairwise, np.require(labels, np.int32, "CW")))
+    return float(_energy(*checked(unary, edges, pairwise), pairwise, np.require(labels, np.int32, ["C", "W"])))
 
 
 def lattice_edges(shape: Sequence[int], mask: np.ndarray | None = None) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Sequential tree-reweighted message passing (Kolmogorov 2006)."""
 
 import numpy as np
-from numba import uintp
 
 from napari_mmreg import simd
 from napari_mmreg.mrf.graph import Pairwise, arcs_by_node, checked, edge_cost
@@ -22,11 +21,11 @@ def _convolve_axis(work: np.ndarray, source: int, target: int, costs: np.ndarray
     for r in range(0, rest, 4):
         a = b = c = d = simd.splat(_HUGE)
         for i in range(count):
-            row, at = simd.load(costs, i * LANES), uintp(source + i * rest + r)  # unsigned, so it is not wrapped
+            row, at = simd.load(costs, i * LANES), np.uintp(source + i * rest + r)  # unsigned, so it is not wrapped
             a = simd.minimum(a, row + work[at])
-            b = simd.minimum(b, row + work[at + uintp(1)])
-            c = simd.minimum(c, row + work[at + uintp(2)])
-            d = simd.minimum(d, row + work[at + uintp(3)])
+            b = simd.minimum(b, row + work[at + np.uintp(1)])
+            c = simd.minimum(c, row + work[at + np.uintp(2)])
+            d = simd.minimum(d, row + work[at + np.uintp(3)])
         simd.store(work, target + r * count, a)
         simd.store(work, target + (r + 1) * count, b)
         simd.store(work, target + (r + 2) * count, c)
@@ -71,8 +70,8 @@ def _sweep(
     work, costs = np.zeros(2 * (width + 4 * LANES), np.float32), np.zeros(LANES * LANES, np.float32)
     for visit in range(nodes):
         node = nodes - 1 - visit if mode == _BACKWARD else visit
-        for label in range(uintp(labels)):
-            belief[label] = unary[uintp(node), label]
+        for label in range(np.uintp(labels)):
+            belief[label] = unary[np.uintp(node), label]
         later = 0
         for slot in range(starts[node], starts[node + 1]):
             later += heads[slot] > node

@@ -1,0 +1,168 @@
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import napari_mmreg as mmreg
+from napari_mmreg.evaluation.overlap import dice
+from napari_mmreg.io import Labels
+from napari_mmreg.workflows.labelled import are_strokes
+from napari_mmreg.workflows.phantom import ORGANS, phantom
+
+SMALL = {"trees": 20, "copies": 12}
+
+
+def named(labels):
+    return Labels(labels.array, labels.affine, labels.name, None, ORGANS)
+
+
+def examples_of(shape, seeds):
+    people = [phantom(shape, seed=seed) for seed in seeds]
+    return [
+        (getattr(x, side), named(getattr(x, f"{side}_labels")), side) for x in people for side in ("fixed", "moving")
+    ]
+
+
+def overlap(truth, found):
+    return np.mean(list(dice(truth.array, found.array, list(ORGANS)).values()))
+
+
+def registered(case, fixed, moving, model):
+    transform = mmreg.register(fixed, moving, similarity=model).transform
+    return overlap(case.fixed_labels, mmreg.resample(case.moving_labels, fixed.grid, transform, labels=True))
+
+
+def strokes_of(labels):
+    """Every fourth row, with the background as a class."""
+    array = np.zeros_like(labels.array)
+    array[::4] = np.where(labels.array, labels.array, 9)[::4]
+    return Labels(array, labels.affine, "strokes", None, {**ORGANS, 9: "Background"})
+
+
+@pytest.fixture(scope="module")
+def examples():
+    return examples_of((96, 120), [1, 2, 3])
+
+
+@pytest.fixture(scope="module")
+def trained(examples):
+    return mmreg.train("segmentation", examples, **SMALL)
+
+
+def test_a_new_person_is_segmented_and_each_side_is_recognised(trained, phantom_2d):
+    for side in ("fixed", "moving"):
+        image = replace(getattr(phantom_2d, side), modality=None)
+        found = trained.segment(image)
+        assert overlap(getattr(phantom_2d, f"{side}_labels"), found) > 0.85
+        np.testing.assert_array_equal(found.array, trained.segment(image, side).array)
+    assert found.names == ORGANS
+    assert min(trained.info.scores.values()) > 0.7
+
+
+def test_origin_padding_gain_and_voxel_order_do_not_matter(trained, phantom_2d):
+    image = phantom_2d.moving
+    affine = image.grid[::-1].affine + np.array([[0, 0, 300], [0, 0, -170], [0, 0, 0]])
+    found = trained.segment(mmreg.Image(np.pad(7.0 * image.array[::-1], ((31, 2), (5, 18))), affine), "moving")
+    assert overlap(trained.segment(image), found.with_array(found.array[31:-2, 5:-18][::-1])) > 0.93
+
+
+@pytest.mark.parametrize("cost", ["sum", "probabilities", "likelihood", "weighted"])
+def test_every_cost_aligns_the_organs(trained, phantom_2d, cost):
+    assert registered(phantom_2d, phantom_2d.fixed, phantom_2d.moving, trained.with_cost(cost)) > 0.85
+
+
+def test_the_sides_may_be_swapped(trained, phantom_2d):
+    swapped = replace(phantom_2d, fixed_labels=phantom_2d.moving_labels, moving_labels=phantom_2d.fixed_labels)
+    assert registered(swapped, phantom_2d.moving, phantom_2d.fixed, trained.with_cost("probabilities")) > 0.85
+
+
+def test_volumes_train_and_register(phantom_3d):
+    model = mmreg.train("segmentation", examples_of((40, 40, 50), [1, 2]), trees=10, copies=8, depth=5)
+    assert registered(phantom_3d, phantom_3d.fixed, phantom_3d.moving, model) > 0.75
+
+
+def test_strokes_on_one_scan_a_side_are_enough(examples, phantom_2d):
+    model = mmreg.train("segmentation", [(x, strokes_of(labels), side) for x, labels, side in examples[:2]], **SMALL)
+    assert overlap(phantom_2d.fixed_labels, model.segment(phantom_2d.fixed)) > 0.7
+    assert "crops" in model.info.validated_on
+
+
+def test_lone_slices_count_as_strokes(phantom_3d):
+    labels = named(phantom_3d.fixed_labels)
+    assert not are_strokes(labels)
+    assert are_strokes(labels.with_array(labels.array * (np.arange(40) % 5 == 0)[:, None]))
+
+
+def test_classes_match_by_name_and_threads_change_nothing(trained, examples):
+    swap = np.array([0, 2, 1, 3, 4, 5], np.uint8)
+    image, labels, side = examples[-1]
+    renumbered = replace(labels, array=swap[labels.array], names={int(swap[k]): v.upper() for k, v in ORGANS.items()})
+    mmreg.set_threads(1)
+    try:
+        again = mmreg.train("segmentation", [*examples[:-1], (image, renumbered, side)], **SMALL)
+    finally:
+        mmreg.set_threads(None)
+    np.testing.assert_equal(again.arrays, trained.arrays)
+
+
+def test_the_commands_train_segment_and_refuse(command, phantom_files, tmp_path, phantom_2d):
+    table, model, out = tmp_path / "train.csv", tmp_path / "organs.mmreg", tmp_path / "found.seg.nrrd"
+    table.write_text(
+        "image,labels,side\n" + "".join(f"{x}.nii.gz,{x}_labels.nii.gz,{x}\n" for x in ("fixed", "moving"))
+    )
+    assert command("train", "segmentation", table, "-o", model, trees=10, copies=3).code == 0
+    assert command("segment", model, phantom_files["moving"], "-o", out, side="moving").code == 0
+    found = mmreg.read_labels(out)
+    assert overlap(phantom_2d.moving_labels, found) > 0.85
+    assert found.names == ORGANS
+    assert "is an input" in command("segment", model, phantom_files["moving"], "-o", phantom_files["moving"]).err
+    table.write_text("image,labels,side\nfixed.nii.gz,fixed_labels.nii.gz,CT\n")
+    assert "line 2 has 'CT' under 'side'" in command("train", "segmentation", table, "-o", model).err
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"fixed_features_1": lambda x: x + 5000},
+        {"moving_probes_0": lambda x: x + 100},
+        {"fixed_leaves_2": lambda x: x[:, :-1]},
+        {"moving_levels": lambda x: x[:-1]},
+        {"fixed_pairwise": lambda x: x[:, 1:]},
+    ],
+)
+def test_a_model_whose_parts_do_not_fit_is_refused(trained, tmp_path, damage):
+    arrays = trained.arrays | {key: change(trained.arrays[key]) for key, change in damage.items()}
+    replace(trained, arrays=arrays).save(tmp_path / "bad.mmreg")
+    with pytest.raises(mmreg.InputError, match="damaged"):
+        mmreg.load_model(tmp_path / "bad.mmreg")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda x: x.with_array(x.array * (x.array != 4)), "no moving image has spleen; paint it"),
+        (lambda x: replace(x, affine=x.affine + np.eye(3, k=2) * 900), "does not overlap"),
+        (lambda x: x.with_array(0 * x.array), "is empty; paint"),
+        (lambda x: x.with_array(x.array / 3), "not a label map"),
+        (lambda x: x.with_array(np.arange(x.array.size).reshape(x.array.shape) % 99), "the limit is 32"),
+        (lambda x: mmreg.Image(np.ones((3, 3, 3), int), np.eye(4)), "is 3D but"),
+    ],
+)
+def test_bad_labels_say_what_to_fix(examples, change, message):
+    with pytest.raises(mmreg.InputError, match=message):
+        mmreg.train("segmentation", [examples[0], (examples[1][0], change(examples[1][1]), "moving")])
+
+
+def test_one_class_or_one_side_is_refused(examples):
+    livers = [(x, labels.with_array(labels.array * (labels.array == 1)), side) for x, labels, side in examples[:2]]
+    with pytest.raises(mmreg.InputError, match="only one class, liver, is painted"):
+        mmreg.train("segmentation", livers, unpainted="unknown")
+    with pytest.raises(mmreg.InputError, match="no labelled image is on the moving side"):
+        mmreg.train("segmentation", examples[:1])
+
+
+def test_training_can_be_cancelled(examples):
+    cancel = threading.Event()
+    with pytest.raises(mmreg.Cancelled):
+        mmreg.train("segmentation", examples, cancel=cancel, progress=lambda x: x.fraction > 0.05 and cancel.set())
