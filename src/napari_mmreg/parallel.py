@@ -100,11 +100,13 @@ def map_items(work: Callable[[Item], Output], items: Sequence[Item]) -> list[Out
             for _ in pending:  # after a failure, the other threads find nothing left
                 pass
 
-    assistants = [_pool(_threads - 1).submit(drain) for _ in range(min(_threads, len(items)) - 1)]
+    offer = [drain]  # a cancelled task lingers in the pool's queue, and must not keep the work's arrays alive
+    assistants = [_pool(_threads - 1).submit(lambda: offer[0]()) for _ in range(min(_threads, len(items)) - 1)]
     try:
         drain()
     finally:
         failures = [assistant.exception() for assistant in assistants if not assistant.cancel()]
+        offer.clear()
     for failure in failures:
         if failure is not None:
             raise failure

@@ -45,6 +45,19 @@ def _interpolate(voxels: np.ndarray, to_index: np.ndarray, points: np.ndarray, f
             out[i, k] = v0 + fz * (v1 - v0)
 
 
+@kernel
+def _nearest(shape: tuple[int, int, int], to_index: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
+    """The flat index of the voxel that holds each point, or −1 outside the image."""
+    m, last = to_index, points.shape[1] - 1
+    for i in range(len(points)):
+        flat, inside = 0, True
+        for axis in range(3):
+            at = m[axis, 0] * points[i, 0] + m[axis, 1] * points[i, 1] + m[axis, 2] * points[i, last] + m[axis, 3] + 0.5
+            inside &= 0 <= at < shape[axis]
+            flat = flat * shape[axis] + (int(at) if inside else 0)
+        out[i] = flat if inside else -1
+
+
 def index_matrix(grid: Grid) -> np.ndarray:
     """The (3, 4) matrix from a world point to a (z, y, x) index. A 2D grid is one slice, whatever the point's z."""
     inverse, n = np.linalg.inv(grid.affine), grid.ndim
@@ -66,10 +79,10 @@ def sample(image: Image, points: np.ndarray, *, labels: bool = False, fill: floa
     grid, channels = image.grid, image.array.shape[image.ndim :]
     flat = np.require(points, float, "CW").reshape(-1, image.ndim)
     if labels:
-        nearest = np.floor(grid.to_index(flat) + 0.5).T
-        inside = np.logical_and.reduce([(at >= 0) & (at < size) for at, size in zip(nearest, grid.shape, strict=True)])
-        values = image.array[tuple(np.where(inside, nearest, 0).astype(np.intp))]
-        values[~inside] = fill
+        nearest = np.empty(len(flat), np.intp)
+        _nearest((1, *grid.shape)[-3:], index_matrix(grid), flat, nearest)
+        values = image.array.reshape(-1, *channels).take(nearest, axis=0)
+        values[nearest < 0] = fill
     else:
         voxels = as_float(image).array.reshape(*(1, *grid.shape)[-3:], -1)
         values = np.empty((len(flat), voxels.shape[3]), np.float32)
@@ -84,7 +97,7 @@ def resample(
     mapping = transform or LinearTransform.identity(grid.ndim)
     if not image.ndim == grid.ndim == mapping.ndim:
         raise InputError(f"{image.name} is {image.ndim}D, the transform {mapping.ndim}D and the target {grid.ndim}D")
-    source = image if labels else as_float(image)
+    source = image.with_array(np.ascontiguousarray(image.array)) if labels else as_float(image)
     *bent, last = mapping.parts
     if isinstance(last, LinearTransform):  # moving the image is cheaper than moving every point
         source = replace(source, affine=last.inverse().matrix @ source.affine)

@@ -10,8 +10,7 @@ from napari_mmreg.parallel import map_items
 from napari_mmreg.registration.lbfgs import Descent
 from napari_mmreg.registration.linear import moved
 from napari_mmreg.registration.objective import Objective, sample_points
-from napari_mmreg.registration.overlap import OverlapNMI
-from napari_mmreg.registration.pose import small_copy
+from napari_mmreg.registration.overlap import OverlapNMI, small_copy
 from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.swarm import Swarm
 from napari_mmreg.similarity.pair import Pair

@@ -9,7 +9,8 @@ import numpy as np
 from napari_mmreg.parallel import kernel, map_chunks
 from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
 from napari_mmreg.similarity.pair import Pair, Scan
-from napari_mmreg.tune import P
+
+_ESTIMATE_POINTS = 16_000  # enough for a histogram or a correlation
 
 
 class Objective(ABC):
@@ -49,13 +50,6 @@ class Matching(Objective):
         self._overlap = pair.at_moving(pair.moving.weights, level)
         self._emphasis = [term.emphasis.at(self.points) if term.emphasis else np.float32(1) for term in self.terms]
 
-    @staticmethod
-    def overlap_of(pair: Pair, level: int) -> float:
-        """How much of the smaller scan meets the other under the pair's current alignment, from 0 to 1."""
-        points, weights = sample_points(pair.fixed, level, 4000, np.random.default_rng(0), pair.interest(max(level, 1)))
-        met = float(weights @ pair.at_moving(pair.moving.weights, level).at(points, zero_outside=True))
-        return min(1.0, met / min(pair.fixed.mass, pair.moving.mass))
-
     def by_chance(self, positions: np.ndarray) -> float:
         """The similarity's value if the points in the overlap had each other's partners."""
         inside = np.flatnonzero(self._overlap.at(positions, zero_outside=True))
@@ -67,7 +61,7 @@ class Matching(Objective):
         """Points count by where they lie now, and keep that weight as they move, so that leaving gains them nothing."""
         weights = self.weights * self._overlap.at(positions, zero_outside=True)
         self.term_weights = [weights * emphasis for emphasis in self._emphasis]
-        some, value = slice(None, None, -(-len(positions) // P("restn", 16000))), 0.0
+        some, value = slice(None, None, -(-len(positions) // _ESTIMATE_POINTS)), 0.0
         at = np.ascontiguousarray(positions[some])
         for term, fixed, weights in zip(self.terms, self.fixed, self.term_weights, strict=True):
             floor = np.float32(1e-12)  # without any overlap the estimates stay finite
@@ -107,6 +101,28 @@ class Landmarks(Objective):
     def curvatures(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         axes = np.sqrt(2 * self.weights)[:, None, None] * np.eye(3, dtype=np.float32)
         return np.repeat(self.points, 3, axis=0), axes.reshape(-1, 3)
+
+
+class Tether(Landmarks):
+    """Springs that hold points near `homes` while the evidence is faint, and let go once it has moved them far.
+
+    The cost is `depth` × log(1 + mean squared distance / `slack`²).
+    """
+
+    def __init__(self, points: np.ndarray, homes: np.ndarray, depth: float, slack: float) -> None:
+        super().__init__(points, homes, 0.0, insist=False)
+        self._total, self._slack = depth / len(points), slack
+
+    def reestimate(self, positions: np.ndarray) -> float:
+        self.weights[:] = self._total / (self._slack**2 + np.mean(np.sum((positions - self.targets) ** 2, 1)))
+        return 0.0
+
+
+def overlap_share(pair: Pair, level: int) -> float:
+    """How much of the smaller scan meets the other under the pair's current alignment, from 0 to 1."""
+    points, weights = sample_points(pair.fixed, level, 4000, np.random.default_rng(0), pair.interest(max(level, 1)))
+    met = float(weights @ pair.at_moving(pair.moving.weights, level).at(points, zero_outside=True))
+    return min(1.0, met / min(pair.fixed.mass, pair.moving.mass))
 
 
 def sample_points(

@@ -3,9 +3,18 @@
 import numpy as np
 
 from napari_mmreg.parallel import kernel, map_chunks
+from napari_mmreg.similarity.intensity import rescaled
 from napari_mmreg.similarity.lookup import Lookup, cell_of, index_of, value_in
+from napari_mmreg.similarity.pair import Pyramid, Scan
 
 _FULL_OVERLAP = 0.8  # from this share of the points on, more overlap earns nothing
+
+
+def small_copy(scan: Scan, level: int) -> Pyramid:
+    """The scan's intensities from 0 to 1 at a level, with NaN where it does not count."""
+    values = Pyramid(rescaled(scan.volume, equalise=0.5), scan.volume.grid).array(level)
+    weights = scan.weights.array(level)
+    return Pyramid(np.where(weights >= 0.3 * weights.max(), values, np.nan), scan.volume.grid, level)
 
 
 class OverlapNMI:

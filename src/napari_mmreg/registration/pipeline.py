@@ -13,16 +13,17 @@ from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.parallel import job
 from napari_mmreg.registration.cosine_fit import fit_cosine_grids
 from napari_mmreg.registration.deformable import deform
-from napari_mmreg.registration.linear import LinearFit
-from napari_mmreg.registration.objective import Matching
+from napari_mmreg.registration.objective import overlap_share
 from napari_mmreg.registration.pose import find_pose
 from napari_mmreg.registration.result import RegistrationProgress, Result
 from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.settings import RegistrationSettings
-from napari_mmreg.registration.stiffness import partial_view
+from napari_mmreg.registration.stiffness import blur
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.pair import Pair
-from napari_mmreg.tune import P
+
+_NO_OVERLAP = 0.01
+_WORTHWHILE_GAIN = 1.3
 
 
 def register(
@@ -73,8 +74,10 @@ def register(
             if run.stage == settings.stages[0]:
                 _start(run)
             if run.stage == "deformable":
+                _drop_faint_pose(run)
                 deformation = fit_cosine_grids(run) if settings.deformation == "cosine" else deform(run)
-            else:
+            elif run.stage == "affine" or "affine" not in settings.stages:
+                # Between people of different size a rigid fit strays, and an affine one does its work anyway.
                 _refine_linear(run)
             run.report(1.0, lambda first=deformation: first or LinearTransform.identity(pair.ndim))  # type: ignore[misc]
     return Result(pair.transform(deformation), fixed.grid, settings, time.perf_counter() - started, tuple(run.warnings))
@@ -109,9 +112,12 @@ def _start(run: Run) -> None:
         pair.linear = (LinearTransform(fitted.params) if fitted else shifted).then(pair.linear)
     if run.stage == "rigid" and run.settings.global_search and not posed:
         find_pose(run)
-    if Matching.overlap_of(pair, run.top) < 0.01:
+    if run.stage != "deformable" and overlap_share(pair, run.top) < _NO_OVERLAP:
+        pair.linear = pair.centred()
+    if overlap_share(pair, run.top) < _NO_OVERLAP:
         names = f"{pair.fixed.volume.name} and {pair.moving.volume.name}"
-        raise InputError(f"{names} do not overlap; use the rigid stage with its global search, or an initial transform")
+        raise InputError(f"{names} do not overlap; add the rigid stage, or give an initial transform")
+    run.home = pair.linear
 
 
 def _refine_linear(run: Run) -> None:
@@ -119,21 +125,19 @@ def _refine_linear(run: Run) -> None:
     pair, last = run.pair, run.stage == run.settings.stages[-1]
     levels = range(run.top, -1 if last else max(run.top - 2, -1), -1)
     for index, level in enumerate(levels):
-        strained = np.eye(3)
-        strained[3 - pair.ndim :, 3 - pair.ndim :] = pair.linear.matrix[:-1, :-1][::-1, ::-1]
         precise = last and level == 0
-        objectives = run.objectives(level, 80_000 if precise else P("ln", 6000), polish=precise)
-        fit = LinearFit(
-            objectives,
-            pair.ndim,
-            2**level,
-            rigid=run.stage == "rigid",
-            strained=strained,
-            stiffness=P("lstiff", 0.05) * partial_view(pair) * (run.stage == "affine"),
-        )
-        for _ in fit.rounds(P("lr", 5), 6, 0.005 if precise else 0.02):
+        fit = run.linear_fit(pair, level, 80_000 if precise else 6000, rigid=run.stage == "rigid", polish=precise)
+        for _ in fit.rounds(5, 6, 0.005 if precise else 0.02):
             run.report(0.4 + 0.6 * index / len(levels), lambda fit=fit: pair.in_world(fit.matrix))  # type: ignore[misc]
         pair.linear = pair.in_world(fit.matrix).then(pair.linear)
+
+
+def _drop_faint_pose(run: Run) -> None:
+    """On blurred scans a linear fit can slide along a limb for next to no gain. Then its start is the safer base."""
+    pair, fitted = run.pair, run.pair.linear
+    if fitted is not run.home and blur(pair) > 1.05 and not run.landmarks:
+        gained, pair.linear = run.evidence(pair), run.home
+        pair.linear = fitted if gained > _WORTHWHILE_GAIN * run.evidence(pair) else run.home
 
 
 def warm_up() -> None:

@@ -12,7 +12,8 @@ from napari_mmreg.registration.lattice import Lattice, move, spread
 from napari_mmreg.registration.lbfgs import Descent
 from napari_mmreg.registration.objective import Objective
 from napari_mmreg.registration.stiffness import Stiffness
-from napari_mmreg.tune import P
+
+_FOLD_WEIGHT = 20
 
 
 class Refinement:
@@ -31,22 +32,20 @@ class Refinement:
 
         self._reestimate()
         roots = objectives[0].curvatures(lattice.moved(objectives[0].points))[1]
-        data = P("h", 1.0) * float(np.vdot(roots, roots)) / lattice.ndim / np.prod(counts) + 1e-6 * prior.max()
-        response = np.prod(np.broadcast_arrays(*((2 + np.cos(angle)) / 3 for angle in angles)), 0)[..., None] ** P(
-            "resp", 1.0
-        )
+        data = 0.4 * float(np.vdot(roots, roots)) / lattice.ndim / np.prod(counts) + 1e-6 * prior.max()
+        response = np.prod(np.broadcast_arrays(*((2 + np.cos(angle)) / 3 for angle in angles)), 0)[..., None]
         scale = 1 / np.sqrt(data * response + prior)
         self._scale, self._prior = (np.repeat(part, 4, axis=3).astype(np.float32) for part in (scale, prior * scale**2))
         self._fold_weight = (
-            P("fold", 20.0) * self._cell * stiffness.strength * (1 + (stiffness.length / lattice.spacing) ** 2)
+            _FOLD_WEIGHT * self._cell * stiffness.strength * (1 + (stiffness.length / lattice.spacing) ** 2)
         )
         start = separable(lattice.controls, self._cosines) / self._scale
-        limit = P("lim", 0.5) * voxel * np.sqrt(np.prod(counts))
+        limit = 0.5 * voxel * np.sqrt(np.prod(counts))
         self._descent = Descent(
             self._evaluate,
             start.ravel(),
             lambda step: float(np.linalg.norm(step * self._scale.ravel()) / limit),
-            P("mem", 5),
+            memory=5,
         )
         self._held = self._descent.x
 

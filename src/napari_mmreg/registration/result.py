@@ -36,5 +36,5 @@ class Result:
 
 def warp(image: Image, transform: Transform, grid: Grid, *, labels: bool = False) -> Image:
     """`resample`, with 0 outside the image or, if it has negative values, its lowest: air in a CT is not water."""
-    fill = 0.0 if labels else float(np.min(image.array, initial=0, where=np.isfinite(image.array)))
+    fill = 0.0 if labels else float(np.nan_to_num(np.fmin.reduce(image.array, None, initial=0), neginf=0))
     return resample(image, grid, transform, labels=labels, fill=fill)

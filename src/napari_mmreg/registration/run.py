@@ -8,13 +8,15 @@ import numpy as np
 
 from napari_mmreg.geometry import Transform
 from napari_mmreg.parallel import check_cancelled
-from napari_mmreg.registration.objective import Landmarks, Matching, Objective
+from napari_mmreg.registration.linear import LinearFit
+from napari_mmreg.registration.objective import Landmarks, Matching, Objective, Tether
 from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.registration.settings import RegistrationSettings
-from napari_mmreg.similarity.pair import Pair
-from napari_mmreg.tune import P
+from napari_mmreg.registration.stiffness import partial_view
+from napari_mmreg.similarity.pair import Pair, lifted
 
 _COARSEST_VOXELS = {2: 3000, 3: 12000}
+_AFFINE_STIFFNESS, _TETHER = 0.05, 0.005  # per voxel
 _REPORT_INTERVAL_S = 0.05
 _STAGE_SHARES = {"rigid": 2, "affine": 1, "deformable": 4}
 
@@ -32,18 +34,37 @@ class Run:
         self.rng = np.random.default_rng(self.settings.seed)
         self.top = max(0, round(np.log2(self.pair.grid.size / _COARSEST_VOXELS[self.pair.ndim]) / self.pair.ndim))
         """The coarsest level."""
+        self.home = self.pair.linear
+        """The pose that linear fits stay near unless the scans say otherwise."""
         self._reported = ("", 0.0)
 
-    def objectives(self, level: int, count: int, *, polish: bool = False, insist: bool = False) -> list[Objective]:
+    def objectives(
+        self, level: int, count: int, *, pair: Pair | None = None, polish: bool = False, insist: bool = False
+    ) -> list[Objective]:
         """The similarity at up to `count` points, then any landmarks. See `Measure.polish`, and `Landmarks`."""
-        objectives: list[Objective] = [Matching(self.pair, level, count, self.rng, polish)]
+        pair = pair or self.pair
+        objectives: list[Objective] = [Matching(pair, level, count, self.rng, polish)]
         if self.landmarks:
-            fixed, moving = self.pair.to_pair(self.landmarks[0]), self.pair.moving_to_pair(self.landmarks[1])
-            stiffness = max(
-                0.02 * self.pair.fixed.mass / len(fixed), P("lms", 8) * (4 * 2**level) ** self.pair.ndim * insist
-            )
+            fixed, moving = pair.to_pair(self.landmarks[0]), pair.moving_to_pair(self.landmarks[1])
+            stiffness = max(0.02 * self.pair.fixed.mass / len(fixed), 8 * (4 * 2**level) ** self.pair.ndim * insist)
             objectives.append(Landmarks(fixed, moving, stiffness, insist))
         return objectives
+
+    def linear_fit(self, pair: Pair, level: int, count: int, *, rigid: bool, polish: bool = False) -> LinearFit:
+        """A search for a change of `pair.linear`. `pair` is the run's own, or another view of its scans."""
+        objectives = self.objectives(level, count, pair=pair, polish=polish)
+        if not polish:
+            few = objectives[0].points[:: -(-len(objectives[0].points) // 50)].copy()
+            homes = pair.to_pair(self.home.then(pair.linear.inverse()).map_points(pair.to_world(few)))
+            objectives.append(Tether(few, homes, _TETHER * pair.fixed.mass, 0.03 * pair.grid.size ** (1 / pair.ndim)))
+        strained = lifted(np.linalg.inv(pair.grid.affine) @ pair.linear.matrix @ pair.grid.affine)[:3, :3]
+        stiffness = 0.0 if rigid else _AFFINE_STIFFNESS * partial_view(pair)
+        return LinearFit(objectives, pair.ndim, 2**level, rigid=rigid, strained=strained, stiffness=stiffness)
+
+    def evidence(self, pair: Pair) -> float:
+        """How much better than chance the pair fits under its linear transform."""
+        judge = Matching(pair, max(self.top - 1, 0), 4000, np.random.default_rng(self.settings.seed))
+        return max(judge.by_chance(judge.points) - judge.reestimate(judge.points), 0)
 
     def report(self, done: float, change: Callable[[], Transform], cost: float | None = None, name: str = "") -> None:
         """Tell the caller, some 20 times a second, that the stage is `done` (0 to 1) and would apply `change()` now.
@@ -57,9 +78,8 @@ class Run:
             return
         pair, first = self.pair, change()
         if cost is None:
-            probe = Matching(pair, min(1, self.top), 3000, np.random.default_rng(0))
-            world = pair.grid.to_world(probe.points[:, 3 - pair.ndim :])
-            cost = probe.reestimate(pair.to_pair(first.map_points(world)))
+            probe = Matching(pair, 0, 3000, np.random.default_rng(0))
+            cost = probe.reestimate(pair.to_pair(first.map_points(pair.to_world(probe.points))))
         shares = [_STAGE_SHARES[stage] for stage in self.settings.stages]
         index = [str(stage) for stage in self.settings.stages].index(self.stage)
         fraction = (sum(shares[:index]) + done * shares[index]) / sum(shares)

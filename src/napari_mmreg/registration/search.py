@@ -15,12 +15,11 @@ from napari_mmreg.registration.lattice import Lattice
 from napari_mmreg.registration.objective import Landmarks, Matching, Objective
 from napari_mmreg.registration.stiffness import Stiffness
 from napari_mmreg.similarity.pair import Pair
-from napari_mmreg.tune import P
 
 MAX_UPDATE = 0.4  # of the control points' spacing: below this a cubic B-spline cannot fold (Choi and Lee 2000)
 
 
-_RADIUS = {2: 5, 3: 3}  # steps that a control point may move along each axis
+_RADIUS = 3  # steps that a control point may move along each axis
 
 
 def search(
@@ -33,12 +32,11 @@ def search(
     solver: str,
 ) -> Lattice:
     """Compose `lattice` with the best update whose control points, `spacing` apart, move by whole steps of voxels."""
-    radius = _RADIUS[pair.ndim]
     update = Lattice.at_rest(pair.shape, spacing, pair.ndim)
     inner = tuple(slice(1, -1) if count > 1 else slice(None) for count in update.controls.shape[:3])
     first = update.origin + spacing * (np.array(update.controls.shape[:3]) > 1)
     counts = update.controls[inner].shape[:3]
-    steps = [np.arange(-radius, radius + 1) if count > 1 else np.zeros(1) for count in counts]
+    steps = [np.arange(-_RADIUS, _RADIUS + 1) if count > 1 else np.zeros(1) for count in counts]
     labels = cube_labels(steps)
     if solver == "fastpd":
         labels = labels[np.count_nonzero(labels, axis=1) <= 1]
@@ -53,7 +51,7 @@ def search(
         elif isinstance(objective, Landmarks):
             misses = (lattice.moved(objective.points) - objective.targets)[:, None] + labels * step
             np.add.at(unary, node_of(objective.points), objective.weights[:, None] * np.sum(misses**2, -1))
-    blur = P("ublur", 0.15)
+    blur = 1 / 6  # the B-spline's weight at a neighbouring node: η of eq. 2.16
     windows = [
         np.eye(n) * (1 - 2 * blur) + blur * (np.eye(n, k=1) + np.eye(n, k=-1)) if n > 1 else np.eye(1) for n in counts
     ]
@@ -61,14 +59,15 @@ def search(
 
     nodes = (np.indices(counts).reshape(3, -1).T * spacing + first).astype(np.float32, order="C")
     current, edges = (lattice.moved(nodes) - nodes) / step, lattice_edges(counts)
-    weight = P("sa", 0.5) * stiffness.strength * spacing ** (pair.ndim - 2) * step**2
+    # Half the true stiffness, since whole steps make the field rougher than refinement will leave it.
+    weight = 0.5 * stiffness.strength * spacing ** (pair.ndim - 2) * step**2
     unary += weight * (spacing / stiffness.reach) ** 2 * (2 * current @ labels.T + np.sum(labels**2, 1))
     weights = np.full(len(edges), weight)
     offsets = current[edges[:, 0]] - current[edges[:, 1]]
     if solver == "fastpd":
         chosen = fastpd(unary, edges, Pairwise.distance(weights, labels, offsets, squared=True), start=len(labels) // 2)
     else:
-        chosen = trws(unary, edges, Pairwise.cube(weights, steps, offsets, squared=True), P("trws", 3))
+        chosen = trws(unary, edges, Pairwise.cube(weights, steps, offsets, squared=True), iterations=2)
 
     moves = np.zeros((*counts, 4), np.float32)
     moves[..., :3] = (labels[chosen] * step).reshape(*counts, 3)

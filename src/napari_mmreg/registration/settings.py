@@ -8,6 +8,7 @@ from napari_mmreg.errors import InputError
 
 Stage = Literal["rigid", "affine", "deformable"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+_METHOD_FIELDS = {"cosine_levels": "cosine", "solver": "bspline", "grid_spacing_mm": "bspline"}
 
 
 class Settings(BaseModel):
@@ -63,18 +64,16 @@ class RegistrationSettings(Settings):
             raise ValueError(f"choose one or more of {', '.join(STAGES)}, in that order")
         return stages
 
+    def unused(self) -> dict[str, str]:
+        """The fields that these stages would not use, and what each needs."""
+        method = self.deformation if "deformable" in self.stages else None
+        if method is None:
+            return dict.fromkeys(("smoothness", "deformation", *_METHOD_FIELDS), "the deformable stage")
+        return {name: f"deformation={needed!r}" for name, needed in _METHOD_FIELDS.items() if needed != method}
+
     @model_validator(mode="after")
     def _all_used(self) -> Self:
-        bends = self.deformation if "deformable" in self.stages else None
-        needs = {
-            "smoothness": (bends is not None, "the deformable stage"),
-            "deformation": (bends is not None, "the deformable stage"),
-            "cosine_levels": (bends == "cosine", "the deformable stage with deformation='cosine'"),
-            "solver": (bends == "bspline", "the deformable stage with deformation='bspline'"),
-            "grid_spacing_mm": (bends == "bspline", "the deformable stage with deformation='bspline'"),
-        }
-        for name, (used, need) in needs.items():
-            default = RegistrationSettings.model_fields[name].default
-            if not used and getattr(self, name) != default:
-                raise ValueError(f"{name}={getattr(self, name)!r} needs {need}; add that, or leave it at {default!r}")
+        for name, need in self.unused().items():
+            if (value := getattr(self, name)) != (default := RegistrationSettings.model_fields[name].default):
+                raise ValueError(f"{name}={value!r} needs {need}; add that, or leave it at {default!r}")
         return self

@@ -5,14 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_mmreg.registration.lattice import Lattice
-from napari_mmreg.similarity.intensity import sharpness
 from napari_mmreg.similarity.pair import Pair
-from napari_mmreg.tune import P
+
+_STRENGTH = {2: 0.4, 3: 0.3}  # a control point has fewer voxels to go by in 2D
+_LENGTH, _REACH = {2: 0.07, 3: 0.035}, 0.7  # as shares of the scan's size
+_USUAL_ENERGY = 0.12  # the mean |∇u|² between two people's brains
 
 
 def partial_view(pair: Pair) -> float:
     """A factor on every stiffness: a small part of a body, as in ultrasound, has no outline to hold it in shape."""
     return float(np.clip(pair.disparity / 3, 1, 5) ** 2)
+
+
+def blur(pair: Pair) -> float:
+    """From 1 for sharp scans to 2 for the blurriest PET."""
+    return 1 / np.clip(min(pair.fixed.sharpness, pair.moving.sharpness), 0.5, 1).item()
 
 
 @dataclass(frozen=True)
@@ -27,26 +34,21 @@ class Stiffness:
 
     @classmethod
     def of(cls, pair: Pair, smoothness: float) -> "Stiffness":
-        """A blurred scan, such as PET, holds fewer independent observations than voxels, and so supports less bending."""
-        blur = max(
-            1.0, P("s0", 1.0) / max(min(sharpness(pair.fixed.volume), sharpness(pair.moving.volume)), P("smin", 0.5))
-        )
-        doubt = blur ** P("bp", 3) * partial_view(pair)
-        factor = smoothness * pair.similarity.smoothness * doubt * (P("k2d", 3) if pair.ndim == 2 else 1)
+        doubt = blur(pair) ** 3 * partial_view(pair)  # a blurred scan holds fewer observations than voxels
+        strength = _STRENGTH[pair.ndim] * smoothness * pair.similarity.smoothness * doubt
         size = pair.grid.size ** (1 / pair.ndim)
         strain = float(np.sum(np.log(np.linalg.svd(pair.linear.matrix[:-1, :-1], compute_uv=False)) ** 2))
-        return cls(P("a", 0.4) * factor, P("len", 0.025) * size, P("reachk", 0.7) * size / doubt**0.5, strain)
+        return cls(strength, _LENGTH[pair.ndim] * size, _REACH * size / doubt**0.5, strain)
 
     def at(self, level: int) -> "Stiffness":
-        return replace(self, strength=self.strength * P("al", 0.8) ** level)
+        return replace(self, strength=self.strength * 0.8**level)
 
     def adapted(self, lattice: Lattice, probes: np.ndarray, level: int) -> "Stiffness":
         """Softer where the scans have proved to differ much, as two people's do, and stiffer where they hardly do."""
         steps = np.eye(3, dtype=np.float32)[3 - lattice.ndim :] * np.float32(2 * self.length)
         slopes = [(lattice.moved(probes + s) - lattice.moved(probes - s) - 2 * s) / (4 * self.length) for s in steps]
         energy = float(np.sum(np.square(slopes))) / len(probes) + self.strain
-        factor = float(np.clip(P("H0", 0.12) / (energy + 1e-9), P("kmin", 0.3), P("kmax", 1.5)))
-        P("log", []).append((round(energy, 2), round(self.strength, 2)))
+        factor = float(np.clip(_USUAL_ENERGY / (energy + 1e-9), 0.3, 1.5))
         return replace(self, strength=self.strength * factor).at(level)
 
     def spectrum(self, squared_frequency: np.ndarray) -> np.ndarray:

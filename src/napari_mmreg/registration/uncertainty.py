@@ -13,7 +13,19 @@ from napari_mmreg.registration.objective import Matching
 from napari_mmreg.registration.search import add_candidate_costs
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.pair import Pair
-from napari_mmreg.tune import P
+
+_CELL = 4  # voxels along each side of a cell of the map
+_SCALES = (0.8, 2.0)  # in cells: an error can be local, or shared with the neighbourhood
+# These two turn a curvature per voxel into millimetres of about the size of the errors seen on known deformations.
+_EVIDENCE, _PRIOR = 12.0, 0.3
+
+
+def _hessians(costs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    """The (nodes, n²) second derivatives of the parabola that best fits each node's costs at the nearer `shifts`."""
+    squares = (shifts[:, :, None] * shifts[:, None, :]).reshape(len(shifts), -1) / 2
+    nearness = np.exp(-np.sum(shifts**2, 1) / 4)
+    design = np.column_stack([squares, shifts, np.ones(len(shifts))]) * nearness[:, None]
+    return costs @ (np.linalg.pinv(design, 1e-6) * nearness)[: squares.shape[1]].T
 
 
 def uncertainty(
@@ -26,35 +38,31 @@ def uncertainty(
 ) -> Image:
     """A coarse map, in mm, of how far each region of the fixed scan could shift and fit as well. NaN outside the body.
 
-    It is the root mean square of small shifts, each weighted by its likelihood: large where the cost's minimum is
-    flat, or lies somewhere else.
+    It is large where the cost's minimum is flat along some direction, as inside a uniform organ or along a limb.
     """
     with job(cancel):
         pair = Pair(fixed, moving, named(similarity) if isinstance(similarity, str) else similarity, initial=transform)
-        level = P("ulevel", 0) + max(0, round(np.log2(pair.grid.size / P("uvox", 1_500_000)) / pair.ndim))
-        step, cell = 2**level, P("ucell", 4) * 2**level
-        counts = tuple(-(-size // cell) for size in pair.shape)
-        labels = cube_labels([np.arange(-3, 4) if size > 1 else np.zeros(1) for size in pair.shape])
+        counts = tuple(-(-size // _CELL) for size in pair.shape)
+        labels = cube_labels([np.arange(-2, 3) if size > 1 else np.zeros(1) for size in pair.shape])
 
         def node_of(points: np.ndarray) -> np.ndarray:
-            return np.ravel_multi_index(tuple((points // cell).astype(int).T), counts, mode="clip")
+            return np.ravel_multi_index(tuple((points // _CELL).astype(int).T), counts, mode="clip")
 
-        matching = Matching(pair, level, 200_000, np.random.default_rng(0))
+        matching = Matching(pair, 0, 400_000, np.random.default_rng(0))
         costs = np.zeros((np.prod(counts), len(labels)), np.float32)
         add_candidate_costs(
-            Lattice.at_rest(pair.shape, max(pair.shape), pair.ndim), matching, node_of, labels, step, costs
+            Lattice.at_rest(pair.shape, max(pair.shape), pair.ndim), matching, node_of, labels, 1, costs
         )
-        filled = np.bincount(node_of(matching.points), matching.weights, len(costs)).reshape(counts) / cell**pair.ndim
-        costs = ndimage.gaussian_filter(
-            costs.reshape(*counts, -1), P("usig", 1.5), axes=(0, 1, 2), truncate=2, mode="constant"
-        )
-        likelihoods = np.exp((costs.min(-1, keepdims=True) - costs) * P("ubeta", 10) / cell**pair.ndim)
-        shifts_mm = (
-            np.sqrt(likelihoods @ np.sum(labels**2, 1) / likelihoods.sum(-1) + 1 / 12) * step * pair.grid.spacing_mm[0]
-        )
+        filled = np.bincount(node_of(matching.points), matching.weights, len(costs)).reshape(counts) / _CELL**pair.ndim
+        hessians = _hessians(costs, labels[:, -pair.ndim :]).reshape(*counts, pair.ndim, pair.ndim) / _CELL**pair.ndim
+        variances = np.zeros(counts)
+        for sigma in _SCALES:
+            pooled = ndimage.gaussian_filter(hessians, sigma, axes=range(3 - pair.ndim, 3), mode="constant")
+            variances += np.sum(1 / (_EVIDENCE * np.linalg.eigvalsh(pooled).clip(0) + _PRIOR), -1) / len(_SCALES)
+        shifts_mm = np.sqrt(variances) * pair.grid.spacing_mm[0]
 
     grid = Grid.aligned(
-        counts[-pair.ndim :], cell * pair.grid.spacing_mm, pair.grid.to_world(np.full(pair.ndim, (cell - 1) / 2))
+        counts[-pair.ndim :], _CELL * pair.grid.spacing_mm, pair.grid.to_world(np.full(pair.ndim, (_CELL - 1) / 2))
     )
     body = ndimage.binary_dilation(filled > 0.5 * filled.max())
     return Image(np.where(body, shifts_mm, np.nan).astype(np.float32).reshape(grid.shape), grid.affine, "uncertainty")

@@ -8,12 +8,10 @@ import numpy as np
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.contrast import local_contrast
 from napari_mmreg.features.mind import mind
-from napari_mmreg.features.pooling import pool
 from napari_mmreg.similarity.intensity import intensity_range, rescaled
 from napari_mmreg.similarity.interface import Measure, Side, Similarity, TableMeasure, VectorMeasure, bin_centres
 from napari_mmreg.similarity.labels import LabelOverlap
 from napari_mmreg.similarity.volume import Volume
-from napari_mmreg.tune import P
 
 _TINY = 1e-7
 
@@ -93,20 +91,11 @@ class LocalCorrelation(VectorMeasure):
         return local_contrast(rescaled(volume), (2, 7))
 
 
-class CoarseContrast(VectorMeasure):
-    """Whether a place is brighter or darker than its surroundings, which MIND cannot tell."""
-
-    oriented, signed, level = False, True, 1
-
-    def channels(self, volume: Volume, side: Side) -> np.ndarray:
-        return local_contrast(pool(rescaled(volume, equalise=P("eeq", 0.5))), P("ewin", (2, 6)))
-
-
 class Mind(VectorMeasure):
     """The distance between self-similarity descriptors."""
 
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
-        return mind(rescaled(volume, equalise=0.5), noise=P("noise", 0.012))
+        return mind(rescaled(volume, equalise=0.5), noise=0.012)
 
 
 @dataclass
@@ -119,17 +108,13 @@ class Classic(Similarity):
         if self.name in ("ssd", "sad"):
             ends = intensity_range(fixed) + intensity_range(moving)
             return [(1.0, Difference(2 if self.name == "ssd" else 1, (min(ends), max(ends))))]
-        if self.name == "auto":
-            out = [
-                (P("wmind", 1.0), Mind()),
-                (P("wmi", 0.7), MutualInformation(P("eq", 0.5))),
-                (P("we", 0.7), CoarseContrast()),
-            ]
-            return [x for x in out if x[0]]
         return _MEASURES[self.name]
 
 
+_AUTO = [(1.0, Mind()), (0.5, MutualInformation(equalise=0.5))]
 _MEASURES: dict[str, list[tuple[float, Measure]]] = {
+    "auto": _AUTO,
+    "adaptive": _AUTO,  # where it starts; `workflows.adaptive` does the learning
     "ncc": [(1.0, Correlation())],
     "lncc": [(1.0, LocalCorrelation())],
     "mi": [(1.0, MutualInformation(equalise=0.5))],
@@ -137,7 +122,7 @@ _MEASURES: dict[str, list[tuple[float, Measure]]] = {
     "cr": [(1.0, CorrelationRatio(equalise=0.5))],
     "mind": [(1.0, Mind())],
 }
-NAMES = ("auto", "ssd", "sad", "ncc", "lncc", "mi", "nmi", "cr", "mind", "labels")
+NAMES = ("auto", "adaptive", "ssd", "sad", "ncc", "lncc", "mi", "nmi", "cr", "mind", "labels")
 
 
 def named(name: str) -> Similarity:

@@ -8,9 +8,9 @@ from scipy import ndimage
 from napari_mmreg.features.pooling import pool
 from napari_mmreg.parallel import kernel, map_chunks
 from napari_mmreg.similarity.volume import Volume
-from napari_mmreg.tune import P
 
 _STEPS = 4096
+_BACKGROUND = 0.03
 _rescaled: WeakKeyDictionary[Volume, dict[tuple[float, ...], np.ndarray]] = WeakKeyDictionary()
 
 
@@ -51,14 +51,12 @@ def rescaled(volume: Volume, *, equalise: float = 0.0, within: tuple[float, floa
 
 
 def foreground(volume: Volume) -> np.ndarray:
-    """At half resolution: 1 in the body, and little in the background, whether that is dark or, as on a slide, bright."""
+    """At half resolution: 1 in the body, and little in the background, be that dark or, as on a slide, bright."""
     values = pool(rescaled(volume, equalise=0.5))
     border = np.concatenate([values.take([0, -1], axis).ravel() for axis in range(3 - volume.grid.ndim, 3)])
     if np.quantile(border, 0.25) > values.mean():
         values = 1 - values
-    return np.clip(values / (P("int", 0.7) * values.mean() + 1e-6), 0, 1) ** P("intp", 2) * (1 - P("floor", 0.03)) + P(
-        "floor", 0.03
-    )
+    return np.clip(values / (0.7 * values.mean() + 1e-6), 0, 1) ** 2 * (1 - _BACKGROUND) + _BACKGROUND
 
 
 def sharpness(volume: Volume) -> float:

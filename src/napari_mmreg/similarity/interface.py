@@ -43,9 +43,6 @@ class VectorMeasure(Measure):
     Its cost is scaled by how well the two sides correlate at the current alignment, so units do not matter.
     """
 
-    signed: bool = False
-    """Whether opposite vectors may match too. The sign is then taken from the correlation."""
-
 
 class TableMeasure(Measure):
     """A cost looked up by two numbers. `channels` returns float32 (z, y, x), from 0 to 1."""

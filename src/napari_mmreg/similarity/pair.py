@@ -10,13 +10,14 @@ from functools import cached_property
 
 import numpy as np
 from scipy import ndimage
+from scipy.linalg import block_diag
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.pooling import pool, pooled_grid
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.geometry.resample import index_matrix
 from napari_mmreg.parallel import map_items
-from napari_mmreg.similarity.intensity import foreground
+from napari_mmreg.similarity.intensity import foreground, sharpness
 from napari_mmreg.similarity.interface import Measure, Side, Similarity, TableMeasure
 from napari_mmreg.similarity.lookup import Lookup
 from napari_mmreg.similarity.scan import clean_pair, working_spacing_mm
@@ -25,6 +26,16 @@ from napari_mmreg.similarity.volume import Volume, shrink_onto
 
 _MARGIN = 0.125  # of the fixed scan's size: how far beyond it a resampled moving scan is kept
 _SMALL_TURN = 0.1  # the largest change of a linear transform's entries that oriented channels put up with
+
+
+def to_world(grid: Grid) -> np.ndarray:
+    """The (n + 1, 4) matrix from a (z, y, x) index of a 2D or 3D grid to the world."""
+    return np.pad(grid.affine, ((0, 0), (3 - grid.ndim, 0)))
+
+
+def lifted(matrix: np.ndarray) -> np.ndarray:
+    """A matrix between indices as (4, 4). That of a 2D grid leaves z alone."""
+    return block_diag(np.eye(4 - len(matrix)), matrix)
 
 
 class Pyramid:
@@ -42,9 +53,9 @@ class Pyramid:
     def grid(self, level: int) -> Grid:
         return pooled_grid(self._grid, 2**level)
 
-    def lookup(self, level: int, to_world: np.ndarray) -> Lookup:
-        """Read a level at points that the (n + 1, 4) matrix `to_world` places in its world."""
-        to_index = index_matrix(self.grid(level))[:, [*range(self._grid.ndim), 3]] @ to_world
+    def lookup(self, level: int, placing: np.ndarray) -> Lookup:
+        """Read a level at points that the (n + 1, 4) matrix `placing` sends into its world."""
+        to_index = index_matrix(self.grid(level))[:, [*range(self._grid.ndim), 3]] @ placing
         return Lookup(self.array(level), to_index.astype(np.float32))
 
 
@@ -84,6 +95,17 @@ class Scan:
         weights = self.weights.array(1)
         return Pyramid(weights if self.masked else weights * foreground(self.volume), self.volume.grid, 1)
 
+    @property
+    def centre(self) -> np.ndarray:
+        """The world point in the middle of the interest."""
+        return self.interest.grid(1).to_world(
+            np.array(ndimage.center_of_mass(self.interest.array(1)))[-self.volume.grid.ndim :]
+        )
+
+    @cached_property
+    def sharpness(self) -> float:
+        return sharpness(self.volume)
+
     @cached_property
     def mass(self) -> float:
         """The number of voxels of interest."""
@@ -108,8 +130,7 @@ class Pair:
         spacing = working_spacing_mm(fixed, self._moving_image, wanted_mm=similarity.spacing_mm)
         self.grid = Grid.covering(fixed.grid.corners(), spacing)
         self.shape = (1, *self.grid.shape)[-3:]
-        self._to_world = np.zeros((self.ndim + 1, 4))
-        self._to_world[:, 3 - self.ndim :] = self.grid.affine
+        self._to_world = to_world(self.grid)
 
         self.linear = initial if isinstance(initial, LinearTransform) else LinearTransform.identity(self.ndim)
         """The alignment so far, which the linear stages update."""
@@ -178,9 +199,8 @@ class Pair:
         for index, (weight, measure) in enumerate(self.measures):
             if level >= measure.level:
                 placed = self.linear.then(self._view.inverse()) if measure.oriented else self.linear
-                to_world = placed.matrix @ self._to_world
                 fixed, emphasis = self.at_fixed(self._channels["fixed", index], level), self._emphases[index]
-                moving = self._channels["moving", index].lookup(level, to_world)
+                moving = self._channels["moving", index].lookup(level, placed.matrix @ self._to_world)
                 kind: type[Term] = TableTerm if isinstance(measure, TableMeasure) else VectorTerm
                 terms.append(kind(measure, weight, fixed, moving, emphasis and self.at_fixed(emphasis, level)))
         return terms
@@ -228,9 +248,17 @@ class Pair:
         points[:, 3 - self.ndim :] = self.grid.to_index(world_points)
         return points
 
+    def to_world(self, points: np.ndarray) -> np.ndarray:
+        return self.grid.to_world(points[:, 3 - self.ndim :])
+
     def moving_to_pair(self, world_points: np.ndarray) -> np.ndarray:
         """The pair coordinates of (count, n) points of the moving scan's world."""
         return self.to_pair(self.transform().inverse().map_points(world_points))
+
+    def centred(self) -> LinearTransform:
+        """The current linear transform, shifted so that the scans' centres meet."""
+        gap = self.moving.whole.centre - self.linear.map_points(self.fixed.whole.centre)
+        return self.linear.then(LinearTransform.affine(np.eye(self.ndim), gap))
 
     def in_world(self, matrix: np.ndarray) -> LinearTransform:
         """A (4, 4) matrix in pair coordinates as a transform of the fixed scan's world."""

@@ -10,7 +10,6 @@ from napari_mmreg.parallel import inline, kernel
 from napari_mmreg.simd import LANES, load, splat, store, total
 from napari_mmreg.similarity.interface import BINS, Measure, TableMeasure, VectorMeasure
 from napari_mmreg.similarity.lookup import Lookup, add_gradient, cell_of, index_of, value_in, vector_in
-from napari_mmreg.tune import P
 
 _DEGREES_OF_FREEDOM = 4  # about how many independent numbers a descriptor holds
 AnyMeasure = TypeVar("AnyMeasure", bound=Measure)
@@ -58,15 +57,14 @@ class VectorTerm(Term[VectorMeasure]):
         mean_f, mean_m, ff, mm, fm = _moments(fixed, moving, weights / weights.sum())
         variance_f, variance_m = ff - mean_f @ mean_f + 1, mm - mean_m @ mean_m + 1
         correlation = float((fm - mean_f @ mean_m) / np.sqrt(variance_f * variance_m))
-        sign = -1 if self.measure.signed and correlation < 0 else 1
-        rho = min(max(sign * correlation, 0.01 if self.measure.signed else P("rmin", 0.1)), 0.95)
+        rho = min(max(correlation, 0.1), 0.95)
         # A plain distance draws points towards featureless places. Stretching the targets by 1 / ρ would remove that
         # pull altogether; half of that, in the logarithm, is steadier.
-        stretch = rho ** -P("self", 0.5)
-        self._gain = np.float32(sign * stretch * np.sqrt(variance_m / variance_f))
+        stretch = rho**-0.5
+        self._gain = np.float32(stretch * np.sqrt(variance_m / variance_f))
         self._offset = mean_m - self._gain * mean_f
         self._scale = np.float32(self.weight * _DEGREES_OF_FREEDOM * rho / (1 - rho**2) / (2 * stretch * variance_m))
-        return -sign * correlation
+        return -correlation
 
     def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
         moving = self.moving
