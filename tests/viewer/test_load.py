@@ -1,6 +1,7 @@
 import json
 import zipfile
 from dataclasses import replace
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -12,6 +13,7 @@ from qtpy.QtGui import QDropEvent
 from napari_mmreg import InputError, RegistrationSettings, Result, io
 from napari_mmreg.viewer import autosave, session_file
 from napari_mmreg.viewer.autosave import Autosave
+from napari_mmreg.viewer.layers import add_image
 from napari_mmreg.viewer.widgets.load import Load
 from napari_mmreg.viewer.widgets.recovery import RecoveryOffer
 from napari_mmreg.viewer.workspace import PointPair
@@ -70,6 +72,21 @@ def test_the_user_picks_the_volume_of_a_4d_file(load, finish, answer, tmp_path):
     finish(load)
     assert np.array_equal(load.workspace.snapshot("fixed")().image.array, volumes[..., 1].T)
     assert load.about["fixed"].text() == "6×7×8 of 1×2×3 mm, sagittal (ASR)"
+
+
+def test_a_deleted_image_is_reported_until_another_takes_its_place(painted, phantom_2d):
+    painted.viewer.layers.remove("mr.nrrd")
+    assert painted.runner.message.text() == "mr.nrrd was deleted; choose another layer as moving."
+    add_image(painted.viewer, phantom_2d.aligned)
+    assert painted.runner.message.text() == "" and painted.workspace.roles["moving"].name == phantom_2d.aligned.name
+
+
+def test_the_first_version_of_the_workspace_file_still_opens():
+    session = session_file.read_session(Path(__file__).with_name("phantom_v1.mmws"), print)
+    ((run, _),) = session.runs
+    assert run.similarity is session.models["ct-mr"] and run.verdict == "accepted" and len(session.points) == 1
+    fixed, moving = (session.layers[session.roles[f"{side}_labels"]].scan.image for side in ("fixed", "moving"))
+    assert (run.result.warp(moving, labels=True).array == fixed.array).mean() > 0.95 and fixed.names[1] == "liver"
 
 
 def test_a_folder_without_images_gets_a_message(load, finish, tmp_path):
@@ -181,3 +198,16 @@ def test_closing_the_viewer_keeps_the_last_stroke(painted):
     painted.workspace.part(Autosave).flush().result()
     (left,) = Load(ViewerModel()).workspace.part(Autosave).abandoned
     assert session_file.read_session(left, print).layers[-1].scan.image.array[40, 50] == 2
+
+
+def test_four_clicks_lead_from_two_files_to_a_checkerboard(viewer, dock, files, finish, answer):
+    load = dock("Load")
+    answer(*files)
+    load.files_button.click()
+    finish(load)
+    load.next_button.click()
+    register = viewer.window.dock_widgets["Register (napari-mmreg)"]
+    register.register_button.click()
+    finish(register)
+    register.views.buttons["Checkerboard"].click()
+    assert load.workspace.shown.number == 1 and np.ptp(viewer.layers["Checkerboard"].data[:]) > 200

@@ -58,6 +58,7 @@ def widget(qapp, model, phantom_2d):
 def start(widget, qtbot):
     widget.register_button.click()
     qtbot.waitUntil(lambda: bool(widget.workspace.shown and widget.workspace.shown.is_live), timeout=120_000)
+    qtbot.waitUntil(lambda: widget.workspace.shown.transform.matrix[0, 2] == 20)
 
 
 def test_a_layer_moved_by_hand_registers_and_the_saved_transform_fits_its_file(

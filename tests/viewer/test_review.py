@@ -6,7 +6,7 @@ import pytest
 import SimpleITK as sitk
 
 from napari_mmreg import io, overlays
-from napari_mmreg.geometry import LinearTransform
+from napari_mmreg.geometry import LinearTransform, resample, sample
 from napari_mmreg.viewer.display import Compare, Display, Lines, Map
 from napari_mmreg.viewer.lazy import VOXELS_IN_3D
 from napari_mmreg.viewer.orientation import Orientation
@@ -85,7 +85,9 @@ def test_the_button_goes_to_the_least_certain_place(review, pair_2d, finish):
     assert finish(review.view).startswith("Doubtful place 1")
     doubt = pair_2d.part(Display).uncertainty
     centre = to_lps(pair_2d.viewer, pair_2d.viewer.scene.camera.center, 2)
-    assert doubt.array[tuple(np.rint(doubt.grid.to_index(centre)).astype(int))] == np.nanmax(doubt.array)
+    in_body = resample(pair_2d.pair.fixed, doubt.grid).array > -200
+    assert sample(pair_2d.pair.fixed, centre) > -700
+    assert sample(doubt, centre, labels=True) >= np.nanpercentile(doubt.array[in_body], 95)
     assert np.nanmax(pair_2d.viewer.layers["Uncertainty"].data) > 0
 
 

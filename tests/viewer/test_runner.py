@@ -83,6 +83,14 @@ def test_a_form_has_a_control_for_every_kind_of_field(qapp):
         form.settings()
 
 
+def test_a_setting_that_the_stages_do_not_use_is_greyed_out(qapp):
+    form = SettingsForm(RegistrationSettings)
+    form.controls["smoothness"].value, form.controls["stages"].value = 3, ("rigid",)
+    assert not form.controls["smoothness"].enabled and form.settings() == RegistrationSettings(stages="rigid")
+    form.controls["stages"].value = ("deformable",)
+    assert form.controls["smoothness"].enabled and form.settings().smoothness == 3
+
+
 @pytest.mark.parametrize("agree", [False, True])
 def test_saving_asks_before_replacing_a_file_whose_suffix_was_added(panel, answer, tmp_path, agree):
     (tmp_path / "old.h5").touch()

@@ -6,7 +6,7 @@ only that block, and returns an array of the block's shape, with a last axis for
 
 from napari_mmreg.overlays.compare import checkerboard, edges, fixed_alone, fusion, moving_alone, spyglass, swipe
 from napari_mmreg.overlays.deformation import arrows, deformed_grid, jacobian, magnitude, without_pose
-from napari_mmreg.overlays.doubt import least_certain_places
+from napari_mmreg.overlays.doubt import least_certain_places, uncertainty
 from napari_mmreg.overlays.legends import Legend, jacobian_legend, magnitude_legend, uncertainty_legend
 from napari_mmreg.overlays.pair import PRESETS, Pair, Window, auto_window, warm_up
 from napari_mmreg.overlays.planes import (
@@ -47,6 +47,7 @@ __all__ = [
     "resized",
     "spyglass",
     "swipe",
+    "uncertainty",
     "uncertainty_legend",
     "upright",
     "warm_up",

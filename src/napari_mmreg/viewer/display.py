@@ -11,7 +11,7 @@ from napari import layers
 from psygnal import EventedModel, Signal
 
 from napari_mmreg import overlays
-from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform, resample
+from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.overlays import Legend, Pair
 from napari_mmreg.viewer.lazy import Render
 from napari_mmreg.viewer.orientation import write_on_canvas
@@ -168,11 +168,13 @@ class Display:
     def _deformation(self, pair: Pair) -> Pair:
         return pair if self.view.with_pose else overlays.without_pose(pair)
 
-    def _for_plane(self, grid: Grid, pixels: int) -> Grid:
-        """Finer only within the plane on show, so that the slider keeps its step."""
+    def _for_plane(self, grid: Grid, pixels: int, most: float = np.inf) -> Grid:
+        """Finer, or coarser, only within the plane on show, so that the slider keeps its step."""
         dims = self._workspace.viewer.dims
         axes = [axis - dims.ndim + grid.ndim for axis in dims.order[-2:] if axis >= dims.ndim - grid.ndim]
-        return overlays.refined(grid, axes, pixels) if axes else grid
+        shape = np.array((overlays.refined(grid, axes, pixels) if axes else grid).shape)
+        shape[axes] = np.ceil(shape[axes] * min(1, most / shape[axes].max(initial=1)))
+        return overlays.resized(grid, shape)
 
     def _draw_comparison(self, run: Run, pair: Pair) -> None:
         view = self.view
@@ -208,7 +210,10 @@ class Display:
         elif kind == Map.JACOBIAN:
             render, self.legend = partial(overlays.jacobian, pair), overlays.jacobian_legend(pair)
         elif kind == Map.UNCERTAINTY and uncertainty:
-            render, self.legend = partial(_values, uncertainty), overlays.uncertainty_legend(uncertainty.array)
+            render, self.legend = (
+                partial(overlays.uncertainty, uncertainty),
+                overlays.uncertainty_legend(uncertainty.array),
+            )
         else:
             self.legend = None
             self.map.remove()
@@ -221,7 +226,7 @@ class Display:
         layer.colorbar.visible = True
 
     def _draw_lines(self, pair: Pair) -> None:
-        view, grid = self.view, self._for_plane(overlays.aligned_grid(pair.fixed.grid), _LINE_PIXELS)
+        view, grid = self.view, self._for_plane(overlays.aligned_grid(pair.fixed.grid), _LINE_PIXELS, _LINE_PIXELS)
         if view.lines == Lines.OFF or view.compare == Compare.SIDE_BY_SIDE:
             self.lines.remove()
             return
@@ -247,10 +252,6 @@ class Display:
             grid.update(self._grid_before)
             for layer, visible in before:
                 layer.visible = visible
-
-
-def _values(image: Image, block: Grid) -> np.ndarray:
-    return resample(image, block).array
 
 
 def _covering(grid: Grid, other: Grid) -> Grid:

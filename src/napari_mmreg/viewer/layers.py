@@ -150,9 +150,6 @@ def label_style(labels: Labels) -> dict[str, Any]:
     return style
 
 
-_label_style = label_style
-
-
 def add_layer(viewer: ViewerModel, made: LayerData) -> layers.Layer:
     """Add what `layer_data` made, in the units of the viewer's other layers."""
     data, options, kind = made

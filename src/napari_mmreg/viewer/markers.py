@@ -12,10 +12,10 @@ from napari_mmreg.geometry import Grid, LinearTransform, Transform
 from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.layers import OVERLAY
 from napari_mmreg.viewer.overlay_layer import add_quietly
-from napari_mmreg.viewer.workspace import PointPair, Use, Workspace
+from napari_mmreg.viewer.workspace import SIDES, PointPair, Use, Workspace
 from napari_mmreg.viewer.world import placement
 
-_COLOURS, _SYMBOLS = ("#30ff30", "#ff50ff"), ("ring", "cross")
+_COLOURS, _SYMBOLS = ("yellow", "cyan"), ("ring", "cross")
 _ACROSS = 45  # marks that fit across the image
 
 
@@ -38,7 +38,10 @@ class Markers:
 
     def _on_points(self) -> None:
         self._deleted_by_user = False
-        self.draw()
+        if self.layer is not None and any(self._workspace.roles[side] is None for side in SIDES):
+            self.layer.visible = False  # napari may be in the midst of deleting several layers, this one among them
+        else:
+            self.draw()
 
     def _on_shown(self, _: Any = None) -> None:
         run = self._workspace.shown
@@ -58,7 +61,10 @@ class Markers:
         if self.layer is None or self._grid.shape != grid.shape or not np.array_equal(self._grid.affine, grid.affine):
             self._remove()
             # With the image's own steps, a mark shows in the slice that it lies in.
-            self._grid, options = grid, {"name": "Matching points", "metadata": {OVERLAY: True}, "border_width": 0}
+            self._grid, options = (
+                grid,
+                {"name": "Matching points", "metadata": {OVERLAY: True}, "border_color": "black"},
+            )
             self.layer = layers.Points(
                 ndim=ndim, blending="translucent_no_depth", **options, **placement(grid, workspace.viewer)
             )

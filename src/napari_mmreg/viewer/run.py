@@ -81,6 +81,7 @@ class Run:
             title = f"{settings.similarity}, smoothness {settings.smoothness:g}"
         return replace(
             self,
+            similarity=getattr(result, "model", None) or self.similarity,  # an adaptive run has learned one
             title=title,
             settings=settings,
             transform=result.transform,

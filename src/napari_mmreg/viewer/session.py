@@ -10,7 +10,8 @@ from napari import layers
 from napari.utils.colormaps import AVAILABLE_COLORMAPS
 
 from napari_mmreg import io
-from napari_mmreg.similarity import Similarity
+from napari_mmreg.io.source import Notify
+from napari_mmreg.similarity import NAMES, Similarity
 from napari_mmreg.viewer.layers import Input, LayerData, add_layer, layer_data, origin_of, snapshot
 from napari_mmreg.viewer.run import Run
 from napari_mmreg.viewer.workspace import ROLES, SIDES, PointPair, Workspace, is_input
@@ -64,7 +65,7 @@ def capture(workspace: Workspace, only: Sequence[layers.Layer] | None = None) ->
     return lambda: replace(session, layers=[Shown(read(), style) for read, style in readers])
 
 
-def from_run_folder(folder: Path) -> Session:
+def from_run_folder(folder: Path, notify: Notify) -> Session:
     """A run that `mmreg register` or a batch wrote, with its images, masks, labels and points."""
     saved = runs.load_run(folder)
     case, shown, roles = saved.case, list[Shown](), {}
@@ -88,9 +89,11 @@ def from_run_folder(folder: Path) -> Session:
         if getattr(case, f"fixed_{kind}") is not None
         for fixed, moving in zip(getattr(case, f"fixed_{kind}"), getattr(case, f"moving_{kind}"), strict=True)
     ]
+    if (measure := saved.result.settings.similarity) not in NAMES:
+        notify(f"The run's folder does not hold its model, {measure}; uncertainty, corrections and tuning use 'auto'.")
     run = replace(
         Run.unregistered(shown[0].scan, shown[1].scan).with_result(saved.result),
-        similarity=saved.result.settings.similarity,
+        similarity=measure if measure in NAMES else "auto",
         masks={role: getattr(case, role) for role in roles if role.endswith("mask")},
         initial=case.initial,
         landmarks=None if case.fixed_landmarks is None else (case.fixed_landmarks, np.asarray(case.moving_landmarks)),

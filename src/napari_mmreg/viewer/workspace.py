@@ -60,7 +60,7 @@ class Workspace:
     smoothness_picked = Signal()
     """The user picked `smoothness` from a curve."""
     lost = Signal()
-    """A layer that had a role was deleted; `last_loss` says so in a sentence."""
+    """A layer that had a role was deleted; `last_loss` has the role, and a sentence that says so."""
 
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer = weakref.ref(viewer)
@@ -72,7 +72,7 @@ class Workspace:
         self.pair: Pair | None = None
         """The shown run's images and transform, ready to draw."""
         self.smoothness: float | None = None
-        self.last_loss = ""
+        self.last_loss = "", ""
         self._last_number = 0
         self._points: dict[tuple[Any, ...], tuple[PointPair, ...]] = {}
         self._parts: dict[Any, Any] = {}
@@ -113,7 +113,7 @@ class Workspace:
         event.value.events.name.disconnect(self._on_renamed)
         for role in [role for role, layer in self.roles.items() if layer is event.value]:
             self.roles[role] = None
-            self.last_loss = f"{event.value.name} was deleted; choose another layer as {role.replace('_', ' ')}."
+            self.last_loss = role, f"{event.value.name} was deleted; choose another layer as {role.replace('_', ' ')}."
             self.lost.emit()
             self.points_changed.emit()
         self.layers_changed.emit()

@@ -118,9 +118,8 @@ class Load(Panel):
                 job.report(Progress(f"reading {item.name}", index / len(items)))
                 try:
                     if isinstance(item, Path) and (runs.is_run(item) or item.name == runs.RECORD):
-                        sessions.append(
-                            session.prepare(session.from_run_folder(item if item.is_dir() else item.parent))
-                        )
+                        folder = item if item.is_dir() else item.parent
+                        sessions.append(session.prepare(session.from_run_folder(folder, job.notify)))
                     elif len(sources := opening.sources_in(item) if isinstance(item, Path) else [item]) > 1:
                         undecided += sources
                     else:

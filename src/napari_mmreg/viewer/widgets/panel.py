@@ -58,6 +58,7 @@ class Panel(QWidget):
         self.runner = Runner(*actions)
         self.runner.busy_changed.connect(self._on_busy)
         listen(self, self.workspace.lost, self._on_lost)
+        listen(self, self.workspace.layers_changed, self._forget_loss)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(4, 0, 4, 4)
         layout.addWidget(RecoveryOffer(self.workspace, self.runner))
@@ -69,7 +70,12 @@ class Panel(QWidget):
 
     def _on_lost(self) -> None:
         if not self.runner.busy:
-            self.runner.say(self.workspace.last_loss, "warning")
+            self.runner.say(self.workspace.last_loss[1], "warning")
+
+    def _forget_loss(self) -> None:
+        role, sentence = self.workspace.last_loss
+        if self.runner.message.text() == sentence and self.workspace.roles.get(role) is not None:
+            self.runner.say("")
 
     def _on_busy(self, busy: bool) -> None:
         for widget in self._idle_only:

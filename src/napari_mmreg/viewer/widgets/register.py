@@ -11,7 +11,8 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
 from napari_mmreg.overlays import Pair
 from napari_mmreg.parallel import Progress
-from napari_mmreg.registration import RegistrationSettings
+from napari_mmreg.registration import RegistrationProgress, RegistrationSettings
+from napari_mmreg.similarity.model import Model
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.display import Compare, Display, Lines
 from napari_mmreg.viewer.matching_points import fitted_pose
@@ -77,6 +78,7 @@ class Register(Panel):
             run = replace(run, masks=placed, initial=initial(run))
             kernels.wait_until_compiled(job.report)
             begun.append((run, run.pair()))
+            job.report(RegistrationProgress("preparing the images", 0, transform=run.initial or run.transform))
             options = settings.model_dump() | {"similarity": measure}
             return run.with_result(run.case().register(progress=job.report, **options))
 
@@ -91,7 +93,7 @@ class Register(Panel):
 
         self._prepare_view(deformable="deformable" in settings.stages)
         self.runner.start(
-            "Reading the images", work, lambda run: self._done(run, begun[0][1]), watch=watch, failed=failed
+            "Reading the images", work, lambda run: self._done(run, begun[0][1], measure), watch=watch, failed=failed
         )
 
     def _prepare_view(self, *, deformable: bool) -> None:
@@ -102,9 +104,13 @@ class Register(Panel):
         if deformable and view.lines == Lines.OFF and not self.workspace.runs:
             view.lines = Lines.GRID
 
-    def _done(self, run: Run, pair: Pair) -> None:
+    def _done(self, run: Run, pair: Pair, asked_for: object) -> None:
         run = self.workspace.add_run(run, pair)
         lines = [f"Run {run.number} took {run.seconds:.1f} s.", *run.warnings]
+        if isinstance(run.similarity, Model) and run.similarity is not asked_for:
+            name = f"learned in run {run.number}"
+            self.workspace.add_model(name, replace(run.similarity, name=name))
+            lines.insert(1, f"Its similarity is now listed as '{name}'; the Train widget can save it.")
         self.runner.say("\n".join(lines), "warning" if run.warnings else "info")
 
     def _initial(self) -> Callable[[Run], Transform | None]:

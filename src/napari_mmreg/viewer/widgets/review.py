@@ -4,13 +4,14 @@ import html
 
 from napari.components import ViewerModel
 from qtpy.QtCore import QSize
-from qtpy.QtWidgets import QPushButton, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QHeaderView, QPushButton, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import listen, row, table
 from napari_mmreg.viewer.widgets.review_export import ExportTab
 from napari_mmreg.viewer.widgets.review_figures import FiguresTab
+from napari_mmreg.viewer.widgets.review_maps import MapsTab
 from napari_mmreg.viewer.widgets.review_points import PointsTab
 from napari_mmreg.viewer.widgets.review_sweep import SweepTab
 from napari_mmreg.viewer.widgets.review_view import ViewTab
@@ -25,6 +26,9 @@ class Review(QWidget):
         self.workspace = workspace_of(napari_viewer)
         self.runs = table("Click on a run to show it.", "Run", "Settings", "Verdict")
         self.runs.setFixedHeight(92)
+        if header := self.runs.header():
+            header.setStretchLastSection(False)
+            header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
         self.runs.currentItemChanged.connect(self._restore)
         self.delete_button = QPushButton("Delete")
         self.delete_button.setToolTip("Forget the run on display. Files that you saved stay.")
@@ -35,10 +39,12 @@ class Review(QWidget):
             SweepTab(napari_viewer),
             ExportTab(napari_viewer),
         )
+        self.maps = MapsTab(napari_viewer)
         self.tabs = QTabWidget()
         self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 6px; }")
         for tab, title, tip in (
             (self.view, "View", "Compare the images, and see the deformation."),
+            (self.maps, "Maps", "See what a similarity sees: the distance map and the mismatch map."),
             (self.figures, "Figures", "Overlap, distances and distortion, before and after."),
             (self.points, "Correct", "Place matching points to correct, start or check an alignment."),
             (self.sweep, "Tune", "Try several values of smoothness, and pick one."),
@@ -59,12 +65,13 @@ class Review(QWidget):
     def _list(self) -> None:
         with signals_blocked(self.runs):
             self.runs.clear()
-            for run in self.workspace.runs:
-                title = run.title + ", corrected" * bool(run.uncorrected)
-                item = QTreeWidgetItem(
-                    self.runs, [str(run.number), title, run.verdict or "doubtful" * bool(run.warnings)]
+            pairs = [f"{run.moving.image.name} to {run.fixed.image.name}" for run in self.workspace.runs]
+            for run, pair in zip(self.workspace.runs, pairs, strict=True):
+                title = run.title + ", corrected" * bool(run.uncorrected) + f", {pair}" * (len(set(pairs)) > 1)
+                verdict = run.verdict or "doubtful" * bool(run.warnings)
+                QTreeWidgetItem(self.runs, [str(run.number), title, verdict]).setToolTip(
+                    1, f"<p>{html.escape(pair)}</p>"
                 )
-                item.setToolTip(1, f"<p>{html.escape(f'{run.moving.image.name} to {run.fixed.image.name}')}</p>")
         self._highlight()
 
     def _highlight(self) -> None:

@@ -45,7 +45,10 @@ class PointsTab(Tab):
         self.add_button.setCheckable(True)
         self.undo_button = self.button("Undo", "Take back the last change of points, and its correction.", self._undo)
         self.table = table(
-            "Click on a pair to go there. Drag its marks in the picture to move them.", "Pair", "Use", "Apart, mm"
+            "Click on a pair to go there. In the picture, drag its ring (fixed) or its cross (moving).",
+            "Pair",
+            "Use",
+            "Apart, mm",
         )
         self.table.itemClicked.connect(lambda item: go_to(self.viewer, self.workspace.points[self._chosen()].fixed))
         self.remove_button = self.button("Remove", "Remove the highlighted pair.", self._remove)

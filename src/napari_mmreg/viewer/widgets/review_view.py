@@ -11,7 +11,7 @@ from napari_mmreg.overlays import least_certain_places
 from napari_mmreg.registration import uncertainty
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.display import Compare, Map
-from napari_mmreg.viewer.orientation import Orientation
+from napari_mmreg.viewer.orientation import Orientation, write_on_canvas
 from napari_mmreg.viewer.widgets.controls import form, heading, listen, row, text_label
 from napari_mmreg.viewer.widgets.exporting import finished_run
 from napari_mmreg.viewer.widgets.panel import column
@@ -45,7 +45,7 @@ class ViewTab(Tab):
         self.with_pose = ViewSwitch(display, "with_pose", "Include the overall shift and turn", tip)
         tip = "Centre the view where the match is most doubtful. Click again for the next such place."
         self.doubt_button = self.button("Go to the least certain place", tip, self._go_to_doubt)
-        self._visited = 0
+        self._visited, self._centre = 0, None
         self.lay_out(
             column(
                 self.warnings,
@@ -67,8 +67,18 @@ class ViewTab(Tab):
 
         self.viewer.bind_key(FLICKER_KEY, flicker, overwrite=True)
         listen(self, view.events.map, self._on_map)
+        for signal in (self.viewer.scene.camera.events.center, display.drawn):
+            listen(self, signal, self._mark)
         listen(self, self.workspace.shown_changed, self._on_shown)
         self._on_shown()
+
+    def _mark(self) -> None:
+        """A cross in the middle of the canvas, for as long as the doubtful place is there."""
+        there = self._centre is not None and np.allclose(
+            self.viewer.scene.camera.center[-2:], self._centre[-2:], atol=0.1
+        )
+        text = "+" * bool(there and self.display.view.map == Map.UNCERTAINTY and self.display.legend)
+        write_on_canvas(self.viewer, "middle_center", text, font_size=22, color="cyan", box=False)
 
     def _show_something(self) -> None:
         if self.workspace.shown is None and self.display.view.compare != Compare.OFF:
@@ -105,13 +115,16 @@ class ViewTab(Tab):
 
     def _go_to_doubt(self) -> None:
         self.display.view.map = Map.UNCERTAINTY
-        if (map_mm := self.display.uncertainty) is None:
+        map_mm, pair = self.display.uncertainty, self.workspace.pair
+        if map_mm is None or pair is None:
             self._estimate(go=True)
             return
-        places, doubts_mm = least_certain_places(map_mm)
+        places, doubts_mm = least_certain_places(map_mm, pair)
         if not len(places):
             raise InputError("No place is less certain than another.")
         index, self._visited = self._visited % len(places), self._visited + 1
         go_to(self.viewer, places[index])
+        self._centre = self.viewer.scene.camera.center
+        self._mark()
         at = ", ".join(f"{x:.0f}" for x in np.round(places[index]) + 0)
         self.runner.say(f"Doubtful place {index + 1} of {len(places)}: about {doubts_mm[index]:.1f} mm, at ({at}) LPS.")

@@ -1,6 +1,6 @@
 """magicgui controls for the fields of a settings model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
 from magicgui import widgets
@@ -72,6 +72,10 @@ class SettingsForm:
             control.value, control.tooltip = field.get_default(call_default_factory=True), field.description
             if isinstance(control.native, QComboBox):
                 narrow(control.native)
+        if hasattr(model, "unused"):
+            for control in self.controls.values():
+                control.changed.connect(self._grey_out)
+            self._grey_out()
 
     def rows(self, *names: str, others: bool = False) -> dict[str, QWidget]:
         """Rows for `controls.form`: of the named fields or, with `others`, of all the rest."""
@@ -82,8 +86,19 @@ class SettingsForm:
         return self.model.model_fields[name].title or name.replace("_mm", " (mm)").replace("_", " ").capitalize()
 
     def settings(self) -> Any:
-        """The model, which raises `InputError` for a bad value."""
-        return self.model(**{name: control.value for name, control in self.controls.items()})
+        """The model, which raises `InputError` for a bad value. Fields that are greyed out keep their defaults."""
+        unused = self._unused()
+        return self.model(**{name: control.value for name, control in self.controls.items() if name not in unused})
+
+    def _unused(self) -> Collection[str]:
+        """A model may say, in a method `unused`, which fields its other values leave without effect."""
+        draft = self.model.model_construct(**{name: control.value for name, control in self.controls.items()})
+        return getattr(draft, "unused", tuple)()
+
+    def _grey_out(self) -> None:
+        unused = self._unused()
+        for name, control in self.controls.items():
+            control.enabled = name not in unused
 
     def show(self, settings: BaseModel) -> None:
         for name, value in settings:
