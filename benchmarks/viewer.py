@@ -15,8 +15,7 @@ from typing import Any
 import napari
 import numpy as np
 from napari.components import LayerList
-from qtpy.QtCore import QEventLoop, QTimer
-from vispy.scene import SceneCanvas
+from qtpy.QtCore import QEvent, QEventLoop, QObject, QTimer
 
 from napari_mmreg import Image, io, overlays, resample
 from napari_mmreg.viewer import kernels, launch
@@ -48,22 +47,27 @@ def timed(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-class Stalls:
-    """The gaps between the ticks of a timer, with and without napari's own painting and adding of layers."""
+class Stalls(QObject):
+    """The gaps between the ticks of a timer, with and without the window's painting and napari's adding of layers."""
 
-    def __init__(self) -> None:
+    def __init__(self, window: QObject) -> None:
+        super().__init__()
         self.gaps: list[tuple[float, float]] = []
-        self._excused, self._last, self._timer = 0.0, time.perf_counter(), QTimer()
+        self._excused, self._last = 0.0, time.perf_counter()
+        self._timer = QTimer()
         self._timer.timeout.connect(self._tick)
         self._timer.start(2)
-        for owner, name in ((SceneCanvas, "_draw_scene"), (LayerList, "insert")):
-            setattr(owner, name, self._excusing(getattr(owner, name)))
+        window.installEventFilter(self)
+        insert = LayerList.insert
+        LayerList.insert = lambda *arguments: self._excuse(partial(insert, *arguments))
 
-    def _excusing(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*arguments: Any, **options: Any) -> None:
-            self._excused += timed(partial(method, *arguments, **options))
+    def _excuse(self, action: Callable[[], object]) -> None:
+        self._excused += timed(action)
 
-        return call
+    def eventFilter(self, window: QObject, event: QEvent) -> bool:
+        if painting := event.type() == QEvent.Type.UpdateRequest:
+            self._excuse(partial(window.event, event))
+        return painting
 
     def _tick(self) -> None:
         gap = time.perf_counter() - self._last
@@ -78,6 +82,7 @@ def live_run(register: Any, stalls: Stalls, title: str) -> None:
         updates.append(time.perf_counter())
 
     register.display.drawn.connect(note)
+    spin(seconds=0.1)
     stalls.gaps.clear()
     register.register_button.click()
     spin(lambda: not register.runner.busy)
@@ -119,7 +124,8 @@ def main() -> None:
     viewer.window.resize(1366, 768)
     for image in images():
         add_image(viewer, image)
-    register, stalls = launch.open_widget(viewer, "Register"), Stalls()
+    register = launch.open_widget(viewer, "Register")
+    stalls = Stalls(register.window())
     spin(lambda: kernels.start_compiling().poll() is not None)
     spin(seconds=0.5)
     live_run(register, stalls, "First run")
