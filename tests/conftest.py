@@ -47,3 +47,17 @@ def command(capfd):
         return SimpleNamespace(code=ended.value.code, out=out, err=err)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def aligned_pairs():
+    """The aligned 2D CT and MR of three people other than `phantom_2d`'s."""
+    return [(case.fixed, case.aligned) for case in (phantom((96, 120), seed=seed) for seed in (1, 2, 3))]
+
+
+@pytest.fixture(scope="session")
+def embedding(aligned_pairs):
+    """A model that was briefly trained on them."""
+    from napari_mmreg import train
+
+    return train("embedding", aligned_pairs, steps=400)

@@ -13,7 +13,7 @@ FeatureKind = Literal["patches", "wide-patches", "gabor", "invariant-gabor"]
 
 
 class Features(BaseModel):
-    """ "patches" are 3×3×3, and "wide-patches" 5×5×3 as in the thesis. Gabor banks have 5 orientations a plane."""
+    """Patches are 3×3×3 or, if wide, 5×5×3 as in the thesis. Gabor banks have 5 orientations a plane."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -7,7 +7,6 @@ import numpy as np
 from napari_mmreg.features.mind import mind
 from napari_mmreg.features.patches import blurred
 from napari_mmreg.parallel import kernel, map_chunks
-from napari_mmreg.tune import P
 
 DESCRIPTORS = 16
 _SELF_SIMILARITIES = 12
@@ -25,14 +24,14 @@ def _write_ratios(values: np.ndarray, variances: np.ndarray, gain: np.float32, c
 
 def descriptors(normalised: np.ndarray) -> np.ndarray:
     """int8 (z, y, x, 16), scaled by 127, for a normalised float32 (z, y, x) volume."""
-    out = mind(normalised, noise=P("dn", 0.02))
+    out = mind(normalised, noise=0.02)
     rows = out.reshape(-1, DESCRIPTORS)
 
     def write(channel: int, values: np.ndarray, variances: np.ndarray, gain: float) -> None:
         a, b, scale = values.ravel(), variances.ravel(), np.float32(127 * gain)
         map_chunks(lambda i, j: _write_ratios(a[i:j], b[i:j], scale, channel, rows[i:j]), len(rows), 65536)
 
-    write(_SELF_SIMILARITIES, normalised - 0.6, np.ones_like(normalised), P("dint", 1.0))
+    write(_SELF_SIMILARITIES, normalised - 0.6, np.ones_like(normalised), 1.0)
     mean = normalised
     for scale in range(3):
         mean = blurred(mean, 1 << scale)
@@ -40,7 +39,7 @@ def descriptors(normalised: np.ndarray) -> np.ndarray:
         variance = contrast * contrast
         for finer in range(scale + 1):
             variance = blurred(variance, 1 << finer)
-        write(_SELF_SIMILARITIES + 1 + scale, contrast, variance, P("dcon", 0.33))
+        write(_SELF_SIMILARITIES + 1 + scale, contrast, variance, 1 / 3)
     return out
 
 

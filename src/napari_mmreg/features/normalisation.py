@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 
 from napari_mmreg.parallel import kernel, map_chunks
-from napari_mmreg.tune import P
 
 Equalisation = Literal["midway", "linear", "hounsfield"]
 
@@ -114,7 +113,7 @@ class Normalisation:
             ).mean(1)
             / 2
         )
-        table = (P("rank", 0.6) * (rank - rank[0]) + 0.55 * np.log1p(4 * level) / np.log(5)).astype(np.float32)
+        table = (0.6 * (rank - rank[0]) + 0.55 * np.log1p(4 * level) / np.log(5)).astype(np.float32)
         values, out = np.require(volume, np.float32, "CW").ravel(), np.empty(volume.size, np.float32)
         per_step = float((_TABLE - 1) / (_BRIGHTEST * (tissue - floor)))
         map_chunks(lambda a, b: _look_up(values[a:b], float(floor), per_step, table, out[a:b]), len(values), 1 << 19)

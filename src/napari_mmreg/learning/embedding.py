@@ -12,12 +12,15 @@ import numpy as np
 
 from napari_mmreg.learning.statistics import chain, whitening
 from napari_mmreg.parallel import kernel, map_items
-from napari_mmreg.tune import P
 
 Layers = list[np.ndarray]
 CONTRASTIVE = 16
 """The number of unit-length outputs."""
 
+_HIDDEN = (64, 48), (128, 96)  # the teacher's and the student's layers
+_SHARPNESS = 4.0  # the inverse of InfoNCE's temperature
+_IMITATION = 4.0  # the weight of the squared error
+_RATE, _DECAY = 6e-3, 0.05
 _SHARDS = 2  # batches a step, each on a thread of its own
 
 
@@ -96,13 +99,13 @@ def loss_and_gradients(networks: Sequence[Layers], batch: Batch) -> tuple[float,
     raw = [side[-1][:, :CONTRASTIVE].reshape(*batch.teacher.shape[:2], -1) for side in activations]
     scales = [1 / np.sqrt(np.einsum("gpc,gpc->gp", side, side) + 1e-12)[..., None] for side in raw]
     units = [side * scale for side, scale in zip(raw, scales, strict=True)]
-    loss, *of_units = contrastive_loss(units[0], units[1], batch.too_close, P("sharp", 4.0))
+    loss, *of_units = contrastive_loss(units[0], units[1], batch.too_close, _SHARPNESS)
     slopes = [
         ((slope - unit * np.einsum("gpc,gpc->gp", slope, unit)[..., None]) * scale).reshape(-1, CONTRASTIVE)
         for slope, unit, scale in zip(of_units, units, scales, strict=True)
     ]
     errors = activations[1][-1][:, CONTRASTIVE:] - batch.descriptors.reshape(len(slopes[1]), -1)
-    weight = P("imit", 2.0) / len(errors)
+    weight = _IMITATION / len(errors)
     slopes[1] = np.hstack([slopes[1], 2 * weight * errors])
     gradients = [_backpropagate(*side) for side in zip(networks, activations, slopes, strict=True)]
     return loss + weight * float(np.vdot(errors, errors)), gradients
@@ -112,7 +115,7 @@ class _Learner:
     """One side's weights. The first layer's are for whitened features, which converges far sooner."""
 
     def __init__(self, samples: np.ndarray, widths: Sequence[int], rng: np.random.Generator) -> None:
-        self._whitening = whitening(samples, P("floor", 0.02))
+        self._whitening = whitening(samples, 0.02)
         self._weights = [
             np.vstack([rng.normal(0, np.sqrt(0.5 / inputs), (inputs, outputs)), np.zeros(outputs)]).astype(np.float32)
             for inputs, outputs in zip((samples.shape[1], *widths), widths, strict=False)
@@ -126,7 +129,7 @@ class _Learner:
     def step(self, gradients: Layers, rate: float) -> None:
         gradients[0][:-1] = self._whitening.T @ gradients[0]
         for layer, gradient, moments in zip(self._weights, gradients, self._moments, strict=True):
-            _adam(layer.ravel(), gradient.ravel(), moments, np.float32(rate), np.float32(P("decay", 0.05)))
+            _adam(layer.ravel(), gradient.ravel(), moments, np.float32(rate), np.float32(_DECAY))
 
 
 def fit_embedding(
@@ -135,7 +138,7 @@ def fit_embedding(
     """Take `steps` steps of Adam, and yield the teacher's and the student's layers after each of `reports` parts."""
     rng, *shards = np.random.default_rng(seed).spawn(1 + _SHARDS)
     first = [draw(rng) for _ in range(24)]
-    widths = (*P("tw", (64, 48)), CONTRASTIVE), (*P("sw", (128, 96)), CONTRASTIVE + first[0].descriptors.shape[-1])
+    widths = (*_HIDDEN[0], CONTRASTIVE), (*_HIDDEN[1], CONTRASTIVE + first[0].descriptors.shape[-1])
     learners = [
         _Learner(np.concatenate([np.concatenate(b[side]) for b in first]), widths[side], rng) for side in (0, 1)
     ]
@@ -148,5 +151,5 @@ def fit_embedding(
 
     for part in np.array_split(np.arange(steps), reports):
         for step in part:
-            advance(P("rate", 6e-3) * min((step + 1) / 50, 1) * (1 - step / steps))
+            advance(_RATE * min((step + 1) / 50, 1) * (1 - step / steps))
         yield learners[0].layers(), learners[1].layers()

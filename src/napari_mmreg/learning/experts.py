@@ -99,7 +99,7 @@ def fit_experts(
 def _modes(
     x: np.ndarray, gates: np.ndarray, lines: np.ndarray, deviations: np.ndarray, values: np.ndarray, costs: np.ndarray
 ) -> None:
-    """`gates` is negated. The experts are in lanes while they are weighed, and the levels while densities are summed."""
+    """`gates` is negated. The lanes hold experts while they are weighed, and levels while densities are summed."""
     size, width = x.shape[1] + 1, len(deviations)
     point, surprises, means = np.ones(size, np.float32), np.empty(width, np.float32), np.empty(width, np.float32)
     step = np.float32(1 / (_LEVELS - 5))
@@ -143,7 +143,7 @@ def _modes(
 
 
 def modes(experts: Experts, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The (count, MODES) local maxima of p(y | x), best first (eq. 4.28), and −log p at each, up to a row's constant."""
+    """The (count, MODES) local maxima of p(y | x), best first (eq. 4.28), and −log p at each, plus a constant."""
     spare = (0, -len(experts.deviations) % LANES)
     gates, lines = (np.pad(np.float32(part), ((0, 0), spare)) for part in (-experts.gates, experts.lines))
     gates[-1, len(experts.deviations) :] = 1e30

@@ -65,13 +65,11 @@ def fit_hash(
     bits: int = 32,
     subspace: int = 5,
     candidates: int = 24,
-    shrinkage: float = 1.0,
     seed: int = 0,
 ) -> Iterator[Hash]:
     """Yield the hash after each bit. Row k of the (count, features) arrays is a match where `matching[k]`.
 
-    Matches and mismatches start with equal total weight. A `shrinkage` under 1 scales each α, so that later bits
-    repeat less of the noise.
+    Matches and mismatches start with equal total weight.
     """
     rng, whitenings = np.random.default_rng(seed), (whitening(fixed, 0.02), whitening(moving, 0.02))
     x, y = affine(fixed, whitenings[0]), affine(moving, whitenings[1])
@@ -81,7 +79,7 @@ def fit_hash(
     for _ in range(bits):
         p, q = _best_bit(x, y, np.float32(weights * labels), subspace, candidates, rng)
         right = labels * np.where((affine(x, p) > 0) == (affine(y, q) > 0), 1, -1)  # eq. 5.52
-        alpha = shrinkage * np.arctanh(np.clip(weights @ right, 1e-6, 0.999))
+        alpha = np.arctanh(np.clip(weights @ right, 1e-6, 0.999))
         weights *= np.exp(-alpha * right)  # eq. 5.57
         weights /= weights.sum()
         ps, qs, alphas = [*ps, p], [*qs, q], [*alphas, alpha]

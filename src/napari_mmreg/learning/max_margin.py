@@ -11,11 +11,11 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.special import softmax
 
 from napari_mmreg.learning.statistics import affine, cross_product, equal_error_rate, product, whitening
-from napari_mmreg.tune import P
 
 _PUSH = 8.0  # c of eq. 5.63
 _DESCENT_STEPS = 4
 _TRACE_PENALTY = 1e-3  # ε of eq. 5.34
+_SHRINKAGE = 0.5
 _RESAMPLED = 20_000
 _SIGNIFICANT = 5e-4  # a smaller fall in the equal error rate ends the alternation
 
@@ -105,7 +105,7 @@ def boost_metric(near: np.ndarray, far: np.ndarray, rank: int, rng: np.random.Ge
         a, b, weights = far[rows], near[rows], np.float32(counts * inverse_sizes[rows])
         direction = np.linalg.eigh(cross_product(a, a, weights) - cross_product(b, b, weights))[1][:, -1]
         gains = (product(far, direction) ** 2 - product(near, direction) ** 2) * inverse_sizes  # eq. 5.33
-        weight = P("shrink", 0.5) * _boosting_weight(margins, gains)
+        weight = _SHRINKAGE * _boosting_weight(margins, gains)
         if weight == 0:
             break
         margins += weight * gains
@@ -123,7 +123,7 @@ def _boosting_weight(margins: np.ndarray, gains: np.ndarray) -> float:
 
 def _canonical(data: Triplets) -> tuple[np.ndarray, np.ndarray]:
     """Layers to canonical coordinates, in which the identities that algorithm 5.2 starts from are a good guess."""
-    layers = whitening(data.fixed, P("floor", 0.02)), whitening(data.matching, P("floor", 0.02))
+    layers = whitening(data.fixed, 0.02), whitening(data.matching, 0.02)
     covariance = layers[0][:-1].T @ cross_product(data.fixed, affine(data.matching, layers[1]))
     left, _, right = np.linalg.svd(covariance)
     return layers[0] @ left, layers[1] @ right.T

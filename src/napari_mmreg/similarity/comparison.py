@@ -1,4 +1,4 @@
-"""A similarity's cost between any two points: the distance map (Michel 2013, figures 3.8, 5.4, 5.5) and the mismatch."""
+"""A similarity's cost between any two points, for the distance and mismatch maps (Michel 2013, figure 5.4)."""
 
 import copy
 from collections.abc import Sequence
@@ -20,12 +20,11 @@ from napari_mmreg.similarity.volume import Volume
 
 _SAMPLES = 20_000
 _CHUNK = 8192
-_SHORTLIST = 200  # of the best points on the coarse lattice, around which `nearest` looks at every voxel
 
 
 @dataclass
 class Mahalanobis(Similarity):
-    """The distance between raw features under their covariance in the fixed scan (section 3.5). It suits one modality."""
+    """The distance between raw features under their covariance in the fixed scan (section 3.5), for one modality."""
 
     kind: FeatureKind
     name: str = "mahalanobis"
@@ -60,7 +59,7 @@ class Comparison:
         self._fit(transform or LinearTransform.identity(pair.ndim))
 
     def following(self, transform: Transform) -> "Comparison":
-        """The same scans under another alignment. This one stays readable meanwhile; call it from one thread at a time."""
+        """The same scans under another alignment. This one stays readable; call it from one thread at a time."""
         other = copy.copy(self)
         other._fit(transform)
         return other
@@ -72,7 +71,7 @@ class Comparison:
         pair.linear = LinearTransform.affine(np.eye(n) + change.T, targets.mean(0) - centre, centre)
         self.transform, self._terms, self._to_fixed = transform, pair.terms(0), pair.linear.inverse()
         self._valid = pair.at_fixed(pair.fixed.weights, 0), pair.at_moving(pair.moving.weights, 0)
-        self._lattice: tuple[np.ndarray, list[np.ndarray]] | None = None
+        self._searched: tuple[np.ndarray, list[np.ndarray]] | None = None
         (points, here), (positions, there) = self._in_fixed(self._samples), self._in_moving(targets)
         weights = (here & there) + np.float32(1e-9)
         for term in self._terms:
@@ -126,24 +125,27 @@ class Comparison:
         return low, max(float(np.nanquantile(random, 0.8)), low + 1e-6)
 
     def prepare_search(self) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The voxels that `nearest` tries first, and their channels. A worker can call it to spare the first search."""
-        if self._lattice is None:
-            grid, step = self.moving.grid, 1 + (self.moving.grid.size > 200_000)
-            voxels = step * np.argwhere(self.moving.valid.reshape(grid.shape)[(slice(None, None, step),) * grid.ndim])
-            positions = self._in_moving(grid.to_world(voxels))[0]
-            self._lattice = voxels, [term.moving.at(positions) for term in self._terms]
-        return self._lattice
+        """The flat indices of the moving voxels that `nearest` tries, and their channels. It is slow only once."""
 
-    def nearest(self, fixed_point: np.ndarray) -> tuple[np.ndarray, float]:
-        """The moving voxel that matches a fixed point best, and its cost.
+        def work(start: int, stop: int) -> list[np.ndarray]:
+            voxels = start + np.flatnonzero(valid[start:stop])
+            positions = self._in_moving(self._moving_points(voxels))[0]
+            channels = [term.moving.at(positions) for term in self._terms]
+            differs = np.arange(len(voxels)) == 0  # a voxel that repeats the one before, as blank ones do, cannot win
+            for values in channels:
+                differs[1:] |= (values[1:] != values[:-1]).any(tuple(range(1, values.ndim)))
+            return [part[differs] for part in (voxels, *channels)]
 
-        A large scan is searched at every second voxel, and then at every voxel around the best of those.
-        """
-        grid, (voxels, channels) = self.moving.grid, self.prepare_search()
-        coarse = self._sum(self._in_fixed(np.reshape(fixed_point, (1, -1)))[0], channels)
-        best = voxels[np.argpartition(coarse, min(_SHORTLIST, len(coarse) - 1))[:_SHORTLIST]]
-        around = best[:, None] + np.array(list(np.ndindex((3,) * grid.ndim))) - 1
-        points = grid.to_world(around.reshape(-1, grid.ndim))
-        costs = self.costs(fixed_point, points)
-        index = np.argmin(np.nan_to_num(costs, nan=np.inf))
-        return points[index], float(costs[index])
+        if self._searched is None:
+            valid = self.moving.valid.ravel()
+            voxels, *channels = map(np.concatenate, zip(*map_chunks(work, len(valid), 8 * _CHUNK), strict=True))
+            self._searched = voxels, channels
+        return self._searched
+
+    def _moving_points(self, voxels: np.ndarray) -> np.ndarray:
+        return self.moving.grid.to_world(np.stack(np.unravel_index(voxels, self.moving.grid.shape), -1))
+
+    def nearest(self, fixed_point: np.ndarray) -> np.ndarray | None:
+        """The centre of the moving voxel that matches a fixed point best; None if the fixed scan has no data there."""
+        (voxels, channels), (point, inside) = self.prepare_search(), self._in_fixed(np.reshape(fixed_point, (1, -1)))
+        return self._moving_points(voxels[self._sum(point, channels).argmin()]) if inside[0] else None

@@ -17,9 +17,10 @@ from napari_mmreg.similarity.interface import Measure, Side, VectorMeasure, pack
 from napari_mmreg.similarity.model import SIDES, Model, require_shape, trained_side
 from napari_mmreg.similarity.sides import profile_of
 from napari_mmreg.similarity.volume import Volume
-from napari_mmreg.tune import P
 
 MAX_WIDTH = 512
+SOFT = 0.12
+"""The stored smoothness of a model that is reliable voxel by voxel."""
 
 
 class PairParameters(BaseModel):
@@ -29,12 +30,20 @@ class PairParameters(BaseModel):
 
     features: Features
     equalisation: tuple[Equalisation, Equalisation]
+    grid_voxels: float = Field(4, ge=2, le=64)
+    """Between the finest control points, if the model is soft enough to use them."""
     blend: dict[str, Annotated[float, Field(gt=0)]] = {}
     """Built-in similarities that are added to the learned measure, and their weights."""
 
 
 class PairModel(Model):
     """`arrays["quantiles"]` holds each side's normalisation."""
+
+    bending = 3.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.grid_voxels = self.parameters.grid_voxels if self.smoothness < 2 * SOFT else 8
 
     @property
     def parameters(self) -> PairParameters:
@@ -108,7 +117,7 @@ class ProjectionModel(PairModel):
 
 
 class EmbeddingModel(ProjectionModel):
-    """Unit vectors from each side's network, then descriptors: the teacher's own, or the student's imitation of them."""
+    """Unit vectors from each side's network, then descriptors: the teacher's own, or the student's imitation."""
 
     def check(self) -> None:
         PairModel.check(self)
@@ -122,12 +131,9 @@ class EmbeddingModel(ProjectionModel):
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         normalised = self.normalised(volume, side)
         maps = self.parameters.features.maps(normalised, self.info.ndim)
-
-        def fin(o):
-            o[:, :CONTRASTIVE] *= P("cw", 1.0)
-            return pack(o)
-
-        channels = maps.project(self.layers(side), unit=CONTRASTIVE, finish=fin)
+        # The unit vectors count for less than the descriptors, as they tell less about another person.
+        scales = np.where(np.arange(self.width(side)) < CONTRASTIVE, np.float32(0.5), np.float32(1))
+        channels = maps.project(self.layers(side), unit=CONTRASTIVE, finish=lambda outputs: pack(outputs * scales))
         return channels if channels.shape[-1] > CONTRASTIVE else np.concatenate([channels, descriptors(normalised)], -1)
 
 

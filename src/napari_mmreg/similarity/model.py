@@ -1,4 +1,4 @@
-"""Trained similarities, and their file: a ZIP archive of one JSON header and plain arrays, so opening it runs no code."""
+"""Trained similarities, and their file: a ZIP archive of JSON and plain arrays, so opening it runs no code."""
 
 import json
 import zipfile

@@ -20,7 +20,7 @@ def profile_of(volume: Volume) -> Profile:
 
 
 def signature(volume: Volume) -> np.ndarray:
-    """Numbers that no gain or offset changes: the histogram's shape, the grain, and how the rim differs from the core."""
+    """Numbers that no gain or offset changes: the histogram's shape, the grain, and the rim against the core."""
     profile = profile_of(volume)
     step = max(round((volume.intensity.size / 60_000) ** (1 / volume.grid.ndim)), 1)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from napari import layers
+from napari.utils.colormaps import Colormap, ensure_colormap
 from psygnal import Signal
 
 from napari_mmreg import overlays
@@ -18,6 +19,8 @@ from napari_mmreg.viewer.world import placement, to_lps
 
 _PROFILE_STEPS = np.arange(-74, 75) / 2  # in voxels
 _MARKS_ACROSS = 40
+_MISMATCH_COLOURS = ensure_colormap("inferno")
+_DISTANCE_COLOURS = Colormap(ensure_colormap("viridis").colors[::-1], name="reversed viridis")
 
 
 class CostMap(StrEnum):
@@ -62,8 +65,8 @@ class CostMaps:
             return np.nan_to_num((costs - low) / (high - low), nan=float(point is not None))
 
         layer = self.map.draw(self.kind.value, grid, render, below=self.marks)
-        colours = "inferno" if point is None else "viridis_r"
-        if layer.colormap.name != colours:
+        colours = _MISMATCH_COLOURS if point is None else _DISTANCE_COLOURS
+        if layer.colormap.name != colours.name:
             layer.colormap, layer.contrast_limits = colours, (0, 1)
             layer.contrast_limits_range, layer.colorbar.visible = (0, 1), True
 
@@ -101,10 +104,12 @@ class CostMaps:
             self.marks.mouse_drag_callbacks.append(self._on_drag)
             add_quietly(self._workspace, self.marks)
             self.grab_mouse()
-        match, cost = comparison.nearest(self.point)
-        self.best = transform.inverse().map_points(match) if np.isfinite(cost) else None
+        match = comparison.nearest(self.point)
+        self.best = None if match is None else transform.inverse().map_points(match)
         best = self.point if self.best is None else self.best
-        self.marks.data = np.clip(grid.to_index(np.array([self.point, best])), 0, np.array(grid.shape) - 1)
+        # In place, because assigning the data makes napari recompute every layer's extent.
+        self.marks.data[:] = np.clip(grid.to_index(np.array([self.point, best])), 0, np.array(grid.shape) - 1)
+        self.marks.refresh(extent=False, thumbnail=False, highlight=False)
         return self.point
 
     def grab_mouse(self) -> None:

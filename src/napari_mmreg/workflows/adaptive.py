@@ -10,7 +10,6 @@ import numpy as np
 from scipy import ndimage
 
 from napari_mmreg import registration
-from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image, Transform, resample
 from napari_mmreg.parallel import Progress, job
 from napari_mmreg.registration import Result
@@ -74,8 +73,6 @@ def _learn(examples: Sequence[Example], settings: EmbeddingSettings, progress: R
 
 def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progress: Report) -> Model:
     """An embedding from pairs that are not aligned. Each round registers them all, and learns from the results."""
-    if settings.correct_offsets is True:
-        raise InputError("correct_offsets has no use with unaligned, which registers each pair; leave it out")
     similarity: Similarity = named("auto")
     for index, (start, middle, stop) in enumerate(((0, 0.15, 0.35), (0.35, 0.5, 1))):
         aligned = []
@@ -99,7 +96,7 @@ def register(fixed: Image, moving: Image, *, similarity: str | Similarity = "aut
     marks = np.linspace(0, 1, 2 * rounds + 2).tolist()
     with job(options.get("cancel")):
         result = registration.register(fixed, moving, progress=_within(progress, *marks[:2]), **options)
-        settings = EmbeddingSettings(steps=P("asteps", _STEPS), seed=result.settings.seed, correct_offsets=False)
+        settings = EmbeddingSettings(steps=P("asteps", _STEPS), seed=result.settings.seed)
         for index in range(1, 2 * rounds, 2):
             report, transform = _within(progress, *marks[index : index + 2]), result.transform
             example = confident(fixed, moving, transform, [options.get(f"{side}_mask") for side in ("fixed", "moving")])

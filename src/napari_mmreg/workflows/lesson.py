@@ -37,7 +37,7 @@ class Lesson:
         data = TrainingSet(
             examples,
             features,
-            **settings.model_dump(include={"spacing_mm", "equalisation", "correct_offsets", "seed"}),
+            **settings.model_dump(include={"spacing_mm", "equalisation", "max_offset_voxels", "seed"}),
             loaded=lambda fraction: progress(Progress("reading the pairs", 0.1 * fraction)),
         )
         return cls(data, Sampler(features, data.ndim, settings.near_voxels, settings.far_voxels), progress)
@@ -58,7 +58,7 @@ class Lesson:
         scores = error_rates(known, self.data, self.sampler)
         if smoothness is None:
             smoothness, scores[WARP_ERROR] = best_smoothness(
-                known, self.data, lambda done: self.report("validating", 1 + done / 5)
+                known, self.data, lambda done, error: self.report("error by smoothness (mm)", 1 + done / 5, error)
             )
         return {"scores": scores, "smoothness": smoothness}
 

@@ -17,7 +17,9 @@ class PairSettings(Settings):
     equalisation: Equalisation | None = Field(
         None, description="How intensities are normalised. By default each side's statistics decide."
     )
-    correct_offsets: bool = Field(False, description="First correct a small rigid offset within each pair.")
+    max_offset_voxels: float = Field(
+        0.5, ge=0, le=20, description="First correct each pair rigidly, if that moves it no further than this."
+    )
     near_voxels: float = Field(1.0, ge=1, le=100, description="Mismatches lie at least this far from the match.")
     far_voxels: float = Field(10.0, ge=1, le=100, description="Mismatches lie up to about this far from the match.")
     smoothness: Annotated[float, Field(ge=0.01, le=100)] | None = Field(

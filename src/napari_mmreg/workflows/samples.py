@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from napari_mmreg.errors import InputError
 from napari_mmreg.features.choice import Features
 from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors, mirrored_order
 from napari_mmreg.features.maps import FeatureMaps
 from napari_mmreg.learning.embedding import Batch
 from napari_mmreg.learning.max_margin import Triplets
 from napari_mmreg.similarity.interface import Side
-from napari_mmreg.tune import P
+
+_PAIRS, _CLOUDS, _CLOUD = 2, 20, 16  # pairs in a batch, clouds from each, and points in a cloud
+_GAIN = 0.12  # the standard deviation of the random change of contrast
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,43 +76,48 @@ class Sampler:
         for pair in pairs:
             voxels, others = self.voxel_pairs(pair, -(-count // len(pairs)), rng)
             parts.append([pair.fixed.at(voxels), pair.moving.at(voxels), pair.moving.at(others)])
-        return Triplets(*map(np.concatenate, zip(*parts, strict=True)))
+        triplets = Triplets(*map(np.concatenate, zip(*parts, strict=True)))
+        if len(triplets.fixed) < count / 20:
+            raise InputError(f"the scans are too small for mismatches {self.near:g} voxels away; lower near_voxels")
+        return triplets
 
     def clouds(self, pair: Sampled, count: int, rng: np.random.Generator) -> np.ndarray:
         """(count, points, 3) voxels around random centres. Some clouds are tight, and some wide."""
-        tightest, size = self.near + 0.5, P("group", 16)
+        tightest = self.near + 0.5
         spread = tightest * max(self.far / 2 / tightest, 1) ** rng.random((count, 1, 1))
         centres = pair.draw(count, rng)[:, None]
-        voxels = centres + np.rint(self._scatter(rng, count, size) * spread).astype(int)
-        return np.where(pair.holds(voxels.reshape(-1, 3)).reshape(count, size, 1), voxels, centres)
+        voxels = centres + np.rint(self._scatter(rng, count, _CLOUD) * spread).astype(int)
+        return np.where(pair.holds(voxels.reshape(-1, 3)).reshape(count, _CLOUD, 1), voxels, centres)
 
 
 class Batches:
     """A call draws a batch for the embedding from `pairs`, with contrast varied and some pairs mirrored."""
 
-    def __init__(self, sampler: Sampler, pairs: Sequence[Sampled], teacher: Side) -> None:
+    def __init__(
+        self, sampler: Sampler, pairs: Sequence[Sampled], teacher: Side, mirrors: Sequence[tuple[int, ...]]
+    ) -> None:
         self.pairs, self._sampler = pairs, sampler
         """Each may be replaced by a slab of itself, and the last ones may be left out."""
         self._descriptors = [descriptors(pair.normalised[teacher]).reshape(-1, DESCRIPTORS) for pair in pairs]
         sides = [[pair.fixed, pair.moving][:: 1 if teacher == "fixed" else -1] for pair in pairs]
         self._views = [(sides, np.arange(DESCRIPTORS))]
-        for axes in P("mirrors", [(2,)]):
+        for axes in mirrors:
             if (order := sampler.features.mirrored(sampler.ndim, axes)) is not None:
                 mirrored = [[replace(maps, offsets=maps.offsets[order]) for maps in pair] for pair in sides]
                 self._views.append((mirrored, mirrored_order(axes)))
 
     def __call__(self, rng: np.random.Generator) -> Batch:
         parts = []
-        for index in rng.integers(len(self.pairs), size=P("nsrc", 2)):
+        for index in rng.integers(len(self.pairs), size=_PAIRS):
             pair, (sides, order) = self.pairs[index], self._views[rng.integers(len(self._views))]
-            voxels = self._sampler.clouds(pair, P("groups", 20), rng)
+            voxels = self._sampler.clouds(pair, _CLOUDS, rng)
             flat = voxels.reshape(-1, 3)
             targets = self._descriptors[index].take(np.ravel_multi_index(tuple(flat.T), pair.usable.shape), 0)
             parts.append([*(maps.at(flat) for maps in sides[index]), targets[:, order], voxels - voxels[:, :1]])
         *columns, points = map(np.concatenate, zip(*parts, strict=True))
         teacher, student, targets = (column.reshape(*points.shape[:2], -1) for column in columns)
         for side in (teacher, student):
-            side *= 1 + P("gain", 0.12) * rng.standard_normal((len(side), 1, 1), np.float32)
+            side *= 1 + _GAIN * rng.standard_normal((len(side), 1, 1), np.float32)
         points = points.astype(np.float32)
         products = points @ points.transpose(0, 2, 1)
         lengths = np.einsum("gii->gi", products)

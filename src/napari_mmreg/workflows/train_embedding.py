@@ -8,7 +8,7 @@ import numpy as np
 from napari_mmreg.features.patches import blurred
 from napari_mmreg.learning.embedding import fit_embedding
 from napari_mmreg.similarity.interface import Side
-from napari_mmreg.similarity.learned import EmbeddingModel, layer_arrays
+from napari_mmreg.similarity.learned import SOFT, EmbeddingModel, layer_arrays
 from napari_mmreg.similarity.model import SIDES, Model
 from napari_mmreg.tune import P
 from napari_mmreg.workflows.lesson import ERROR_RATE, Lesson, error_rate
@@ -19,6 +19,7 @@ _REPORTS = 25
 _HELD_OUT_REPORTS = 13
 _STEPS = 600, 10_000  # the fewest and the most by default
 _VOXELS_PER_STEP = 150
+_STEADYING = {"auto": 0.3}  # for a model that needs stiffness, and so is unsure voxel by voxel
 
 
 def _teacher(pairs: Sequence[Sampled]) -> Side:
@@ -31,7 +32,7 @@ def _teacher(pairs: Sequence[Sampled]) -> Side:
         return np.abs(fine - middle).mean() / (np.abs(middle - coarse).mean() + 1e-9)
 
     fixed, moving = (np.mean([detail(pair, side) for pair in pairs]) for side in SIDES)
-    return P("teacher", "moving" if moving > 1.1 * fixed else "fixed")
+    return "moving" if moving > 1.1 * fixed else "fixed"
 
 
 def learn_embedding(
@@ -41,7 +42,7 @@ def learn_embedding(
     data, teacher = lesson.data, _teacher(lesson.data.everything)
     info, arrays = data.model_parts("embedding", blend=blend or {})
     steps = settings.steps or int(np.clip(sum(len(p.centres) for p in data.everything) / _VOXELS_PER_STEP, *_STEPS))
-    batches, validation = Batches(lesson.sampler, data.everything, teacher), lesson.validation()
+    batches, validation = Batches(lesson.sampler, data.everything, teacher, P("mirrors", [(2,)])), lesson.validation()
     batches.pairs = data.pairs if validate else data.everything
     for done, layers in enumerate(fit_embedding(batches, steps=steps, reports=_REPORTS, seed=settings.seed), 1):
         model = EmbeddingModel(info, arrays | layer_arrays(*layers[:: 1 if teacher == "fixed" else -1]))
@@ -50,6 +51,10 @@ def learn_embedding(
             continue
         lesson.report(ERROR_RATE, done / _REPORTS, error_rate(model.describe, validation))
         if done == _HELD_OUT_REPORTS:
-            paused = replace(lesson, progress=lambda report: lesson.report(report.stage, _HELD_OUT_REPORTS / _REPORTS))
+            paused = replace(
+                lesson, progress=lambda report: lesson.report(report.stage, _HELD_OUT_REPORTS / _REPORTS, report.cost)
+            )
             info, batches.pairs = info.model_copy(update=paused.validated(model, settings.smoothness)), data.everything
+            if info.smoothness > 2 * SOFT and not blend:
+                info = info.model_copy(update={"parameters": info.parameters | {"blend": _STEADYING}})
     return model

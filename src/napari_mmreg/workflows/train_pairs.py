@@ -16,7 +16,6 @@ from napari_mmreg.similarity.histogram import HistogramModel, joint_histogram
 from napari_mmreg.similarity.learned import HashingModel, MaxMarginModel, layer_arrays
 from napari_mmreg.similarity.model import SIDES, Model, trained_side
 from napari_mmreg.similarity.regression import Candidates, RegressionModel
-from napari_mmreg.tune import P
 from napari_mmreg.workflows import pair_settings as options
 from napari_mmreg.workflows.adaptive import train_unaligned
 from napari_mmreg.workflows.lesson import ERROR_RATE, Lesson, error_rate
@@ -51,7 +50,7 @@ def _learn_regression(lesson: Lesson, settings: options.RegressionSettings) -> M
 
 
 def _telling_components(x: np.ndarray, own: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """A layer to a few white components: the voxel's own intensity, the best linear guess of y, and the principal ones."""
+    """A layer to a few white components: the voxel's intensity, the best linear guess of y, and principal ones."""
     white = whitening(x)
     guesses = affine(x, white).T @ np.column_stack([own - own.mean(), y - y.mean()])
     return np.float32(white @ np.linalg.qr(np.column_stack([guesses, np.eye(len(guesses))]))[0][:, :_COMPONENTS])
@@ -62,7 +61,7 @@ def _learn_hashing(lesson: Lesson, settings: options.HashingSettings) -> Model:
     info, arrays = lesson.data.model_parts("hashing")
     fixed, moving = np.vstack([triplets.fixed] * 2), np.vstack(triplets[1:])
     matching = np.arange(len(fixed)) < len(triplets.fixed)
-    for found in fit_hash(fixed, moving, matching, bits=settings.bits, seed=settings.seed, shrinkage=P("hs", 1.0)):
+    for found in fit_hash(fixed, moving, matching, bits=settings.bits, seed=settings.seed):
         model = HashingModel(info, {**arrays, **layer_arrays([found.fixed], [found.moving]), "alphas": found.alphas})
         lesson.report(ERROR_RATE, len(found.alphas) / settings.bits, error_rate(model.describe, validation))
     return model
@@ -89,7 +88,7 @@ def _learn_metric(lesson: Lesson, settings: options.MaxMarginSettings, *, method
 
 def _learn_histogram(lesson: Lesson, settings: options.HistogramSettings) -> Model:
     joints = [joint_histogram(*(unit_range(p.normalised[side][p.usable]) for side in SIDES)) for p in lesson.data.pairs]
-    info, arrays = lesson.data.model_parts("histogram", divergence=settings.divergence, blend=P("blend", {"mi": 1.0}))
+    info, arrays = lesson.data.model_parts("histogram", divergence=settings.divergence, blend={"mi": 1.0})
     return HistogramModel(info, {**arrays, "joint": np.mean(joints, 0)})
 
 

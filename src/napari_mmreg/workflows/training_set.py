@@ -24,7 +24,7 @@ from napari_mmreg.workflows.samples import Sampled
 
 MIN_SAMPLES = 500
 _FEATURE_BYTES = 1 << 30  # for all pairs together; beyond it each is cropped
-_LARGEST_OFFSET = 4.0  # voxels
+_SMALL_SCAN = 1_500_000  # voxels, up to which finer control points cost little
 _BODY = 0.3  # the normalised intensity from which a voxel is worth sampling
 
 
@@ -79,13 +79,16 @@ class _Loaded:
     names: str
 
 
-def _without_offset(example: Example, spacing_mm: float) -> Example:
-    """Correct the alignment rigidly. A large correction is likelier a failure than a finding, and is dropped."""
+def _without_offset(example: Example, limit_mm: float) -> Example:
+    """Correct the alignment rigidly. A correction beyond the limit may well be a failure, and is dropped."""
     fixed, moving = example[:2]
-    transform = register(fixed, moving, stages=("rigid",)).transform
+    try:
+        transform = register(fixed, moving, stages=("rigid",), global_search=False).transform
+    except InputError:  # loading the pair names the cause in terms of training
+        return example
     points = (fixed.grid.corners() + fixed.grid.centre) / 2
     moved = np.linalg.norm(transform.map_points(points) - points, axis=1).mean()
-    return example._replace(transform=transform) if moved <= _LARGEST_OFFSET * spacing_mm else example
+    return example._replace(transform=transform) if moved <= limit_mm else example
 
 
 def _load(example: Example, spacing_mm: float, voxels: float, rng: np.random.Generator) -> _Loaded:
@@ -124,7 +127,7 @@ class TrainingSet:
         *,
         spacing_mm: float | None = None,
         equalisation: Equalisation | None = None,
-        correct_offsets: bool = False,
+        max_offset_voxels: float = 0.0,
         seed: int = 0,
         loaded: Callable[[float], None] = lambda fraction: None,
     ) -> None:
@@ -136,13 +139,15 @@ class TrainingSet:
         held_out = 1 + (len(examples) >= 8)
         for index, example in enumerate(map(as_example, examples)):
             if index == 0:
-                self.ndim = example.fixed.ndim
-                self.spacing_mm = working_spacing_mm(*clean_pair(*example[:2]), wanted_mm=spacing_mm)
+                first = clean_pair(example.fixed, example.moving)
+                self.ndim, self.spacing_mm = first[0].ndim, working_spacing_mm(*first, wanted_mm=spacing_mm)
+                self._voxels = Grid.covering(first[0].grid.corners(), self.spacing_mm).size
             elif example.fixed.ndim != self.ndim:
                 raise InputError(
                     f"{example.fixed.name} is {example.fixed.ndim}D, unlike the first pair; train on one kind"
                 )
-            example = _without_offset(example, self.spacing_mm) if correct_offsets else example
+            if max_offset_voxels and example.transform is None:
+                example = _without_offset(example, max_offset_voxels * self.spacing_mm)
             voxels = _FEATURE_BYTES / (2 * features.bytes_per_voxel(self.ndim) * len(examples))
             pairs.append(_load(example, self.spacing_mm, voxels, self.rng))
             self.validation += [example] * (index >= len(examples) - held_out)
@@ -178,6 +183,7 @@ class TrainingSet:
     def model_parts(self, method: str, **parameters: Any) -> tuple[ModelInfo, dict[str, np.ndarray]]:
         """The header and the arrays that every model of these pairs has."""
         kinds = [normalisation.kind for normalisation in self._normalisations]
+        parameters["grid_voxels"] = 2 if self.ndim == 3 and self._voxels < _SMALL_SCAN else 4
         info = ModelInfo(
             method=method,
             ndim=self.ndim,

@@ -10,16 +10,17 @@ from napari_mmreg.registration import register
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.interface import Measure, Side
-from napari_mmreg.similarity.learned import LearnedChannels
+from napari_mmreg.similarity.learned import SOFT, LearnedChannels
 from napari_mmreg.similarity.scan import clean
 from napari_mmreg.similarity.volume import Volume
-from napari_mmreg.tune import P
 from napari_mmreg.workflows.samples import Sampler
 from napari_mmreg.workflows.train import MIND_ERROR, MODEL_ERROR
 from napari_mmreg.workflows.training_set import TrainingSet
 
 WARP_ERROR = "Error after a known warp (mm)"
 _SAMPLES = 20_000
+_LADDER = (SOFT, 0.25, 0.5, 1.2, 3.0)
+_BETTER, _CLEARLY_BETTER = 0.95, 0.8  # ratios of errors
 
 
 def _in_world(grid: Grid, voxels: np.ndarray) -> np.ndarray:
@@ -46,6 +47,7 @@ class _Remembering(Similarity):
 
     def __init__(self, model: Similarity) -> None:
         self.name, self.spacing_mm, self._model = model.name, model.spacing_mm, model
+        self.bending = model.bending
         self._known: dict[tuple[int, Side], np.ndarray] = {}
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
@@ -63,9 +65,9 @@ class _Remembering(Similarity):
 
 
 def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Transform:
-    """A wide sway and a finer ripple, both far too gentle to fold."""
+    """A wide sway and two finer ripples, each too gentle to fold."""
     extent, warp = float(np.ptp(grid.corners(), axis=0).max()), LinearTransform.identity(grid.ndim)
-    for between, reach in ((extent / 3, extent / 14), (extent / 10, extent / 70)):
+    for between, reach in ((extent / 2, extent / 9), *((n * spacing_mm, n * spacing_mm * 0.38) for n in (10, 4))):
         lattice = Grid.covering(
             np.array([grid.corners().min(0) - 3 * between, grid.corners().max(0) + 3 * between]), between
         )
@@ -75,10 +77,10 @@ def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Tra
     return warp
 
 
-def best_smoothness(model: Similarity, data: TrainingSet, tried: Callable[[float], None]) -> tuple[float, float]:
+def best_smoothness(model: Similarity, data: TrainingSet, tried: Callable[[float, float], None]) -> tuple[float, float]:
     """The smoothness that undoes known warps of the held-out pairs best, and the error that it leaves in mm.
 
-    Each stiffer value must earn its place, because the warps between real scans are rougher than these.
+    The softest stays unless another is clearly better: two people differ far more roughly than any known warp.
     """
     cases = []
     for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
@@ -99,17 +101,14 @@ def best_smoothness(model: Similarity, data: TrainingSet, tried: Callable[[float
                 fixed, moving, similarity=similarity, stages=("deformable",), smoothness=smoothness
             ).transform
             misses.append(np.linalg.norm(warp.map_points(found.map_points(points)) - points, axis=1).mean())
-        P("log2", []).append((smoothness, round(float(np.mean(misses)), 3)))
         return float(np.mean(misses))
 
-    best, least = 1.0, error(1.0)
-    for index, smoothness in enumerate(_LADDER):
-        tried((index + 1) / (len(_LADDER) + 1))
-        if (found := error(smoothness)) > _WORTHWHILE * least:
+    best, errors = SOFT, dict[float, float]()
+    for smoothness in _LADDER:
+        errors[smoothness] = error(smoothness)
+        tried(len(errors) / len(_LADDER), errors[smoothness])
+        if smoothness != SOFT and errors[smoothness] > _BETTER * errors[best]:
             break
-        best, least = smoothness, found
-    return best, least
-
-
-_LADDER = (3.0, 10.0, 30.0)
-_WORTHWHILE = 0.97
+        best = smoothness
+    best = best if errors[best] < _CLEARLY_BETTER * errors[SOFT] else SOFT
+    return best, errors[best]
