@@ -72,7 +72,7 @@ def poses(arguments):
         results = [register(REFERENCE, floating(truth), stages="rigid", seed=seed) for seed in range(arguments.runs)]
         ours = np.array([corner_error(result.transform, truth) for result in results])
         print(
-            f"pose {pose}: paper's settings {np.sum(paper < 1)}/{len(paper)} under a pixel (median {np.median(paper):.2f});",
+            f"pose {pose}: paper's {np.sum(paper < 1)}/{len(paper)} under a pixel (median {np.median(paper):.2f});",
             f"default {np.sum(ours < 1)}/{len(ours)} (median {np.median(ours):.3f}),",
             f"{np.median([result.seconds for result in results]):.2f} s",
         )

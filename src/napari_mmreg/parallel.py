@@ -20,7 +20,11 @@ Output = TypeVar("Output")
 
 # Never parallel=True: beside napari's own parallel kernels it can abort the process. The fast-math flags leave out
 # "nnan" and "ninf", so kernels can still test for non-finite values.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"}}
+_OPTIONS: dict[str, Any] = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},
+}
 kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, **_OPTIONS)
 """Decorator for a compiled loop. It releases the GIL, so `map_chunks` can run it on several threads."""
 inline: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_OPTIONS)

@@ -102,7 +102,7 @@ class BSplineTransform(Transform):
 
     def map_chunk(self, points: np.ndarray) -> np.ndarray:
         mapped = np.empty(points.shape)
-        _deform(self._controls, self._to_index, np.require(points, float, "CW"), mapped)
+        _deform(self._controls, self._to_index, np.require(points, float, ("C", "W")), mapped)
         return mapped
 
     def inverse(self) -> Transform:

@@ -28,7 +28,7 @@ class Grid:
     def aligned(
         cls, shape: Sequence[int], spacing_mm: float | np.ndarray = 1.0, origin_mm: float | np.ndarray = 0.0
     ) -> "Grid":
-        """A grid whose array axes run along world ([z,] y, x). `spacing_mm` is in that order; `origin_mm` is a point."""
+        """A grid whose axes run along world ([z,] y, x). `spacing_mm` is in that order; `origin_mm` is a point."""
         n = len(shape)
         affine = np.eye(n + 1)
         affine[:n, :n] = np.eye(n)[::-1] * spacing_mm

@@ -15,7 +15,7 @@ def _between(position: float, size: int) -> tuple[int, int, np.float32]:
     clamped = min(max(position, 0.0), size - 1.0)
     low = int(clamped)
     fraction = np.float32(clamped - low)
-    return low, low + (fraction > 0), fraction  # a neighbour of weight 0 is not read, in case it is NaN
+    return low, low + int(fraction > 0), fraction  # a neighbour of weight 0 is not read, in case it is NaN
 
 
 @kernel
@@ -68,7 +68,7 @@ def index_matrix(grid: Grid) -> np.ndarray:
 
 def as_float(image: Image) -> Image:
     """The image as contiguous float32, which `sample` reads without a copy."""
-    return image.with_array(np.require(image.array, np.float32, "CW"))
+    return image.with_array(np.require(image.array, np.float32, ("C", "W")))
 
 
 def sample(image: Image, points: np.ndarray, *, labels: bool = False, fill: float = 0.0) -> np.ndarray:
@@ -77,7 +77,7 @@ def sample(image: Image, points: np.ndarray, *, labels: bool = False, fill: floa
     Values are interpolated linearly into float32 or, with `labels`, taken from the nearest voxel in the image's dtype.
     """
     grid, channels = image.grid, image.array.shape[image.ndim :]
-    flat = np.require(points, float, "CW").reshape(-1, image.ndim)
+    flat = np.require(points, float, ("C", "W")).reshape(-1, image.ndim)
     if labels:
         nearest = np.empty(len(flat), np.intp)
         _nearest((1, *grid.shape)[-3:], index_matrix(grid), flat, nearest)

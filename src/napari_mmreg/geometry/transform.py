@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -69,6 +69,10 @@ class Transform(ABC):
         around = np.asarray(points, float)[..., None, :]
         return np.swapaxes(self.map_points(around + steps) - self.map_points(around - steps), -1, -2) / (2 * step_mm)
 
+    @overload
+    def then(self: "LinearTransform", other: "LinearTransform") -> "LinearTransform": ...  # type: ignore[misc]
+    @overload
+    def then(self, other: "Transform") -> "Transform": ...
     def then(self, other: "Transform") -> "Transform":
         """The transform that sends a point through this one and then through `other`."""
         if other.ndim != self.ndim:

@@ -1,8 +1,10 @@
 """The deformable stage on cosine grids (Pittaras 2013, section 2.2): a swarm over all parameters, then refinement."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
+from scipy.linalg import cholesky, solve_triangular
 
 from napari_mmreg.geometry import Transform
 from napari_mmreg.geometry.cosine import CosineTransform, node_bound, node_counts, node_gradients, warp_points
@@ -14,9 +16,9 @@ from napari_mmreg.registration.overlap import OverlapNMI, small_copy
 from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.swarm import Swarm
 from napari_mmreg.similarity.pair import Pair
-from napari_mmreg.tune import P
 
 _AFFINE_BOUND = 0.15  # on each entry's change, and on the shift as a share of the size; below 1 / 3, so never singular
+_STIFFNESS = 0.001
 
 
 class CosineModel:
@@ -27,7 +29,7 @@ class CosineModel:
 
     def __init__(self, pair: Pair, levels: int, points: np.ndarray) -> None:
         self.pair, self.levels, self.ndim = pair, levels, pair.ndim
-        self._size, self._used = np.float32(pair.shape), slice(3 - pair.ndim, None)
+        self._size, self._used = np.array(pair.shape, np.float32), slice(3 - pair.ndim, None)
         rest = np.zeros((sum(node_counts(levels, self.ndim)), 3), np.float32)
         share = node_gradients(rest, levels, self.ndim, self.fractions(points), np.ones_like(points))[:, 0] / len(
             points
@@ -36,10 +38,8 @@ class CosineModel:
         self._active = share > 0.01 * spacing ** (self.ndim + 1)
         self._affine_count = self.ndim * (self.ndim + 1)
         self.count = self._affine_count + self.ndim * int(self._active.sum())
-        per_node = np.outer(np.sqrt(share * spacing / 2)[self._active], node_bound(self.ndim) * self._size[self._used])
-        per_entry = np.outer(self._size[self._used], [12**-0.5] * self.ndim + [1]) * _AFFINE_BOUND
-        self.leverage = np.append(per_entry, per_node).astype(np.float32)
-        """The root mean square motion, in voxels, that each parameter gives at its bound."""
+        axes = np.arange(3 - self.ndim, 3)
+        self.axes = np.append(np.repeat(axes, self.ndim + 1), np.tile(axes, self._active.sum()))
         self.roughness = np.append(
             np.zeros(self._affine_count), np.repeat(spacing[self._active] ** self.ndim, self.ndim)
         )
@@ -73,13 +73,25 @@ class CosineModel:
             cost, pulls = objective.gradients(start, stop, moved(matrix, warped))
             arms = np.column_stack([warped - np.float32(0.5), np.ones(len(warped), np.float32)])
             by_entry = ((pulls * self._size).T @ arms)[self._used, self._used] * _AFFINE_BOUND
-            by_node = node_gradients(nodes, self.levels, self.ndim, fractions, pulls @ np.float32(matrix[:3, :3]))
+            by_node = node_gradients(
+                nodes, self.levels, self.ndim, fractions, pulls @ matrix[:3, :3].astype(np.float32)
+            )
             return np.concatenate(
                 [[cost], by_entry.ravel(), by_node[self._active, self._used].ravel() * node_bound(self.ndim)]
             )
 
         summed = np.sum(objective.map(work), 0)
         return float(summed[0]), summed[1:]
+
+    def motions(self, points: np.ndarray) -> np.ndarray:
+        """How many voxels each parameter moves each point by, near rest. Parameter k moves along `axes[k]`."""
+        fractions, columns = self.fractions(points), []
+        for node in np.flatnonzero(self._active):
+            nodes = np.zeros((len(self._active), 3), np.float32)
+            nodes[node] = node_bound(self.ndim)
+            columns.append((warp_points(nodes, self.levels, self.ndim, fractions) - fractions)[:, self._used])
+        arms = np.column_stack([fractions[:, self._used] - 0.5, np.ones(len(points), np.float32)]) * _AFFINE_BOUND
+        return np.hstack([np.tile(arms, self.ndim), *columns]) * self._size[self.axes]
 
     def transform(self, x: np.ndarray) -> Transform:
         nodes, matrix = self.split(x)
@@ -116,35 +128,53 @@ def fit_cosine_grids(run: Run) -> Transform:
     # Among hundreds of random parameters no particle is any good, so they start near rest, and the first one at it.
     start = run.rng.uniform(-0.2, 0.2, (swarm.particles, model.count)) * np.linspace(0, 1, swarm.particles)[:, None]
     for step, (x, cost) in enumerate(model.swarm_search(nmi, swarm, steps * swarm.particles, run.rng, start)):
-        run.report(0.3 * step / steps, lambda x=x: model.transform(x), float(cost), "cosine swarm")  # type: ignore[misc]
-    stiffness = P("cstiff", 0.01) * run.settings.smoothness * pair.similarity.smoothness * pair.fixed.mass
+        run.report(0.3 * step / steps, partial(model.transform, x), float(cost), "cosine swarm")
     for level in range(run.top, -1, -1):
-        objectives = run.objectives(level, 40_000, insist=True)
-        for x in _refine(model, x, objectives, stiffness * P("cl", 2) ** level, 2**level):  # noqa: B020
-            run.report(1 - 0.7 * (level + 0.5) / (run.top + 1), lambda x=x: model.transform(x))  # type: ignore[misc]
+        # Stiff at first, so that the fine grids wait for the coarse ones.
+        stiffness = _STIFFNESS * 150 ** (level / max(run.top, 1)) * pair.fixed.mass
+        stiffness *= run.settings.smoothness * pair.similarity.smoothness
+        objectives = run.objectives(level, 8000 if level else 80_000, polish=level == 0, insist=True)
+        for refined in _refine(model, x, objectives, stiffness, 2**level):
+            run.report(1 - 0.7 * (level + 0.5) / (run.top + 1), partial(model.transform, x := refined))
     return model.transform(x)
 
 
 def _refine(
     model: CosineModel, x: np.ndarray, objectives: Sequence[Objective], stiffness: float, voxel: float
 ) -> Iterator[np.ndarray]:
-    """Descend on angles whose sines are the parameters, which keeps them within their bounds."""
-    scale = voxel / model.leverage
+    """Descend on angles whose sines are the parameters, which keeps them within their bounds.
 
-    def evaluate(angles: np.ndarray) -> tuple[float, np.ndarray]:
-        x = np.sin(angles * scale)
+    The levels can largely stand in for each other, so the angles are whitened by an estimate of the Hessian.
+    """
+    for objective in objectives:
+        objective.reestimate(model.positions(x, objective.points))
+    points, roots = objectives[0].curvatures(model.positions(x, objectives[0].points))
+    stride = -(-len(points) // 3000)
+    motions = model.motions(points[::stride].copy())
+    rows = motions * roots[::stride, model.axes]
+    spread = np.mean(motions**2, 0)
+    hessian = (stride * (rows.T @ rows)).astype(float)
+    hessian += np.diag(2 * stiffness * model.roughness + 0.1 * spread * hessian.trace() / spread.sum() + 1e-6)
+    factor, start = cholesky(hessian), np.arcsin(0.99 * x)
+
+    def angles(whitened: np.ndarray) -> np.ndarray:
+        return start + solve_triangular(factor, whitened, check_finite=False)
+
+    def evaluate(whitened: np.ndarray) -> tuple[float, np.ndarray]:
+        x = np.sin(at := angles(whitened))
         cost, gradient = stiffness * float(model.roughness @ x**2), 2 * stiffness * model.roughness * x
         for objective in objectives:
             part, pull = model.gradient(x, objective)
             cost, gradient = cost + part, gradient + pull
-        return cost, (gradient * np.cos(angles * scale) * scale).astype(np.float32)
+        return cost, solve_triangular(factor, gradient * np.cos(at), "T", check_finite=False).astype(np.float32)
 
-    descent = Descent(
-        evaluate, (np.arcsin(0.99 * x) / scale).astype(np.float32), lambda step: float(np.linalg.norm(step)), 12
-    )
-    for _ in range(P("crounds", 4)):
+    def reach(step: np.ndarray) -> float:
+        return float(np.sqrt(spread @ (angles(step) - start) ** 2)) / voxel
+
+    descent = Descent(evaluate, np.zeros(model.count, np.float32), reach, memory=20)
+    for _ in range(6):
+        for _ in descent.steps(25, 0.002):
+            x = np.sin(angles(descent.x))
+            yield x
         for objective in objectives:
             objective.reestimate(model.positions(x, objective.points))
-        for _ in descent.steps(P("csteps", 10), 0.002):
-            x = np.sin(descent.x * scale)
-            yield x

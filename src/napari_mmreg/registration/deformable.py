@@ -12,7 +12,7 @@ from napari_mmreg.registration.stiffness import Stiffness
 
 MAX_CONTROL_POINTS = 4_000_000
 # Each search's number of levels below the coarsest, and that level's voxels between its control points.
-_SEARCHES = {2: ((0, 6), (1, 8)), 3: ((0, 3), (0, 3), (1, 4))}
+_SEARCHES = {2: ((0, 6), (0, 6), (1, 8)), 3: ((0, 3), (0, 3), (1, 4))}
 _SEARCH_POINTS = 12_000
 _POINTS_PER_CELL = 18
 _ROUNDS, _STEPS = 2, 6

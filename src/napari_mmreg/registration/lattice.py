@@ -46,7 +46,7 @@ class Lattice:
         return out
 
     def frame(self) -> np.ndarray:
-        """What the kernels need to find a point's lattice index: per axis the origin, 1 / spacing and the last voxel."""
+        """For the kernels to find a point's lattice index: per axis the origin, 1 / spacing and the last voxel."""
         return np.array([self.origin, np.full(3, 1 / self.spacing), np.array(self.shape) - 1], np.float32)
 
     def basis(self, axis: int, positions: np.ndarray) -> np.ndarray:

@@ -133,7 +133,7 @@ def sample_points(
     They lie anywhere within their voxel: on the lattice itself, interpolation would favour whole-voxel shifts.
     `interest`, if given, replaces the scan's own at that level, or at level 1 for level 0.
     """
-    coarse, ndim, last = max(level, 1), scan.volume.grid.ndim, np.float32(scan.volume.intensity.shape) - 1
+    coarse, ndim, last = max(level, 1), scan.volume.grid.ndim, np.array(scan.volume.intensity.shape, np.float32) - 1
     interest = scan.interest.array(coarse) if interest is None else interest
     summed = float(interest.sum(dtype=float))
     mass = summed * 2 ** (coarse * ndim)

@@ -5,7 +5,8 @@ import numpy as np
 from napari_mmreg.parallel import kernel, map_chunks
 from napari_mmreg.similarity.intensity import rescaled
 from napari_mmreg.similarity.lookup import Lookup, cell_of, index_of, value_in
-from napari_mmreg.similarity.pair import Pyramid, Scan
+from napari_mmreg.similarity.pair import Scan
+from napari_mmreg.similarity.pyramid import Pyramid
 
 _FULL_OVERLAP = 0.8  # from this share of the points on, more overlap earns nothing
 
@@ -76,7 +77,7 @@ def _measure(
         for a in range(bins):
             row = column = 0
             for b in range(bins):
-                row, column = row + np.intp(joint[a * bins + b]), column + np.intp(joint[b * bins + a])
+                row, column = row + int(joint[a * bins + b]), column + int(joint[b * bins + a])
                 together += n_log_n[joint[a * bins + b]]
             count, marginals = count + row, marginals + n_log_n[row] + n_log_n[column]
         joint_entropy = n_log_n[count] - together  # times the count, as the marginal entropies below

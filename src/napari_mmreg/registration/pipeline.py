@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def register(
     Parameters
     ----------
     similarity
-        One of `similarity.NAMES`, or a trained model.
+        One of `similarity.NAMES`, or a trained model. "adaptive" learns from the pair, and its result has a `model`.
     fixed_mask, moving_mask
         Images on any grid. Only where they are above 0 do the scans count.
     initial
@@ -69,7 +70,8 @@ def register(
 
     with job(cancel):
         pair = Pair(fixed, moving, similarity, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
-        run, deformation = Run(pair, settings, landmarks, progress), None
+        run = Run(pair, settings, landmarks, progress)
+        deformation: Transform | None = None
         for run.stage in settings.stages:
             if run.stage == settings.stages[0]:
                 _start(run)
@@ -79,7 +81,7 @@ def register(
             elif run.stage == "affine" or "affine" not in settings.stages:
                 # Between people of different size a rigid fit strays, and an affine one does its work anyway.
                 _refine_linear(run)
-            run.report(1.0, lambda first=deformation: first or LinearTransform.identity(pair.ndim))  # type: ignore[misc]
+            run.report(1.0, lambda: deformation)  # noqa: B023  (it is called at once)
     return Result(pair.transform(deformation), fixed.grid, settings, time.perf_counter() - started, tuple(run.warnings))
 
 
@@ -106,7 +108,7 @@ def _start(run: Run) -> None:
     if run.landmarks and run.stage != "deformable":
         fixed, targets = run.landmarks[0], pair.transform().inverse().map_points(run.landmarks[1])
         spreads = np.linalg.svd(fixed - fixed.mean(0), compute_uv=False)
-        posed = np.count_nonzero(spreads > 5 * pair.grid.spacing_mm[0]) >= pair.ndim - 1
+        posed = bool(np.sum(spreads > 5 * pair.grid.spacing_mm[0]) >= pair.ndim - 1)
         fitted = posed and EuclideanTransform.from_estimate(fixed, targets)
         shifted = LinearTransform.affine(np.eye(pair.ndim), (targets - fixed).mean(0))
         pair.linear = (LinearTransform(fitted.params) if fitted else shifted).then(pair.linear)
@@ -128,7 +130,7 @@ def _refine_linear(run: Run) -> None:
         precise = last and level == 0
         fit = run.linear_fit(pair, level, 80_000 if precise else 6000, rigid=run.stage == "rigid", polish=precise)
         for _ in fit.rounds(5, 6, 0.005 if precise else 0.02):
-            run.report(0.4 + 0.6 * index / len(levels), lambda fit=fit: pair.in_world(fit.matrix))  # type: ignore[misc]
+            run.report(0.4 + 0.6 * index / len(levels), partial(pair.in_world, fit.matrix))
         pair.linear = pair.in_world(fit.matrix).then(pair.linear)
 
 

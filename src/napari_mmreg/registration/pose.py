@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration.objective import overlap_share, sample_points
-from napari_mmreg.registration.pose_swarm import PoseSwarms
+from napari_mmreg.registration.pose_swarm import PARTIAL_VIEW, UNTURNED_SWARMS, PoseSwarms
 from napari_mmreg.registration.run import Run
 from napari_mmreg.similarity import named
 from napari_mmreg.similarity.pair import Pair
@@ -20,7 +20,7 @@ _SAME_POSE = 0.25  # of the scan's radius: poses that differ by less lie in one 
 _RIVAL = 0.6  # of the best evidence: weaker poses are not worth a closer look
 _CLEAR_LEAD = 1.12
 _TINY_MASK_VOXELS = 1000
-# How many times more evidence a pose needs than the start, and than the start with the scans' centres joined.
+# How many times more evidence a pose needs than the start, and than the best pose that is not turned from it.
 _TO_LEAVE_START, _TO_TURN = 1.6, 1.5
 
 
@@ -50,6 +50,7 @@ def find_pose(run: Run) -> None:
             found = [
                 _Pose(pose, -1 - cost, pose) for pose, cost in zip(map(swarms.as_linear, matrices), costs, strict=True)
             ]
+            unturned = contest.leaders(found[-UNTURNED_SWARMS:], 3, 0) if pair.disparity > PARTIAL_VIEW else []
             found = contest.leaders(found, 6 if step == swarms.steps else 4, 0.4)
             few = contest.leaders([near, *(contest.refined(whole, pose.linear) for pose in found)], 3)
             if all(contest.alike(pose, near) for pose in few):
@@ -60,13 +61,12 @@ def find_pose(run: Run) -> None:
         pair.linear = few[0].linear
         return
     judge = whole if masked and min(pair.fixed.mass, pair.moving.mass) < _TINY_MASK_VOXELS else pair
-    bendable = "affine" in run.settings.stages
-    *turned, joined, kept = (
-        contest.refined(judge, linear, rigid=not bendable, spared=linear is start)
-        for linear in (*(pose.linear for pose in few if not contest.alike(pose, near)), centred, start)
-    )
-    best, *rivals = contest.leaders([kept, joined, *turned], 2)
-    chosen = joined if _TO_TURN * joined.evidence >= best.evidence else best
+    judged = partial(contest.refined, judge, rigid="affine" not in run.settings.stages)
+    turned = [judged(pose.linear) for pose in few if not contest.alike(pose, near)]
+    shifted = max(map(judged, [*(pose.linear for pose in unturned), centred]), key=lambda pose: pose.evidence)
+    kept = judged(start, spared=True)
+    best, *rivals = contest.leaders([kept, shifted, *turned], 2)
+    chosen = shifted if _TO_TURN * shifted.evidence >= best.evidence else best
     chosen = kept if _TO_LEAVE_START * kept.evidence > best.evidence else chosen
     if any(
         chosen.evidence < _CLEAR_LEAD * other.evidence and not contest.alike(chosen, other) for other in (best, *rivals)

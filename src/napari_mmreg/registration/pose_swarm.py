@@ -9,11 +9,13 @@ from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration.objective import sample_points
 from napari_mmreg.registration.overlap import OverlapNMI, small_copy
 from napari_mmreg.registration.swarm import Swarm
-from napari_mmreg.similarity.pair import Pair, lifted, to_world
+from napari_mmreg.similarity.pair import Pair
+from napari_mmreg.similarity.pyramid import lifted, to_indices, to_world
 
 _POINTS, _BINS = 500, 8
 _PARTICLES, _STEPS = 20, 40
-_UNTURNED_SWARMS = 4  # besides one per base rotation, since most pairs need little turning
+PARTIAL_VIEW = 2.5
+UNTURNED_SWARMS = 4  # besides one per base rotation, since most pairs need little turning
 
 
 class PoseSwarms:
@@ -33,6 +35,11 @@ class PoseSwarms:
             sample_points(s, level, _POINTS, rng, np.sqrt(s.interest.array(max(level, 1))))[0] for s in (small, large)
         )
         own, other = (small_copy(s, level).lookup(level, to_world(s.volume.grid)) for s in (small, large))
+        if pair.disparity > PARTIAL_VIEW:  # it lies within the body, though the body's outline would correlate best
+            near_body = large.interest.lookup(level + 1, to_world(large.volume.grid))
+            voxels = large.weights.grid(level).points().reshape(-1, n)
+            inside = near_body.at(to_indices(large.volume.grid, voxels)).reshape(other.array.shape) > 0.3
+            other.array[~inside] = np.nan
         self._nmi = OverlapNMI(points, np.nan_to_num(own.at(points)), other, _BINS)
         self._centres, radius = (points.mean(0), places.mean(0)), np.sqrt(points.var(0).sum())
 
@@ -42,18 +49,19 @@ class PoseSwarms:
             turns, angles = Rotation.from_rotvec(np.outer(np.arange(8) * np.pi / 4, [1, 0, 0])), [0.5, 0, 0]
         # Turning the starting pose keeps an initial transform's scaling and mirroring.
         self._bases = self._as_matrix(pair.linear)[:3, :3] @ np.concatenate(
-            [turns.as_matrix(), [np.eye(3)] * _UNTURNED_SWARMS]
+            [turns.as_matrix(), [np.eye(3)] * UNTURNED_SWARMS]
         )
         reach = np.maximum(np.ptp(places, axis=0) - np.ptp(points, axis=0), 0) / 2 + 0.6 * radius
         self._bounds = np.tile(np.append(angles, reach * (np.arange(3) >= 3 - n)), (len(self._bases), 1))
+        self._bounds[-UNTURNED_SWARMS:, :3] /= 3
         effort = np.sqrt(np.clip(np.prod(reach[3 - n :] / (0.7 * radius)), 1, 8))  # a small scan has more room to hide
         self._swarm = Swarm(round(_PARTICLES * effort), unification=(0.9, 0.3), velocity_divisor=5)
         self.steps = round(_STEPS * effort)
 
-    def _matrices(self, particles: np.ndarray) -> np.ndarray:
+    def _matrices(self, particles: np.ndarray, bases: np.ndarray) -> np.ndarray:
         turns = Rotation.from_rotvec(particles[..., :3].reshape(-1, 3)).as_matrix()
         out = np.zeros((*particles.shape[:-1], 4, 4))
-        out[..., :3, :3] = self._bases[:, None] @ turns.reshape(*particles.shape[:-1], 3, 3)
+        out[..., :3, :3] = bases[:, None] @ turns.reshape(*particles.shape[:-1], 3, 3)
         out[..., :3, 3] = self._centres[1] + particles[..., 3:] - out[..., :3, :3] @ self._centres[0]
         out[..., 3, 3] = 1
         return out
@@ -70,8 +78,15 @@ class PoseSwarms:
 
     def search(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """After each step, every swarm's best pose and its cost, which is −1 by chance and lower for a better fit."""
-        evaluations, bounds = self.steps * self._swarm.particles, self._bounds
-        steps = self._swarm.minimise(
-            lambda x: self._nmi.costs(self._matrices(x)), -bounds, bounds, evaluations, self._rng
-        )
-        return ((self._matrices(best[:, None])[:, 0], costs) for best, costs in steps)
+        particles, bounds = self._swarm.particles, self._bounds
+        # The unturned swarms start from the best of many shifts, which finds a small scan that chance would miss.
+        shifts = self._rng.uniform(-bounds[0], bounds[0], (particles**2 * 2, 6)) * [0, 0, 0, 1, 1, 1]
+        best = shifts[np.argsort(self._nmi.costs(self._matrices(shifts[None], self._bases[-1:]))[0])]
+        start = self._rng.uniform(-bounds[:, None], bounds[:, None], (len(bounds), particles, 6))
+        start[-UNTURNED_SWARMS:] = best[: UNTURNED_SWARMS * particles].reshape(UNTURNED_SWARMS, particles, 6)
+
+        def cost(x: np.ndarray) -> np.ndarray:
+            return self._nmi.costs(self._matrices(x, self._bases))
+
+        for leaders, costs in self._swarm.minimise(cost, -bounds, bounds, self.steps * particles, self._rng, start):
+            yield self._matrices(leaders[:, None], self._bases)[:, 0], costs

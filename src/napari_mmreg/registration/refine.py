@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy.fft import dct
@@ -27,7 +28,7 @@ class Refinement:
         counts, self._cell = lattice.controls.shape[:3], lattice.spacing**lattice.ndim
         self._cosines = [dct(np.eye(count, dtype=np.float32), axis=0, norm="ortho") for count in counts]
         angles = np.ix_(*(np.arange(count) * np.pi / count for count in counts))
-        frequency = sum(2 - 2 * np.cos(angle) for angle in angles)[..., None] / lattice.spacing**2
+        frequency = np.asarray(sum(2 - 2 * np.cos(angle) for angle in angles))[..., None] / lattice.spacing**2
         prior = 2 * self._cell * stiffness.spectrum(frequency)
 
         self._reestimate()
@@ -66,7 +67,7 @@ class Refinement:
         cost, gradient = float(pull @ x) / 2, np.zeros_like(controls)
         for objective in self.objectives:
 
-            def work(start: int, stop: int, objective: Objective = objective) -> tuple[float, int, np.ndarray]:
+            def work(start: int, stop: int, objective: Objective = objective) -> tuple[Any, ...]:
                 points = objective.points[start:stop]
                 move(controls, frame, points, positions := np.empty_like(points))
                 part, gradients = objective.gradients(start, stop, positions)

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from napari_mmreg.geometry import Transform
+from napari_mmreg.geometry import LinearTransform, Transform
 from napari_mmreg.parallel import check_cancelled
 from napari_mmreg.registration.linear import LinearFit
 from napari_mmreg.registration.objective import Landmarks, Matching, Objective, Tether
 from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.registration.settings import RegistrationSettings
 from napari_mmreg.registration.stiffness import partial_view
-from napari_mmreg.similarity.pair import Pair, lifted
+from napari_mmreg.similarity.pair import Pair
+from napari_mmreg.similarity.pyramid import lifted
 
 _COARSEST_VOXELS = {2: 3000, 3: 12000}
 _AFFINE_STIFFNESS, _TETHER = 0.05, 0.005  # per voxel
@@ -66,7 +67,9 @@ class Run:
         judge = Matching(pair, max(self.top - 1, 0), 4000, np.random.default_rng(self.settings.seed))
         return max(judge.by_chance(judge.points) - judge.reestimate(judge.points), 0)
 
-    def report(self, done: float, change: Callable[[], Transform], cost: float | None = None, name: str = "") -> None:
+    def report(
+        self, done: float, change: Callable[[], Transform | None], cost: float | None = None, name: str = ""
+    ) -> None:
         """Tell the caller, some 20 times a second, that the stage is `done` (0 to 1) and would apply `change()` now.
 
         Without a `cost`, the similarity is measured at one level throughout, so that the values form one curve.
@@ -76,7 +79,7 @@ class Run:
         recent = self._reported[0] == name and time.perf_counter() < self._reported[1] + _REPORT_INTERVAL_S
         if self.progress is None or (recent and done < 1):
             return
-        pair, first = self.pair, change()
+        pair, first = self.pair, change() or LinearTransform.identity(self.pair.ndim)
         if cost is None:
             probe = Matching(pair, 0, 3000, np.random.default_rng(0))
             cost = probe.reestimate(pair.to_pair(first.map_points(pair.to_world(probe.points))))

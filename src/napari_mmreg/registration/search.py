@@ -19,7 +19,7 @@ from napari_mmreg.similarity.pair import Pair
 MAX_UPDATE = 0.4  # of the control points' spacing: below this a cubic B-spline cannot fold (Choi and Lee 2000)
 
 
-_RADIUS = 3  # steps that a control point may move along each axis
+_RADIUS = {2: 5, 3: 3}  # steps that a control point may move along each axis
 
 
 def search(
@@ -32,11 +32,12 @@ def search(
     solver: str,
 ) -> Lattice:
     """Compose `lattice` with the best update whose control points, `spacing` apart, move by whole steps of voxels."""
+    radius = _RADIUS[pair.ndim]
     update = Lattice.at_rest(pair.shape, spacing, pair.ndim)
     inner = tuple(slice(1, -1) if count > 1 else slice(None) for count in update.controls.shape[:3])
     first = update.origin + spacing * (np.array(update.controls.shape[:3]) > 1)
     counts = update.controls[inner].shape[:3]
-    steps = [np.arange(-_RADIUS, _RADIUS + 1) if count > 1 else np.zeros(1) for count in counts]
+    steps = [np.arange(-radius, radius + 1) if count > 1 else np.zeros(1) for count in counts]
     labels = cube_labels(steps)
     if solver == "fastpd":
         labels = labels[np.count_nonzero(labels, axis=1) <= 1]

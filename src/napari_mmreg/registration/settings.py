@@ -29,28 +29,33 @@ class RegistrationSettings(Settings):
     """Everything about a registration that is not an image, a transform or a trained model."""
 
     stages: tuple[Stage, ...] = Field(
-        STAGES, description="Rigid turns and shifts; affine also scales and shears; deformable bends locally."
+        default=STAGES, description="Rigid turns and shifts; affine also scales and shears; deformable bends locally."
     )
-    similarity: str = Field("auto", description="How to judge a match. 'auto' suits any pair of modalities.")
+    similarity: str = Field(default="auto", description="How to judge a match. 'auto' suits any pair of modalities.")
     smoothness: float = Field(
-        1.0, ge=0.01, le=100, description="Higher gives a stiffer deformation; lower follows the images more closely."
+        default=1.0,
+        ge=0.01,
+        le=100,
+        description="Higher gives a stiffer deformation; lower follows the images more closely.",
     )
     global_search: bool = Field(
-        True, description="Let the rigid stage try all rotations and positions, in case the scans start far apart."
+        default=True,
+        description="Let the rigid stage try all rotations and positions, in case the scans start far apart.",
     )
     deformation: Literal["bspline", "cosine"] = Field(
-        "bspline", description="B-splines follow fine detail. Cosine grids give a coarse warp with few parameters."
+        default="bspline",
+        description="B-splines follow fine detail. Cosine grids give a coarse warp with few parameters.",
     )
     cosine_levels: int = Field(
-        4, ge=1, le=4, description="Each level of cosine grids halves the size of what can move."
+        default=4, ge=1, le=4, description="Each level of cosine grids halves the size of what can move."
     )
     solver: Literal["trws", "fastpd"] = Field(
-        "trws", description="Solver of the search for large displacements: message passing or Fast-PD."
+        default="trws", description="Solver of the search for large displacements: message passing or Fast-PD."
     )
     grid_spacing_mm: Annotated[float, Field(gt=0)] | None = Field(
-        None, description="Distance between the finest control points. By default it follows the voxel size."
+        default=None, description="Distance between the finest control points. By default it follows the voxel size."
     )
-    seed: int = Field(0, ge=0, description="The same seed gives the same result.")
+    seed: int = Field(default=0, ge=0, description="The same seed gives the same result.")
 
     @field_validator("stages", mode="before")
     @classmethod

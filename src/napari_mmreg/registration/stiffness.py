@@ -38,15 +38,16 @@ class Stiffness:
         strength = _STRENGTH[pair.ndim] * smoothness * pair.similarity.smoothness * doubt
         size = pair.grid.size ** (1 / pair.ndim)
         strain = float(np.sum(np.log(np.linalg.svd(pair.linear.matrix[:-1, :-1], compute_uv=False)) ** 2))
-        return cls(strength, _LENGTH[pair.ndim] * size, _REACH * size / doubt**0.5, strain)
+        return cls(strength, _LENGTH[pair.ndim] * size * pair.similarity.bending, _REACH * size / doubt**0.5, strain)
 
     def at(self, level: int) -> "Stiffness":
         return replace(self, strength=self.strength * 0.8**level)
 
     def adapted(self, lattice: Lattice, probes: np.ndarray, level: int) -> "Stiffness":
         """Softer where the scans have proved to differ much, as two people's do, and stiffer where they hardly do."""
-        steps = np.eye(3, dtype=np.float32)[3 - lattice.ndim :] * np.float32(2 * self.length)
-        slopes = [(lattice.moved(probes + s) - lattice.moved(probes - s) - 2 * s) / (4 * self.length) for s in steps]
+        span = 0.07 * float(np.prod(lattice.shape)) ** (1 / lattice.ndim)  # wide enough to pass over the noise
+        steps = np.eye(3, dtype=np.float32)[3 - lattice.ndim :] * np.float32(span)
+        slopes = [(lattice.moved(probes + s) - lattice.moved(probes - s) - 2 * s) / (2 * span) for s in steps]
         energy = float(np.sum(np.square(slopes))) / len(probes) + self.strain
         factor = float(np.clip(_USUAL_ENERGY / (energy + 1e-9), 0.3, 1.5))
         return replace(self, strength=self.strength * factor).at(level)

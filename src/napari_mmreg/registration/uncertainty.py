@@ -5,6 +5,7 @@ import threading
 import numpy as np
 from scipy import ndimage
 
+from napari_mmreg.features.pooling import pool
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.mrf import cube_labels
 from napari_mmreg.parallel import job
@@ -12,6 +13,7 @@ from napari_mmreg.registration.lattice import Lattice
 from napari_mmreg.registration.objective import Matching
 from napari_mmreg.registration.search import add_candidate_costs
 from napari_mmreg.similarity import Similarity, named
+from napari_mmreg.similarity.intensity import rescaled
 from napari_mmreg.similarity.pair import Pair
 
 _CELL = 4  # voxels along each side of a cell of the map
@@ -64,5 +66,7 @@ def uncertainty(
     grid = Grid.aligned(
         counts[-pair.ndim :], _CELL * pair.grid.spacing_mm, pair.grid.to_world(np.full(pair.ndim, (_CELL - 1) / 2))
     )
-    body = ndimage.binary_dilation(filled > 0.5 * filled.max())
+    # Equalising the intensities can make the noise in a CT's air look like foreground.
+    brightness = pool(rescaled(pair.fixed.volume), (_CELL,) * 3)
+    body = ndimage.binary_dilation((filled > 0.5 * filled.max()) & (brightness > 0.25 * brightness.mean()))
     return Image(np.where(body, shifts_mm, np.nan).astype(np.float32).reshape(grid.shape), grid.affine, "uncertainty")

@@ -22,11 +22,8 @@ class Measure(ABC):
     oriented: bool = True
     """Whether turning the scan changes the channels' values. If so, they are recomputed after the linear stages."""
 
-    level: int = 0
-    """How often the channels are halved (see `pooling.pool`) from the working grid. Finer levels leave the measure out."""
-
     polish: float = 1.0
-    """Multiplies its weight at the finest level of a registration that ends with a linear stage."""
+    """Multiplies its weight at the finest level of a result with few parameters: linear, or on cosine grids."""
 
     @abstractmethod
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
@@ -66,6 +63,8 @@ class Similarity(ABC):
     """The working grid's spacing, if the similarity wants its own."""
     smoothness: float = 1.0
     """Multiplies the user's smoothness."""
+    bending: float = 1.0
+    """Multiplies the length below which the deformation resists bending more than stretching."""
     grid_voxels: float = 4.0
     """The default distance between the finest control points, in voxels of the working grid."""
 

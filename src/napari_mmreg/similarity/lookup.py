@@ -50,7 +50,7 @@ def add_gradient(m: np.ndarray, gz: np.float32, gy: np.float32, gx: np.float32, 
 
 
 @inline
-def _along(position: np.float32, size: int, stride: int) -> tuple[int, int, np.float32]:
+def _along(position: np.float32, size: int, stride: int) -> tuple[int, Any, np.float32]:
     """Offset of the voxel below, step to the one above (0 outside, so the slope is too) and the way between them."""
     last = np.float32(size - 1)
     clamped = min(position, last) if position > _ZERO else _ZERO  # NaN, too, stays in bounds

@@ -7,56 +7,24 @@ position is in the same coordinates, taken before the pair's current linear tran
 import copy
 from dataclasses import replace
 from functools import cached_property
+from typing import Any, get_args
 
 import numpy as np
 from scipy import ndimage
-from scipy.linalg import block_diag
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.features.pooling import pool, pooled_grid
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
-from napari_mmreg.geometry.resample import index_matrix
 from napari_mmreg.parallel import map_items
 from napari_mmreg.similarity.intensity import foreground, sharpness
 from napari_mmreg.similarity.interface import Measure, Side, Similarity, TableMeasure
 from napari_mmreg.similarity.lookup import Lookup
+from napari_mmreg.similarity.pyramid import Pyramid, to_indices, to_world
 from napari_mmreg.similarity.scan import clean_pair, working_spacing_mm
 from napari_mmreg.similarity.terms import TableTerm, Term, VectorTerm
 from napari_mmreg.similarity.volume import Volume, shrink_onto
 
 _MARGIN = 0.125  # of the fixed scan's size: how far beyond it a resampled moving scan is kept
 _SMALL_TURN = 0.1  # the largest change of a linear transform's entries that oriented channels put up with
-
-
-def to_world(grid: Grid) -> np.ndarray:
-    """The (n + 1, 4) matrix from a (z, y, x) index of a 2D or 3D grid to the world."""
-    return np.pad(grid.affine, ((0, 0), (3 - grid.ndim, 0)))
-
-
-def lifted(matrix: np.ndarray) -> np.ndarray:
-    """A matrix between indices as (4, 4). That of a 2D grid leaves z alone."""
-    return block_diag(np.eye(4 - len(matrix)), matrix)
-
-
-class Pyramid:
-    """An array that is `first` halvings coarser than `grid`. Each further level is made when first asked for."""
-
-    def __init__(self, array: np.ndarray, grid: Grid, first: int = 0) -> None:
-        self._grid, self._first = grid, first
-        self._levels = [np.require(array, np.float32 if array.ndim == 3 else np.int8, "CW")]
-
-    def array(self, level: int) -> np.ndarray:
-        while self._first + len(self._levels) <= level:
-            self._levels.append(pool(self._levels[-1]))
-        return self._levels[level - self._first]
-
-    def grid(self, level: int) -> Grid:
-        return pooled_grid(self._grid, 2**level)
-
-    def lookup(self, level: int, placing: np.ndarray) -> Lookup:
-        """Read a level at points that the (n + 1, 4) matrix `placing` sends into its world."""
-        to_index = index_matrix(self.grid(level))[:, [*range(self._grid.ndim), 3]] @ placing
-        return Lookup(self.array(level), to_index.astype(np.float32))
 
 
 class Scan:
@@ -138,7 +106,8 @@ class Pair:
         grid = self._surroundings() if self._bent else Grid.covering(self._moving_image.grid.corners(), spacing)
         sides = (fixed, self.grid, fixed_mask, None), (self._moving_image, grid, moving_mask, self._bent)
         self.fixed, self.moving = map_items(lambda side: Scan(*side), sides)
-        self._view = LinearTransform.identity(self.ndim)  # through which oriented channels see the moving scan
+        # The moving scan as oriented channels see it, and through which transform.
+        self._seen, self._view = self.moving.volume, LinearTransform.identity(self.ndim)
         self._channels: dict[tuple[Side, int], Pyramid] = {}
 
     def unmasked(self, similarity: Similarity) -> "Pair":
@@ -164,7 +133,7 @@ class Pair:
         seen = self.moving.weights.array(level) > 0
         box = self.moving.weights.grid(level)[ndimage.find_objects(seen.view(np.int8))[0][3 - self.ndim :]]
         corners = self.fixed.interest.grid(level).to_index(self.linear.inverse().map_points(box.corners(1.5)))
-        near = (
+        near: tuple[Any, ...] = (
             ...,
             *(slice(max(int(a), 0), max(int(b) + 2, 0)) for a, b in zip(corners.min(0), corners.max(0), strict=True)),
         )
@@ -197,12 +166,11 @@ class Pair:
         self._update_channels()
         terms: list[Term] = []
         for index, (weight, measure) in enumerate(self.measures):
-            if level >= measure.level:
-                placed = self.linear.then(self._view.inverse()) if measure.oriented else self.linear
-                fixed, emphasis = self.at_fixed(self._channels["fixed", index], level), self._emphases[index]
-                moving = self._channels["moving", index].lookup(level, placed.matrix @ self._to_world)
-                kind: type[Term] = TableTerm if isinstance(measure, TableMeasure) else VectorTerm
-                terms.append(kind(measure, weight, fixed, moving, emphasis and self.at_fixed(emphasis, level)))
+            placed = self.linear.then(self._view.inverse()) if measure.oriented else self.linear
+            fixed, emphasis = self.at_fixed(self._channels["fixed", index], level), self._emphases[index]
+            moving = self._channels["moving", index].lookup(level, placed.matrix @ self._to_world)
+            kind: type[Term] = TableTerm if isinstance(measure, TableMeasure) else VectorTerm
+            terms.append(kind(measure, weight, fixed, moving, self.at_fixed(emphasis, level) if emphasis else None))
         return terms
 
     def _update_channels(self) -> None:
@@ -210,43 +178,33 @@ class Pair:
         oriented = [index for index, (_, measure) in enumerate(self.measures) if measure.oriented]
         turn = self.linear.then(self._view.inverse()).matrix - np.eye(self.ndim + 1)
         if oriented and np.abs(turn[:-1, :-1]).max() > _SMALL_TURN:
-            self._view = self.linear
-            self._channels = {
-                key: c for key, c in self._channels.items() if key[0] == "fixed" or key[1] not in oriented
-            }
+            self._view, self._seen = self.linear, self._turned_volume()
+            for index in oriented:
+                self._channels.pop(("moving", index), None)
+
+        def describe(side: Side) -> None:
+            for index, (_, measure) in enumerate(self.measures):
+                if (side, index) not in self._channels:
+                    volume = self._seen if side == "moving" and measure.oriented else getattr(self, side).volume
+                    self._channels[side, index] = Pyramid(measure.channels(volume, side), volume.grid)
+
         if len(self._channels) < 2 * len(self.measures):
-            turned = oriented and not np.array_equal(self._view.matrix, np.eye(self.ndim + 1))
-            seen = self._turned_volume() if turned else self.moving.volume
-
-            def describe(side: Side) -> None:
-                for index, (_, measure) in enumerate(self.measures):
-                    if (side, index) not in self._channels:
-                        volume = (
-                            self.fixed.volume if side == "fixed" else seen if measure.oriented else self.moving.volume
-                        )
-                        self._channels[side, index] = Pyramid(
-                            measure.channels(volume, side), volume.grid, measure.level
-                        )
-
-            sides: tuple[Side, Side] = ("fixed", "moving")
-            map_items(describe, sides)
+            map_items(describe, get_args(Side))
 
     def _turned_volume(self) -> Volume:
         reached, near = (
-            self._view.inverse().map_points(self.moving.volume.grid.corners()),
+            self.linear.inverse().map_points(self.moving.volume.grid.corners()),
             self._surroundings().corners(),
         )
         grid = Grid.covering(np.clip(reached, near.min(0), near.max(0)), self.grid.spacing_mm)
-        volume = Volume.of(self._moving_image, grid, self._view.then(self._bent) if self._bent else self._view)
+        volume = Volume.of(self._moving_image, grid, self.linear.then(self._bent) if self._bent else self.linear)
         if not volume.valid.any():
             raise InputError(f"{volume.name} does not overlap {self.fixed.volume.name}; add the rigid stage to find it")
         return volume
 
     def to_pair(self, world_points: np.ndarray) -> np.ndarray:
         """The pair coordinates of (count, n) points of the fixed scan's world."""
-        points = np.zeros((len(world_points), 3), np.float32)
-        points[:, 3 - self.ndim :] = self.grid.to_index(world_points)
-        return points
+        return to_indices(self.grid, world_points)
 
     def to_world(self, points: np.ndarray) -> np.ndarray:
         return self.grid.to_world(points[:, 3 - self.ndim :])

@@ -21,7 +21,7 @@ def clean(image: Image) -> Image:
     No data means a non-finite value, a padding value far below all others, or blank planes beyond a flat cut.
     """
     image = image.grey()
-    array = np.require(image.array, np.float32, "CW")
+    array = np.require(image.array, np.float32, ("C", "W"))
     low, high = np.fmin.reduce(array, axis=None, initial=np.inf), np.fmax.reduce(array, axis=None, initial=-np.inf)
     if np.isinf([low, high]).any():
         array = np.where(np.isfinite(array), array, np.nan)

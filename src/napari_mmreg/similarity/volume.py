@@ -58,7 +58,7 @@ def even_sample(array: np.ndarray) -> np.ndarray:
 
 def as_stack(array: np.ndarray) -> np.ndarray:
     """A 2D or 3D array as contiguous float32 (z, y, x)."""
-    return np.require(array, np.float32, "CW").reshape((1, *array.shape)[-3:])
+    return np.require(array, np.float32, ("C", "W")).reshape((1, *array.shape)[-3:])
 
 
 def shrink_onto(image: Image, grid: Grid, transform: Transform | None = None, *, fill: float = 0.0) -> np.ndarray:
