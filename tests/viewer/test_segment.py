@@ -25,6 +25,13 @@ def settle(qtbot):
 
 
 @pytest.fixture
+def model(model):
+    """Emptied at the end, as closing a window does, so that no autosave is left pending."""
+    yield model
+    model.layers.clear()
+
+
+@pytest.fixture
 def widget(model, qtbot, phantom_3d):
     add_image(model, phantom_3d.fixed)
     qtbot.addWidget(made := Segment(model))

@@ -1,5 +1,7 @@
+import re
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,6 +69,12 @@ def test_origin_padding_gain_and_voxel_order_do_not_matter(trained, phantom_2d):
     assert overlap(trained.segment(image), found.with_array(found.array[31:-2, 5:-18][::-1])) > 0.93
 
 
+@pytest.mark.parametrize(("scale", "message"), [(0.001, "too small"), (1000, "too large")])
+def test_a_spacing_in_the_wrong_unit_is_refused(trained, phantom_2d, scale, message):
+    with pytest.raises(mmreg.InputError, match=message):
+        trained.segment(replace(phantom_2d.fixed, affine=phantom_2d.fixed.affine * [scale, scale, 1]))
+
+
 @pytest.mark.parametrize("cost", ["sum", "probabilities", "likelihood", "weighted"])
 def test_every_cost_aligns_the_organs(trained, phantom_2d, cost):
     assert registered(phantom_2d, phantom_2d.fixed, phantom_2d.moving, trained.with_cost(cost)) > 0.85
@@ -77,9 +85,17 @@ def test_the_sides_may_be_swapped(trained, phantom_2d):
     assert registered(swapped, phantom_2d.moving, phantom_2d.fixed, trained.with_cost("probabilities")) > 0.85
 
 
-def test_volumes_train_and_register(phantom_3d):
+def test_volumes_train_and_register_and_a_slab_is_segmented(phantom_3d):
     model = mmreg.train("segmentation", examples_of((40, 40, 50), [1, 2]), trees=10, copies=8, depth=5)
     assert registered(phantom_3d, phantom_3d.fixed, phantom_3d.moving, model) > 0.75
+    slab = model.segment(mmreg.Image(phantom_3d.fixed.array[20:22], phantom_3d.fixed.grid[20:22].affine), "fixed")
+    assert dice(phantom_3d.fixed_labels.array[20:22], slab.array, [1])[1] > 0.6
+
+
+def test_the_manual_s_python_runs():
+    page = (Path(__file__).parents[2] / "docs/segmentation.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    assert overlap(names["new"].moving_labels, names["labels"]) > 0.7
 
 
 def test_strokes_on_one_scan_a_side_are_enough(examples, phantom_2d):

@@ -22,6 +22,7 @@ _MAPS_PER_CLASS = 4
 _SUMMARIES_PER_CLASS = 11
 _COMPARED = (_RAW, _FLATTENED)  # the maps in which a voxel is compared with each class
 _BANK = GaborBank(scales=2, orientations=4, low=0.12, high=0.3)
+_GABOR_MAPS = _BANK.count(3)  # one slice, which a slab can shrink to, gives half as many and repeats them
 _ROWS = 256
 
 
@@ -40,7 +41,7 @@ class Layout:
 
     @property
     def image_maps(self) -> int:
-        return _BASIC_MAPS + self.gabor * _BANK.count(self.ndim)
+        return _BASIC_MAPS + self.gabor * _GABOR_MAPS
 
     @property
     def maps(self) -> int:
@@ -134,7 +135,8 @@ class Context:
         self._image_maps = map_items(lambda recipe: _bytes(recipe()), recipes)
         if gabor:
             moduli = gabor_features(values, _BANK)
-            self._image_maps += [_bytes(40 * np.sqrt(moduli.volume(k))) for k in range(len(moduli))]
+            planes = [_bytes(40 * np.sqrt(moduli.volume(k))) for k in range(len(moduli))]
+            self._image_maps += planes * (_GABOR_MAPS // len(planes))
 
     def features(self, probes: np.ndarray, earlier: np.ndarray | None = None) -> "Features":
         """The features at this level. `earlier` holds the earlier round's (class, z, y, x) probabilities."""

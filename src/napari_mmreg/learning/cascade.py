@@ -87,7 +87,7 @@ class Round:
 
 
 def run_cascade(rounds: Sequence[tuple[Round, Trees]], intensity: np.ndarray) -> np.ndarray:
-    """The (class, z, y, x) probabilities of a scan from `to_bytes`. The last round must have the factor 1."""
+    """The (class, z, y, x) probabilities of a scan from `to_bytes`, at the last round's level."""
     context_at = lru_cache(1)(lambda factor, gabor: Context(intensity, factor, gabor=gabor))
     found, factor = None, 1
     for this, trees in rounds:

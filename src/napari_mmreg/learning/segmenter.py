@@ -20,6 +20,7 @@ from napari_mmreg.parallel import Progress, map_items
 MAX_CLASSES = 32
 MAX_CIRCLES = 6
 _MRF_NODES = 120_000
+_REGULARISATION = 500  # μ, against a loss that is summed over those nodes
 _CROP = 16
 _MISSED = 0.75  # the Dice below which a class was not found, which no smoothing can mend
 _HAND_SET = 8.0  # λ, shared among a voxel's edges
@@ -37,6 +38,11 @@ class Segmenter:
     def probabilities(self, levels: np.ndarray) -> np.ndarray:
         """Boosting alone: float32 (class, z, y, x)."""
         return run_cascade(self.rounds, to_bytes(levels))
+
+    def confidence(self, levels: np.ndarray) -> float:
+        """How sure the first round is of the classes where it finds them. In another modality, it is unsure."""
+        found = run_cascade(self.rounds[:1], to_bytes(levels))
+        return float(np.mean(np.square(found).sum((1, 2, 3)) / found.sum((1, 2, 3))))
 
     def labels(self, levels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """The MRF's uint8 classes."""
@@ -192,7 +198,9 @@ def train_segmenter(
             graphs,
             [scan.classes.ravel()[graph.voxels] for scan, graph in zip(scans, graphs, strict=True)],
             Weights(start.unary / 2, start.pairwise / 2),  # on the scale of the margins
-            importance=2 * importance / importance[background:].mean(),
+            regularisation=_REGULARISATION,
+            # Near a Dice of 0.8, a voxel that an organ loses costs 1.2 parts, and one that it wrongly gains 0.8.
+            penalties=np.add.outer(1.2 * importance, 0.8 * importance) / importance[background:].mean(),
             report=lambda fraction, loss: progress(Progress("Training the MRF", 0.9 + 0.1 * fraction, loss)),
         )
     return Segmenter(training.rounds, weights, connected), list(labels), training.by_scan

@@ -115,19 +115,18 @@ def train_weights(
     truths: Sequence[np.ndarray],
     start: Weights,
     *,
-    importance: np.ndarray | None = None,
+    penalties: np.ndarray | None = None,
     iterations: int = 100,
     regularisation: float = 1.0,
     report: Callable[[float, float], None] = lambda fraction, loss: None,
 ) -> Weights:
     """Weights under which each graph's true labels beat any others by their Hamming distance.
 
-    `importance` scales each label's part in that distance. `regularisation` is μ; it pulls towards `start`, which a
+    `penalties[true, other]` weighs each mistake in it. `regularisation` is μ; it pulls towards `start`, which a
     pair of labels that never meet therefore keeps. `report` gets the loss per node.
     """
     labels = len(start.unary)
-    importance = np.ones(labels) if importance is None else importance
-    penalties = np.add.outer(importance, importance) / 2 * (1 - np.eye(labels))
+    penalties = (1 - np.eye(labels)) * (1 if penalties is None else penalties)
     examples = [_Example(graph, truth, penalties) for graph, truth in zip(graphs, truths, strict=True)]
     nodes = max(sum(map(len, truths)), 1)
     first = np.append(*start)

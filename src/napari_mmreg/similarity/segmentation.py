@@ -21,11 +21,12 @@ from napari_mmreg.similarity.interface import Measure, Side, TableMeasure, bin_c
 from napari_mmreg.similarity.labels import ClassMatch, class_channels, size_gains
 from napari_mmreg.similarity.model import SIDES, Model, trained_side
 from napari_mmreg.similarity.scan import to_volume
-from napari_mmreg.similarity.sides import profile_of, signature
+from napari_mmreg.similarity.sides import profile_of
 from napari_mmreg.similarity.volume import Volume
 
 Cost = Literal["probabilities", "likelihood", "weighted", "sum"]
 _LEAST_LIKELY = 6.0  # −log P stops growing here
+_FEWEST_VOXELS = 8
 _INTENSITY_WEIGHT = 2.0
 _ELSEWHERE = 0.2  # how much intensities count outside the organs, so that the rest of the body follows too
 
@@ -91,19 +92,20 @@ class SegmentationModel(Model):
 
     def _levels(self, volume: Volume) -> np.ndarray:
         """The working grid is capped in size, so a huge scan comes with larger voxels than the classifier knows."""
-        if np.isclose(volume.spacing_mm, self.info.spacing_mm, rtol=0.3):
+        small = max(volume.grid.shape) < _FEWEST_VOXELS
+        if not small and np.isclose(volume.spacing_mm, self.info.spacing_mm, rtol=0.3):
             return levels_of(volume)
         raise InputError(
-            f"{volume.name} is too large for {self.name}, which works at {self.info.spacing_mm:g} mm; "
-            "check its spacing, or crop it to the region that the model was trained on"
+            f"{volume.name} is too {'small' if small else 'large'} for {self.name}, which works at "
+            f"{self.info.spacing_mm:g} mm; check its spacing, and that it shows the region that the model knows"
         )
 
     def side_of(self, volume: Volume) -> Side:
-        """The side whose training scans this one resembles."""
+        """The side that has its modality or, failing that, whose classifier is surer of it."""
         if volume.modality is not None and self.info.modalities.count(volume.modality) == 1:
             return SIDES[self.info.modalities.index(volume.modality)]
-        means, variance = self.arrays["sides"][:, 0], np.sum(self.arrays["sides"][:, 1] ** 2, 0)
-        return SIDES[np.argmin(np.sum((signature(volume) - means) ** 2 / variance, 1))]
+        levels = self._levels(volume)
+        return max(SIDES, key=lambda side: self.segmenters[side].confidence(levels))
 
     def segment(self, image: Image, side: Side | None = None) -> Labels:
         """Label a scan, on its own grid. `side` is its modality's side in training; by default it is recognised."""
