@@ -69,6 +69,12 @@ def test_side_by_side_gives_the_layers_back_as_they_were(review, pair_2d):
     assert [layer.visible for layer in viewer.layers] == before and not viewer.canvas.grid.enabled
 
 
+def test_choosing_a_run_brings_a_deleted_overlay_back(review, pair_2d):
+    pair_2d.viewer.layers.remove("Colour fusion")
+    pair_2d.add_run(pair_2d.unregistered()())
+    assert "Colour fusion" in pair_2d.viewer.layers
+
+
 def test_a_large_picture_is_computed_at_the_zoom_level(model, qapp, finish):
     for _ in range(2):
         model.add_image(np.eye(1500, dtype=np.uint8))

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
+import numpy as np
 import platformdirs
 import psutil
 from napari import layers
@@ -124,7 +125,7 @@ class Autosave:
         self._watch(event.value)
 
     def _on_painted(self, event: Any) -> None:
-        if is_input(event.source):
+        if is_input(event.source) and isinstance(event.source.data, np.ndarray):  # zarr saves its own strokes
             self.painted(event.source)
 
     def _on_removing(self, event: Any) -> None:

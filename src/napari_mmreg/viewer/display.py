@@ -83,6 +83,7 @@ class Display:
         self._uncertainty: tuple[Transform, Image] | None = None
         self._followed: list[layers.Layer] = []
         self._visible_before: list[tuple[layers.Layer, bool]] | None = None
+        self._last: Run | None = None
         self._cursor: np.ndarray | None = None
         smooth, off = {"interpolation2d": "linear"}, partial(partial, setattr, self.view)
         self.compare = OverlayLayer(workspace, 3, off("compare", Compare.OFF), **smooth)
@@ -90,7 +91,7 @@ class Display:
         self.lines = OverlayLayer(workspace, 4, off("lines", Lines.OFF), **smooth)
         viewer = workspace.viewer
         self.view.events.connect(self._on_view)
-        workspace.shown_changed.connect(self.update)
+        workspace.shown_changed.connect(self._on_shown)
         viewer.dims.events.order.connect(self.update)
         viewer.mouse_move_callbacks.append(self._on_mouse_move)
         self.update()
@@ -107,6 +108,13 @@ class Display:
 
     def update(self, _: Any = None) -> None:
         self._draw(self.compare, self.map, self.lines)
+
+    def _on_shown(self) -> None:
+        run, last = self._workspace.shown, self._last
+        self._last = run
+        self.update()
+        if run and run.number and not (last and last.fixed is run.fixed) and self.view.compare == Compare.OFF:
+            self.view.compare = Compare.FUSION  # or opening or choosing a run would show nothing
 
     def _on_view(self, change: Any) -> None:
         alone = {"compare": self.compare, "tiles": self.compare, "map": self.map, "lines": self.lines}

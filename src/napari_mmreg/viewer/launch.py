@@ -27,13 +27,13 @@ def open_widget(viewer: Any, name: str) -> Any:
     return widget
 
 
-def workstation() -> Any:
-    """A viewer with the Load, Register and Review widgets as tabs."""
+def workstation(widgets: Sequence[str] = ("Load", "Register", "Review")) -> Any:
+    """A viewer with these widgets as tabs."""
     import napari
 
     viewer = napari.Viewer(title="mmreg")
     viewer.canvas.overlays["scale_bar"].visible = True
-    for name in ("Load", "Register", "Review"):
+    for name in widgets:
         open_widget(viewer, name)
     return viewer
 
@@ -42,7 +42,7 @@ def view(paths: Sequence[Path]) -> None:
     """Open image files, DICOM folders, run folders or a workspace, and return when the window closes."""
     import napari
 
-    load = open_widget(workstation(), "Load")
+    load = open_widget(workstation(("Load", "Segment", "Train", "Register", "Review")), "Load")
     if paths:
         load.open(paths)
     napari.run()
