@@ -9,6 +9,7 @@ from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.geometry import Grid, LinearTransform
 from napari_mmreg.overlays.pair import Pair
 from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
+from napari_mmreg.parallel import job
 
 _GRID_COLOUR, _ARROW_COLOUR = (255, 215, 0), (0, 230, 255)
 
@@ -31,7 +32,8 @@ def jacobian(pair: Pair, block: Grid) -> np.ndarray:
     shape = np.array(block.shape)
     spacing_mm = np.where(shape > 1, block.spacing_mm, block.spacing_mm.min() / 2)
     thick = Grid.aligned(np.maximum(shape, 2), spacing_mm, block.affine[:-1, -1])
-    return jacobian_determinants(pair.transform, thick).array[tuple(slice(size) for size in block.shape)]
+    with job():  # BLAS threads would take longer to meet than the product takes
+        return jacobian_determinants(pair.transform, thick).array[tuple(slice(size) for size in block.shape)]
 
 
 def _lines(opacity: np.ndarray, colour: tuple[int, int, int]) -> np.ndarray:
