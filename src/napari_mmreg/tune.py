@@ -1,5 +1,0 @@
-VALUES: dict = {}
-
-
-def P(name, default):  # type: ignore
-    return VALUES.get(name, default)
