@@ -1,25 +1,25 @@
-"""Time the learned similarities, and score them on held-out pairs.
+"""Time the learned similarities, and score them on real scans.
 
-    python benchmarks/learned.py                       the features and max margin, on generated arrays
-    python benchmarks/learned.py TRAIN.csv TEST.csv    also train each method, and register the test table's pairs
-
-The test table has the columns of `mmreg batch`, with labels or points to score by.
+python benchmarks/learned.py              the Gabor bank and max margin, on generated arrays
+python benchmarks/learned.py DATA TASK    also train each method, and score it as accuracy.py does
 """
 
 import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
+from accuracy import judge, summary
 
 import napari_mmreg as mmreg
 from napari_mmreg.features.gabor import gabor_features
-from napari_mmreg.io import read_table
 from napari_mmreg.learning.max_margin import Triplets, fit_metric
 from napari_mmreg.parallel import job
-from napari_mmreg.workflows.cases import CaseFiles
 
+SETS = {"brain-inter": "brain_t1_flair", "brain-warp": "brain_t1_t2", "pet-ct": "pet_ct"}
 METHODS = ("histogram", "regression", "hashing", "lmca", "bmm", "embedding")
 
 
@@ -47,22 +47,17 @@ def on_arrays() -> None:
             list(fit_metric(data, validation, boosted=name == "bmm", rank=64))
 
 
-def on_scans(train: str, test: str) -> None:
-    columns = [name for name in CaseFiles.model_fields if name.endswith(("_labels", "_points"))]
-    rows = read_table(test, ("fixed", "moving"), columns)
-    cases = [CaseFiles(**{name: row.path(name) for name in ("fixed", "moving", *columns)}).load() for row in rows]
-    similarities: dict[str, str | mmreg.Model] = {name: name for name in ("nmi", "auto", "adaptive")}
-    for method in METHODS:
-        with timed(f"training {method}"):
-            similarities[method] = mmreg.train(method, train)
-    for name, similarity in similarities.items():
-        results = [case.register(similarity=similarity, stages=("deformable",)) for case in cases]
-        figures = [case.evaluate(result.transform).summary() for case, result in zip(cases, results, strict=True)]
-        means = {key: round(float(np.mean([one[key] for one in figures])), 4) for key in figures[0]}
-        print(f"{name}: {np.median([result.seconds for result in results]):.2f} s", means, flush=True)
+def on_scans(data: Path, task: str) -> None:
+    for name in ("nmi", "auto", "adaptive"):
+        print(name, summary(judge(task, "mmreg", data, similarity=name)), flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        for method in METHODS:
+            with timed(f"training {method}"):
+                mmreg.train(method, data / SETS[task] / "train.csv").save(path := Path(folder, f"{method}.mmreg"))
+            print(method, summary(judge(task, "mmreg", data, model=path)), flush=True)
 
 
 if __name__ == "__main__":
     on_arrays()
     if sys.argv[1:]:
-        on_scans(*sys.argv[1:])
+        on_scans(Path(sys.argv[1]), sys.argv[2])

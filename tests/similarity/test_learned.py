@@ -31,12 +31,10 @@ def test_reordering_features_and_descriptors_mirrors_the_scan(kind, shape):
     plain = features.maps(volume, ndim).at(np.array([[0, 3, 2]]))[0]
     np.testing.assert_allclose(
         features.maps(mirrored, ndim).at(np.array([[0, 3, shape[2] - 3]]))[0],
-        plain[features.mirrored(ndim, (2,))],
+        plain[features.mirrored(ndim)],
         atol=1e-6,
     )
-    np.testing.assert_allclose(
-        descriptors(mirrored)[:, :, ::-1], descriptors(volume)[..., mirrored_order((2,))], atol=1
-    )
+    np.testing.assert_allclose(descriptors(mirrored)[:, :, ::-1], descriptors(volume)[..., mirrored_order()], atol=1)
 
 
 @pytest.mark.parametrize("kind", ["patches", "gabor"])

@@ -8,7 +8,7 @@ from napari_mmreg.workflows.phantom import phantom
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(adaptive, "_STEPS", 100)
+    monkeypatch.setattr(adaptive, "_STEPS", 300)
 
 
 def error_mm(case, similarity):

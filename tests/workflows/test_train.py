@@ -1,5 +1,7 @@
+import re
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ QUICK = {
     "embedding": {"steps": 200},
     "regression": {"samples": 5000, "experts": 12},
     "hashing": {"samples": 4000, "bits": 16},
-    "lmca": {"samples": 4000, "features": "gabor"},
+    "lmca": {"samples": 4000},
     "bmm": {"samples": 4000, "features": "gabor"},
     "histogram": {},
 }
@@ -26,16 +28,30 @@ def error_mm(phantom, transform):
     return np.linalg.norm(transform.map_points(points) - phantom.transform.map_points(points), axis=1).mean()
 
 
+def other_sequence(mr):
+    noise = np.random.default_rng(0).normal(0, 0.05, mr.array.shape)
+    return mr.with_array(np.sqrt(mr.array.clip(0) / mr.array.max()) + noise)
+
+
 def moved(image, shift_mm):
     return replace(image, affine=LinearTransform.affine(np.eye(2), np.array(shift_mm)).matrix @ image.affine)
 
 
+def test_the_tutorial_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs/train-on-pairs.md").read_text(encoding="utf-8")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
+    assert mmreg.load_model("ct-mr.mmreg").info.method == "embedding"
+
+
 @pytest.mark.parametrize("method", QUICK)
 def test_each_method_registers_a_new_person_after_saving_and_loading(method, aligned_pairs, phantom_2d, tmp_path):
-    reports = []
+    reports, fixed = [], phantom_2d.fixed
+    if method == "lmca":  # which needs contrasts that are roughly linear in each other
+        fixed, aligned_pairs = other_sequence(phantom_2d.aligned), [(other_sequence(mr), mr) for _, mr in aligned_pairs]
     mmreg.train(method, aligned_pairs, progress=reports.append, **QUICK[method]).save(tmp_path / "model.mmreg")
     model = mmreg.load_model(tmp_path / "model.mmreg")
-    result = mmreg.register(phantom_2d.fixed, phantom_2d.moving, similarity=model)
+    result = mmreg.register(fixed, phantom_2d.moving, similarity=model)
     assert error_mm(phantom_2d, result.transform) < 0.6 * error_mm(phantom_2d, LinearTransform.identity(2))
     assert (model.info.method, result.settings.similarity) == (method, "model")
     assert 0 < model.info.scores[MODEL_ERROR] < 50 and "held out" in model.info.validated_on

@@ -41,9 +41,6 @@ class Features(BaseModel):
             return FeatureMaps(doubled.values, doubled.offsets, doubled.strides, volume.shape)
         return gabor_features(volume, self._bank) if self._bank else patch_features(volume, self.scales, self._radius)
 
-    def mirrored(self, ndim: int, axes: tuple[int, ...]) -> np.ndarray | None:
-        """The order of the features that describes the scan mirrored along `axes`. Only patches have one."""
-        if self._bank:
-            return None
-        shape = 2 * patch_offsets(self._radius, ndim == 2).max(0) + 1
-        return np.flip(np.arange(self.count(ndim)).reshape(-1, *shape), tuple(axis + 1 for axis in axes)).ravel()
+    def mirrored(self, ndim: int) -> np.ndarray | None:
+        """The order of the features that describes the scan with left and right exchanged. Only patches have one."""
+        return None if self._bank else np.arange(self.count(ndim)).reshape(-1, 2 * self._radius[2] + 1)[:, ::-1].ravel()

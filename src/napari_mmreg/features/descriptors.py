@@ -44,8 +44,8 @@ def descriptors(normalised: np.ndarray) -> np.ndarray:
 
 
 @cache
-def mirrored_order(axes: tuple[int, ...]) -> np.ndarray:
-    """The order of the channels that describes a scan mirrored along `axes`, read off a small example."""
+def mirrored_order() -> np.ndarray:
+    """The order of the channels that describes a scan with left and right exchanged, read off a small example."""
     noise = np.random.default_rng(0).random((8, 8, 8), np.float32)
-    plain, mirrored = descriptors(noise), np.flip(descriptors(np.flip(noise, axes).copy()), axes)
+    plain, mirrored = descriptors(noise), descriptors(noise[..., ::-1].copy())[:, :, ::-1]
     return np.abs(mirrored[..., None].astype(int) - plain[..., None, :]).sum((0, 1, 2)).argmin(1)

@@ -114,7 +114,7 @@ class Normalisation:
             / 2
         )
         table = (0.6 * (rank - rank[0]) + 0.55 * np.log1p(4 * level) / np.log(5)).astype(np.float32)
-        values, out = np.require(volume, np.float32, "CW").ravel(), np.empty(volume.size, np.float32)
+        values, out = np.require(volume, np.float32, ["C", "W"]).ravel(), np.empty(volume.size, np.float32)
         per_step = float((_TABLE - 1) / (_BRIGHTEST * (tissue - floor)))
         map_chunks(lambda a, b: _look_up(values[a:b], float(floor), per_step, table, out[a:b]), len(values), 1 << 19)
         return out.reshape(volume.shape)

@@ -66,7 +66,7 @@ def _posterior(log_joint: np.ndarray) -> tuple[np.ndarray, float]:
 
 def _cluster(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Memberships of a Gaussian mixture on standardised points, started from their nearest of `count` random ones."""
-    points = np.float32((points - points.mean(0)) / (points.std(0) + 1e-9))
+    points = np.asarray((points - points.mean(0)) / (points.std(0) + 1e-9), np.float32)
     centres, terms = points[rng.choice(len(points), count)], quadratic(points)
     shares, _ = _posterior(50 * (2 * points @ centres.T - np.sum(centres**2, 1)))
     for _ in range(8):
@@ -82,7 +82,7 @@ def fit_experts(
     `x` is (count, features) and white. The experts start from clusters of (`intensity`, `y`), as in section 4.3.2.
     """
     shares = _cluster(np.column_stack([intensity, y]), experts, np.random.default_rng(seed))
-    terms = quadratic(np.float32(np.column_stack([x, y])))
+    terms = quadratic(np.asarray(np.column_stack([x, y]), np.float32))
     # A Gaussian gate times a linear expert is one Gaussian on (x, y). The ridge on y keeps σ as wide as a level.
     ridge = np.append(np.full(x.shape[1], _RIDGE), 1 / _LEVELS**2)
     for _ in range(rounds):
@@ -147,7 +147,7 @@ def modes(experts: Experts, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     spare = (0, -len(experts.deviations) % LANES)
     gates, lines = (np.pad(np.float32(part), ((0, 0), spare)) for part in (-experts.gates, experts.lines))
     gates[-1, len(experts.deviations) :] = 1e30
-    gates, lines, x = (np.require(part, np.float32, "CW") for part in (gates, lines, x))
+    gates, lines, x = (np.require(part, np.float32, ["C", "W"]) for part in (gates, lines, x))
     deviations = np.pad(np.float32(experts.deviations), spare, constant_values=1)
     values, costs = np.empty((2, len(x), MODES), np.float32)
     map_chunks(lambda a, b: _modes(x[a:b], gates, lines, deviations, values[a:b], costs[a:b]), len(x), 32768)

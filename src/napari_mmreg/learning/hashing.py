@@ -50,7 +50,7 @@ def _best_bit(
     # The singular pairs themselves, then random mixtures of them that are alike on the two sides.
     mixtures = rng.normal(size=(candidates, left.shape[1]))
     p, q = (np.vstack([np.eye(left.shape[1]), mixtures + rng.normal(0, 0.15, mixtures.shape)]) for _ in range(2))
-    p, q = (np.float32(mixed / np.linalg.norm(mixed, axis=1, keepdims=True)) for mixed in (p, q))
+    p, q = (np.asarray(mixed / np.linalg.norm(mixed, axis=1, keepdims=True), np.float32) for mixed in (p, q))
     small_x, small_y = product(x, left), product(y, right)
     found = map_items(lambda k: best_thresholds(small_x @ p[k], small_y @ q[k], signed), range(len(p)))
     k = int(np.argmax([r for r, _, _ in found]))
@@ -75,12 +75,13 @@ def fit_hash(
     x, y = affine(fixed, whitenings[0]), affine(moving, whitenings[1])
     labels = np.where(matching, 1.0, -1.0)
     weights = np.where(matching, 0.5 / matching.sum(), 0.5 / (~matching).sum())
-    ps, qs, alphas = [], [], []
+    found = []
     for _ in range(bits):
-        p, q = _best_bit(x, y, np.float32(weights * labels), subspace, candidates, rng)
+        p, q = _best_bit(x, y, np.asarray(weights * labels, np.float32), subspace, candidates, rng)
         right = labels * np.where((affine(x, p) > 0) == (affine(y, q) > 0), 1, -1)  # eq. 5.52
         alpha = np.arctanh(np.clip(weights @ right, 1e-6, 0.999))
         weights *= np.exp(-alpha * right)  # eq. 5.57
         weights /= weights.sum()
-        ps, qs, alphas = [*ps, p], [*qs, q], [*alphas, alpha]
+        found.append((p, q, alpha))
+        ps, qs, alphas = zip(*found, strict=True)
         yield Hash(chain(whitenings[0], np.transpose(ps)), chain(whitenings[1], np.transpose(qs)), np.array(alphas))

@@ -102,7 +102,7 @@ def boost_metric(near: np.ndarray, far: np.ndarray, rank: int, rng: np.random.Ge
         # Boosting by resampling: the weak learner sees a draw from the weights, and ω is then fitted on all.
         drawn = np.searchsorted(np.cumsum(softmax(-margins)), (np.arange(_RESAMPLED) + rng.random()) / _RESAMPLED)
         rows, counts = np.unique(drawn.clip(max=len(near) - 1), return_counts=True)
-        a, b, weights = far[rows], near[rows], np.float32(counts * inverse_sizes[rows])
+        a, b, weights = far[rows], near[rows], np.asarray(counts * inverse_sizes[rows], np.float32)
         direction = np.linalg.eigh(cross_product(a, a, weights) - cross_product(b, b, weights))[1][:, -1]
         gains = (product(far, direction) ** 2 - product(near, direction) ** 2) * inverse_sizes  # eq. 5.33
         weight = _SHRINKAGE * _boosting_weight(margins, gains)

@@ -63,8 +63,12 @@ class PairModel(Model):
     def features(self, volume: Volume, side: Side) -> FeatureMaps:
         return self.parameters.features.maps(self.normalised(volume, side), self.info.ndim)
 
+    @property
+    def blend(self) -> dict[str, float]:
+        return self.parameters.blend
+
     def blended(self, fixed: Volume, moving: Volume) -> list[tuple[float, Measure]]:
-        blend = self.parameters.blend.items()
+        blend = self.blend.items()
         return [
             (share * weight, measure)
             for name, share in blend
@@ -118,6 +122,11 @@ class ProjectionModel(PairModel):
 
 class EmbeddingModel(ProjectionModel):
     """Unit vectors from each side's network, then descriptors: the teacher's own, or the student's imitation."""
+
+    @property
+    def blend(self) -> dict[str, float]:
+        """A model that needs stiffness is unsure voxel by voxel, and the untrained default steadies it."""
+        return super().blend or ({"auto": 0.3} if self.smoothness > 2 * SOFT else {})
 
     def check(self) -> None:
         PairModel.check(self)

@@ -45,7 +45,7 @@ class ModelInfo(BaseModel):
     ndim: int = Field(ge=2, le=3)
     spacing_mm: float = Field(ge=1e-6, le=1e6)
     """Of the grid that the features are computed on."""
-    smoothness: float = Field(1.0, ge=1e-3, le=1e3)
+    smoothness: float = Field(default=1.0, ge=1e-3, le=1e3)
     """Multiplies the user's smoothness."""
     modalities: tuple[str | None, str | None] = (None, None)
     """The DICOM codes of the fixed and the moving side, where the training files gave them."""
@@ -188,4 +188,4 @@ def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         file.read()  # the checksum is compared at the end of the entry
     if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
         raise ValueError(f"{name} holds something other than finite numbers")
-    return np.require(array, array.dtype.newbyteorder("="), "CW")
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "W"])

@@ -35,6 +35,7 @@ class CostMaps:
     dragged = Signal()
     """The user moved `point`."""
     deleted = Signal()
+    _grid: Grid
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace

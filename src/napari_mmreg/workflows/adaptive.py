@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -16,19 +16,23 @@ from napari_mmreg.registration import Result
 from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.comparison import Comparison
+from napari_mmreg.similarity.learned import SOFT
 from napari_mmreg.similarity.model import Model
-from napari_mmreg.tune import P
 from napari_mmreg.workflows.lesson import Lesson
 from napari_mmreg.workflows.pair_settings import EmbeddingSettings
+from napari_mmreg.workflows.samples import TooFewSamples
+from napari_mmreg.workflows.train import MODEL_ERROR
 from napari_mmreg.workflows.train_embedding import learn_embedding
-from napari_mmreg.workflows.training_set import Example, TooFewSamples, as_example
+from napari_mmreg.workflows.training_set import Example, as_example
 
 ADAPTIVE = "adaptive"
 Report = Callable[[Progress], None]
 
 _ROUNDS = 2
-_STEPS = 800  # of each round's training on one pair
-_TRUSTED = 0.75  # the share of the overlap that is learned from
+_STEPS = 600  # of each round's training on one pair
+_TRUSTED = 0.9  # the share of the overlap that is learned from
+_BLEND = {"auto": 0.5}
+_WORTH_USING = 40.0  # a model with a higher equal error rate, in percent, only amplifies the errors it learned from
 
 
 @dataclass(frozen=True)
@@ -61,30 +65,37 @@ def confident(
             known &= resample(mask.with_array(mask.grey().array > 0), grid, mapping, labels=True).array
     if known.any():
         smooth = ndimage.gaussian_filter(np.where(known, costs, np.median(costs[known])), 2)
-        known &= smooth <= np.quantile(smooth[known], P("trusted", _TRUSTED))
+        known &= smooth <= np.quantile(smooth[known], _TRUSTED)
     return Example(fixed, moving, transform, Image(known.astype(np.float32), grid.affine))
 
 
-def _learn(examples: Sequence[Example], settings: EmbeddingSettings, progress: Report, *, validate: bool) -> Model:
-    return learn_embedding(
-        Lesson.of(examples, settings, progress), settings, validate=validate, blend=P("ablend", {"auto": 0.5})
-    )
+def _interim(examples: Sequence[Example], settings: EmbeddingSettings, progress: Report) -> Model | None:
+    """A model to register its own examples with, unless it fails on those that were held out."""
+    model = learn_embedding(Lesson.of(examples, settings, progress), settings, validate=False, blend=_BLEND)
+    return model.with_info(smoothness=SOFT) if model.info.scores[MODEL_ERROR] < _WORTH_USING else None
 
 
 def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progress: Report) -> Model:
-    """An embedding from pairs that are not aligned. Each round registers them all, and learns from the results."""
-    similarity: Similarity = named("auto")
-    for index, (start, middle, stop) in enumerate(((0, 0.15, 0.35), (0.35, 0.5, 1))):
-        aligned = []
-        for number, pair in enumerate(examples):
-            progress(Progress(f"registering pair {number + 1}", start + (middle - start) * number / len(examples)))
-            fixed, moving = as_example(pair)[:2]
-            transform = registration.register(fixed, moving, similarity=similarity, seed=settings.seed).transform
-            aligned.append(confident(fixed, moving, transform))
-        brief = settings.model_copy(update={"steps": min(settings.steps or 2 * _STEPS, 2 * _STEPS)})
-        model = _learn(aligned, settings if index else brief, _within(progress, middle, stop), validate=bool(index))
-        similarity = model.with_sides(swapped=False)
-    return model.with_info(validated_on=f"{model.info.validated_on}, as the model itself aligned it")
+    """An embedding from pairs that are not aligned. `auto` registers them, and then a model learned from that."""
+
+    def aligned(similarity: str | Similarity, report: Report) -> list[Example]:
+        found = []
+        for index, (fixed, moving, *_) in enumerate(map(as_example, examples)):
+            report(Progress(f"registering pair {index + 1}", index / len(examples)))
+            result = registration.register(fixed, moving, similarity=similarity, seed=settings.seed)
+            found.append(confident(fixed, moving, result.transform))
+        return found
+
+    pairs = aligned("auto", _within(progress, 0, 0.15))
+    brief = settings.model_copy(update={"steps": min(settings.steps or 3 * _STEPS, 3 * _STEPS)})
+    if interim := _interim(pairs, brief, _within(progress, 0.15, 0.3)):
+        pairs = aligned(interim.with_sides(swapped=False), _within(progress, 0.3, 0.45))
+    model = learn_embedding(Lesson.of(pairs, settings, _within(progress, 0.45, 1)), settings, blend=_BLEND)
+    return model.with_info(validated_on=f"{model.info.validated_on}, as registration aligned it")
+
+
+def _as_registration(progress: Report, transform: Transform, report: Progress) -> None:
+    progress(RegistrationProgress("learning", report.fraction, None, transform))
 
 
 @wraps(registration.register)
@@ -92,31 +103,25 @@ def register(fixed: Image, moving: Image, *, similarity: str | Similarity = "aut
     if not isinstance(similarity, str) or similarity.lower() != ADAPTIVE:
         return registration.register(fixed, moving, similarity=similarity, **options)
     started, progress, model = time.perf_counter(), options.pop("progress", None), None
-    rounds = P("arounds", _ROUNDS)
-    marks = np.linspace(0, 1, 2 * rounds + 2).tolist()
+    count = 2 * _ROUNDS + 1
+    parts = (_within(progress, index / count, (index + 1) / count) for index in range(count))
+    masks = [options.get("fixed_mask"), options.get("moving_mask")]
     with job(options.get("cancel")):
-        result = registration.register(fixed, moving, progress=_within(progress, *marks[:2]), **options)
-        settings = EmbeddingSettings(steps=P("asteps", _STEPS), seed=result.settings.seed)
-        for index in range(1, 2 * rounds, 2):
-            report, transform = _within(progress, *marks[index : index + 2]), result.transform
-            example = confident(fixed, moving, transform, [options.get(f"{side}_mask") for side in ("fixed", "moving")])
+        result = registration.register(fixed, moving, progress=next(parts), **options)
+        settings = EmbeddingSettings(steps=_STEPS, seed=result.settings.seed)
+        for _ in range(_ROUNDS):
+            example = confident(fixed, moving, result.transform, masks)
             try:
-                model = _learn(
-                    [example],
-                    settings,
-                    lambda p, r=report, t=transform: r(RegistrationProgress("learning", p.fraction, None, t)),
-                    validate=False,
-                )  # type: ignore[misc]
+                learned = _interim([example], settings, partial(_as_registration, next(parts), result.transform))
             except TooFewSamples:
-                result = replace(result, warnings=(*result.warnings, "The scans overlap too little to learn from."))
+                learned = None
+            if learned is None:
                 break
-            model = replace(model.with_info(smoothness=P("asmooth", 1.0)), name=ADAPTIVE)
-            later = _within(progress, *marks[index + 1 : index + 3])
-            result = registration.register(
-                fixed, moving, similarity=model.with_sides(swapped=False), progress=later, **options
-            )
-            P("alog", []).append(result.transform)
-    settings_used = result.settings.model_copy(update={"similarity": ADAPTIVE})
-    return AdaptiveResult(
-        **vars(result) | {"settings": settings_used, "seconds": time.perf_counter() - started}, model=model
+            model = replace(learned, name=ADAPTIVE)
+            known = model.with_sides(swapped=False)
+            result = registration.register(fixed, moving, similarity=known, progress=next(parts), **options)
+    warnings = result.warnings + ("This pair has too little to learn from, so the result is that of auto.",) * (
+        not model
     )
+    used = result.settings.model_copy(update={"similarity": ADAPTIVE})
+    return AdaptiveResult(result.transform, result.fixed_grid, used, time.perf_counter() - started, warnings, model)

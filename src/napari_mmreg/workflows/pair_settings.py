@@ -12,20 +12,24 @@ from napari_mmreg.similarity.histogram import Divergence
 
 class PairSettings(Settings):
     spacing_mm: Annotated[float, Field(gt=0)] | None = Field(
-        None, description="The voxel size to learn at. By default it follows the first pair."
+        default=None, description="The voxel size to learn at. By default it follows the first pair."
     )
     equalisation: Equalisation | None = Field(
-        None, description="How intensities are normalised. By default each side's statistics decide."
+        default=None, description="How intensities are normalised. By default each side's statistics decide."
     )
     max_offset_voxels: float = Field(
-        0.5, ge=0, le=20, description="First correct each pair rigidly, if that moves it no further than this."
+        default=0.5, ge=0, le=20, description="First correct each pair rigidly, if that moves it no further than this."
     )
-    near_voxels: float = Field(1.0, ge=1, le=100, description="Mismatches lie at least this far from the match.")
-    far_voxels: float = Field(10.0, ge=1, le=100, description="Mismatches lie up to about this far from the match.")
+    near_voxels: float = Field(
+        default=1.0, ge=1, le=100, description="Mismatches lie at least this far from the match."
+    )
+    far_voxels: float = Field(
+        default=10.0, ge=1, le=100, description="Mismatches lie up to about this far from the match."
+    )
     smoothness: Annotated[float, Field(ge=0.01, le=100)] | None = Field(
-        None, description="The smoothness to store. By default, the one that validates best."
+        default=None, description="The smoothness to store. By default, the one that validates best."
     )
-    seed: int = Field(0, ge=0, description="The same seed gives the same model.")
+    seed: int = Field(default=0, ge=0, description="The same seed gives the same model.")
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -55,29 +59,31 @@ class FeatureSettings(PairSettings):
 
 class EmbeddingSettings(FeatureSettings):
     steps: Annotated[int, Field(ge=20, le=1_000_000)] | None = Field(
-        None, description="The number of training steps. By default it follows the amount of data."
+        default=None, description="The number of training steps. By default it follows the amount of data."
     )
-    unaligned: bool = Field(False, description="The pairs are not aligned: register them while learning.")
+    unaligned: bool = Field(default=False, description="The pairs are not aligned: register them while learning.")
 
 
 class RegressionSettings(FeatureSettings):
     scales: int = _scales(2)
-    simulate: Literal["fixed", "moving"] = Field("moving", description="The side that is simulated from the other.")
-    experts: int = Field(30, ge=1, le=128, description="The number of linear experts.")
+    simulate: Literal["fixed", "moving"] = Field(
+        default="moving", description="The side that is simulated from the other."
+    )
+    experts: int = Field(default=30, ge=1, le=128, description="The number of linear experts.")
     samples: int = _samples(100_000)
 
 
 class HashingSettings(FeatureSettings):
     scales: int = _scales(3)
-    bits: int = Field(32, ge=1, le=128, description="The length of the hash.")
+    bits: int = Field(default=32, ge=1, le=128, description="The length of the hash.")
     samples: int = _samples(60_000)
 
 
 class MaxMarginSettings(FeatureSettings):
     scales: int = _scales(3)
-    rank: int = Field(16, ge=1, le=128, description="The dimension of the common space.")
+    rank: int = Field(default=16, ge=1, le=128, description="The dimension of the common space.")
     samples: int = _samples(200_000)
 
 
 class HistogramSettings(PairSettings):
-    divergence: Divergence = Field("jsd", description="Jensen–Shannon or Kullback–Leibler.")
+    divergence: Divergence = Field(default="jsd", description="Jensen–Shannon or Kullback–Leibler.")

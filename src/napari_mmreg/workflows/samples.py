@@ -17,6 +17,10 @@ _PAIRS, _CLOUDS, _CLOUD = 2, 20, 16  # pairs in a batch, clouds from each, and p
 _GAIN = 0.12  # the standard deviation of the random change of contrast
 
 
+class TooFewSamples(InputError):
+    """The pairs hold too little to learn from."""
+
+
 @dataclass(frozen=True, eq=False)
 class Sampled:
     """An aligned pair's features, and the voxels to draw from."""
@@ -78,7 +82,7 @@ class Sampler:
             parts.append([pair.fixed.at(voxels), pair.moving.at(voxels), pair.moving.at(others)])
         triplets = Triplets(*map(np.concatenate, zip(*parts, strict=True)))
         if len(triplets.fixed) < count / 20:
-            raise InputError(f"the scans are too small for mismatches {self.near:g} voxels away; lower near_voxels")
+            raise TooFewSamples(f"the scans are too small for mismatches {self.near:g} voxels away; lower near_voxels")
         return triplets
 
     def clouds(self, pair: Sampled, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -93,18 +97,15 @@ class Sampler:
 class Batches:
     """A call draws a batch for the embedding from `pairs`, with contrast varied and some pairs mirrored."""
 
-    def __init__(
-        self, sampler: Sampler, pairs: Sequence[Sampled], teacher: Side, mirrors: Sequence[tuple[int, ...]]
-    ) -> None:
+    def __init__(self, sampler: Sampler, pairs: Sequence[Sampled], teacher: Side) -> None:
         self.pairs, self._sampler = pairs, sampler
         """Each may be replaced by a slab of itself, and the last ones may be left out."""
         self._descriptors = [descriptors(pair.normalised[teacher]).reshape(-1, DESCRIPTORS) for pair in pairs]
         sides = [[pair.fixed, pair.moving][:: 1 if teacher == "fixed" else -1] for pair in pairs]
         self._views = [(sides, np.arange(DESCRIPTORS))]
-        for axes in mirrors:
-            if (order := sampler.features.mirrored(sampler.ndim, axes)) is not None:
-                mirrored = [[replace(maps, offsets=maps.offsets[order]) for maps in pair] for pair in sides]
-                self._views.append((mirrored, mirrored_order(axes)))
+        if (order := sampler.features.mirrored(sampler.ndim)) is not None:
+            mirrored = [[replace(maps, offsets=maps.offsets[order]) for maps in pair] for pair in sides]
+            self._views.append((mirrored, mirrored_order()))
 
     def __call__(self, rng: np.random.Generator) -> Batch:
         parts = []

@@ -8,18 +8,17 @@ import numpy as np
 from napari_mmreg.features.patches import blurred
 from napari_mmreg.learning.embedding import fit_embedding
 from napari_mmreg.similarity.interface import Side
-from napari_mmreg.similarity.learned import SOFT, EmbeddingModel, layer_arrays
+from napari_mmreg.similarity.learned import EmbeddingModel, layer_arrays
 from napari_mmreg.similarity.model import SIDES, Model
-from napari_mmreg.tune import P
 from napari_mmreg.workflows.lesson import ERROR_RATE, Lesson, error_rate
 from napari_mmreg.workflows.pair_settings import EmbeddingSettings
 from napari_mmreg.workflows.samples import Batches, Sampled
+from napari_mmreg.workflows.train import MODEL_ERROR
 
 _REPORTS = 25
 _HELD_OUT_REPORTS = 13
 _STEPS = 600, 10_000  # the fewest and the most by default
 _VOXELS_PER_STEP = 150
-_STEADYING = {"auto": 0.3}  # for a model that needs stiffness, and so is unsure voxel by voxel
 
 
 def _teacher(pairs: Sequence[Sampled]) -> Side:
@@ -38,23 +37,23 @@ def _teacher(pairs: Sequence[Sampled]) -> Side:
 def learn_embedding(
     lesson: Lesson, settings: EmbeddingSettings, *, validate: bool = True, blend: Mapping[str, float] | None = None
 ) -> Model:
-    """The scores are those of the half-trained networks, the last that have not seen the held-out pairs."""
+    """The scores are those of the half-trained networks, the last that have not seen the held-out pairs.
+
+    Without `validate`, the only score is the last point of the curve, and no smoothness is chosen.
+    """
     data, teacher = lesson.data, _teacher(lesson.data.everything)
     info, arrays = data.model_parts("embedding", blend=blend or {})
     steps = settings.steps or int(np.clip(sum(len(p.centres) for p in data.everything) / _VOXELS_PER_STEP, *_STEPS))
-    batches, validation = Batches(lesson.sampler, data.everything, teacher, P("mirrors", [(2,)])), lesson.validation()
-    batches.pairs = data.pairs if validate else data.everything
+    batches, validation = Batches(lesson.sampler, data.everything, teacher), lesson.validation()
+    batches.pairs = data.pairs
     for done, layers in enumerate(fit_embedding(batches, steps=steps, reports=_REPORTS, seed=settings.seed), 1):
         model = EmbeddingModel(info, arrays | layer_arrays(*layers[:: 1 if teacher == "fixed" else -1]))
-        if batches.pairs is data.everything:
+        if done > _HELD_OUT_REPORTS:
             lesson.report("learning from every pair", done / _REPORTS)
             continue
-        lesson.report(ERROR_RATE, done / _REPORTS, error_rate(model.describe, validation))
+        lesson.report(ERROR_RATE, done / _REPORTS, error := error_rate(model.describe, validation))
         if done == _HELD_OUT_REPORTS:
-            paused = replace(
-                lesson, progress=lambda report: lesson.report(report.stage, _HELD_OUT_REPORTS / _REPORTS, report.cost)
-            )
-            info, batches.pairs = info.model_copy(update=paused.validated(model, settings.smoothness)), data.everything
-            if info.smoothness > 2 * SOFT and not blend:
-                info = info.model_copy(update={"parameters": info.parameters | {"blend": _STEADYING}})
+            paused = replace(lesson, progress=lambda p: lesson.report(p.stage, _HELD_OUT_REPORTS / _REPORTS, p.cost))
+            found = paused.validated(model, settings.smoothness) if validate else {"scores": {MODEL_ERROR: error}}
+            info, batches.pairs = info.model_copy(update=found), data.everything
     return model

@@ -53,7 +53,9 @@ def _telling_components(x: np.ndarray, own: np.ndarray, y: np.ndarray) -> np.nda
     """A layer to a few white components: the voxel's intensity, the best linear guess of y, and principal ones."""
     white = whitening(x)
     guesses = affine(x, white).T @ np.column_stack([own - own.mean(), y - y.mean()])
-    return np.float32(white @ np.linalg.qr(np.column_stack([guesses, np.eye(len(guesses))]))[0][:, :_COMPONENTS])
+    return np.asarray(
+        white @ np.linalg.qr(np.column_stack([guesses, np.eye(len(guesses))]))[0][:, :_COMPONENTS], np.float32
+    )
 
 
 def _learn_hashing(lesson: Lesson, settings: options.HashingSettings) -> Model:

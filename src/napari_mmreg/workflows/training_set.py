@@ -20,16 +20,12 @@ from napari_mmreg.similarity.model import SIDES, ModelInfo
 from napari_mmreg.similarity.scan import clean_pair, working_spacing_mm
 from napari_mmreg.similarity.sides import profile_of, side_statistics, signature
 from napari_mmreg.similarity.volume import Volume, shrink_onto
-from napari_mmreg.workflows.samples import Sampled
+from napari_mmreg.workflows.samples import Sampled, TooFewSamples
 
 MIN_SAMPLES = 500
 _FEATURE_BYTES = 1 << 30  # for all pairs together; beyond it each is cropped
 _SMALL_SCAN = 1_500_000  # voxels, up to which finer control points cost little
 _BODY = 0.3  # the normalised intensity from which a voxel is worth sampling
-
-
-class TooFewSamples(InputError):
-    """A pair shares too little anatomy to learn from."""
 
 
 class Example(NamedTuple):

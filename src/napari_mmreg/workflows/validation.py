@@ -11,6 +11,7 @@ from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.interface import Measure, Side
 from napari_mmreg.similarity.learned import SOFT, LearnedChannels
+from napari_mmreg.similarity.model import Model
 from napari_mmreg.similarity.scan import clean
 from napari_mmreg.similarity.volume import Volume
 from napari_mmreg.workflows.samples import Sampler
@@ -20,7 +21,7 @@ from napari_mmreg.workflows.training_set import TrainingSet
 WARP_ERROR = "Error after a known warp (mm)"
 _SAMPLES = 20_000
 _LADDER = (SOFT, 0.25, 0.5, 1.2, 3.0)
-_BETTER, _CLEARLY_BETTER = 0.95, 0.8  # ratios of errors
+_BETTER, _CLEARLY_BETTER = 0.9, 0.8  # ratios of errors
 
 
 def _in_world(grid: Grid, voxels: np.ndarray) -> np.ndarray:
@@ -45,10 +46,9 @@ def error_rates(model: Similarity, data: TrainingSet, sampler: Sampler) -> dict[
 class _Remembering(Similarity):
     """A similarity that computes its learned channels once, for several registrations of one pair."""
 
-    def __init__(self, model: Similarity) -> None:
-        self.name, self.spacing_mm, self._model = model.name, model.spacing_mm, model
-        self.bending = model.bending
-        self._known: dict[tuple[int, Side], np.ndarray] = {}
+    def __init__(self, model: Model, known: dict[tuple[int, Side], np.ndarray]) -> None:
+        self.name, self.spacing_mm, self._model, self._known = model.name, model.spacing_mm, model, known
+        self.smoothness, self.bending, self.grid_voxels = model.smoothness, model.bending, max(model.grid_voxels, 4)
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         def remembered(index: int, measure: Measure) -> Measure:
@@ -66,7 +66,8 @@ class _Remembering(Similarity):
 
 def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Transform:
     """A wide sway and two finer ripples, each too gentle to fold."""
-    extent, warp = float(np.ptp(grid.corners(), axis=0).max()), LinearTransform.identity(grid.ndim)
+    extent = float(np.ptp(grid.corners(), axis=0).max())
+    warp: Transform = LinearTransform.identity(grid.ndim)
     for between, reach in ((extent / 2, extent / 9), *((n * spacing_mm, n * spacing_mm * 0.38) for n in (10, 4))):
         lattice = Grid.covering(
             np.array([grid.corners().min(0) - 3 * between, grid.corners().max(0) + 3 * between]), between
@@ -77,7 +78,7 @@ def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Tra
     return warp
 
 
-def best_smoothness(model: Similarity, data: TrainingSet, tried: Callable[[float, float], None]) -> tuple[float, float]:
+def best_smoothness(model: Model, data: TrainingSet, tried: Callable[[float, float], None]) -> tuple[float, float]:
     """The smoothness that undoes known warps of the held-out pairs best, and the error that it leaves in mm.
 
     The softest stays unless another is clearly better: two people differ far more roughly than any known warp.
@@ -92,14 +93,13 @@ def best_smoothness(model: Similarity, data: TrainingSet, tried: Callable[[float
             clean(example.moving), whole, warp.then(example.transform) if example.transform else warp, fill=np.nan
         )
         points = _in_world(grid, pair.draw(2000, data.rng))
-        cases.append((example.fixed, moving, _Remembering(model), points, warp))
+        cases.append((example.fixed, moving, dict[tuple[int, Side], np.ndarray](), points, warp))
 
     def error(smoothness: float) -> float:
         misses = []
-        for fixed, moving, similarity, points, warp in cases:
-            found = register(
-                fixed, moving, similarity=similarity, stages=("deformable",), smoothness=smoothness
-            ).transform
+        for fixed, moving, known, points, warp in cases:
+            similarity = _Remembering(model.with_info(smoothness=smoothness), known)
+            found = register(fixed, moving, similarity=similarity, stages=("deformable",)).transform
             misses.append(np.linalg.norm(warp.map_points(found.map_points(points)) - points, axis=1).mean())
         return float(np.mean(misses))
 

@@ -94,12 +94,12 @@ class MapsTab(Tab):
         run, name = self.workspace.shown, self.similarity.currentText()
         if self.maps.kind == CostMap.OFF:
             return
-        wanted = run and (run.similarity if name == _OF_RUN else (_RAW | self.workspace.models).get(name, name))
+        wanted = run.similarity if run and name == _OF_RUN else (_RAW | self.workspace.models).get(name, name)
         if not (run and self._fitted and self._fitted[1] == wanted and self._fitted[0].has_images_of(run)):
             self.maps.comparison = None
         self._draw_soon()
         known = self.maps.comparison
-        if run is None or wanted is None or self.runner.busy:
+        if run is None or self.runner.busy:
             return
         recent = run.is_live and time.monotonic() < self._fitted_at + _REFIT_S
         if known and (known.transform is run.transform or recent):
