@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from qtpy.QtWidgets import QApplication
 
 import napari_mmreg as mmreg
 from napari_mmreg.evaluation.overlap import dice
@@ -17,8 +18,8 @@ def settle(qtbot):
     """Waits for the widget's jobs, and returns their messages."""
 
     def wait(widget):
-        qtbot.wait(5)
-        qtbot.waitUntil(lambda: not widget.runner.busy and not widget.predictor.busy, timeout=300_000)
+        qtbot.waitUntil(lambda: not widget.runner.busy and not widget.predicting, timeout=300_000)
+        QApplication.processEvents()  # the redraw
         return widget.runner.message.text() + widget.predictor.message.text()
 
     return wait

@@ -1,9 +1,9 @@
 """The similarity of Michel's chapter 6: each modality has a segmenter, and their classes are matched."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -15,7 +15,7 @@ from napari_mmreg.geometry import Grid, Image, resample
 from napari_mmreg.io.labels import Colour, Labels
 from napari_mmreg.learning.cascade import tissue_levels
 from napari_mmreg.learning.segmenter import Segmenter
-from napari_mmreg.parallel import job
+from napari_mmreg.parallel import job, map_items
 from napari_mmreg.similarity.classic import named
 from napari_mmreg.similarity.interface import Measure, Side, TableMeasure, bin_centres
 from napari_mmreg.similarity.labels import ClassMatch, class_channels, size_gains
@@ -47,24 +47,23 @@ class SegmentationParameters(BaseModel):
 class _Likelihood(TableMeasure):
     """One class's part of eq. 6.18: where the fixed scan has the class, −log of its probability in the moving scan."""
 
-    label: int
-    fixed_labels: Callable[[], np.ndarray]
-    moving_probabilities: Callable[[], np.ndarray]
+    fixed_member: np.ndarray
+    moving_probability: np.ndarray
 
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         if side == "fixed":
-            return (self.fixed_labels() == self.label).astype(np.float32)
-        return np.minimum(-np.log(self.moving_probabilities()[self.label] + 1e-9) / _LEAST_LIKELY, 1)
+            return self.fixed_member.astype(np.float32)
+        return np.minimum(-np.log(self.moving_probability + 1e-9) / _LEAST_LIKELY, 1)
 
     def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
         costs = _LEAST_LIKELY * np.outer(bin_centres(), bin_centres())
         return costs, float(np.sum(joint * costs))
 
 
-def _reweighted(measure: Measure, emphasis: Callable[[], np.ndarray]) -> Measure:
+def _reweighted(measure: Measure, emphasis: np.ndarray) -> Measure:
     """Section 6.5: the same measure, counting at each fixed voxel by `emphasis`."""
     measure = copy(measure)
-    measure.weights = lambda fixed: emphasis()  # type: ignore[method-assign]
+    measure.weights = lambda fixed: emphasis  # type: ignore[method-assign]
     return measure
 
 
@@ -124,31 +123,22 @@ class SegmentationModel(Model):
 
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
         levels = {"fixed": self._levels(fixed), "moving": self._levels(moving)}
-        cost, count = self.parameters.cost, len(self.parameters.ids)
-        organs = slice(self.parameters.ids[0] == 0, None)
+        segmenters = {side: self.segmenters[trained_side(side, swapped)] for side in SIDES}
+        cost, organs = self.parameters.cost, slice(self.parameters.ids[0] == 0, None)
 
-        @cache
-        def found(side: Side) -> np.ndarray:
-            segmenter = self.segmenters[trained_side(side, swapped)]
-            return segmenter.without_strays(segmenter.probabilities(levels[side]))
+        def classify(side: Side) -> np.ndarray:
+            return segmenters[side].without_strays(segmenters[side].probabilities(levels[side]))
 
-        @cache
-        def labels() -> np.ndarray:
-            return self.segmenters[trained_side("fixed", swapped)].labels(levels["fixed"], found("fixed"))
-
-        @cache
-        def emphasis() -> np.ndarray:
-            return smooth(np.minimum(found("fixed")[organs].sum(0), 1), 1.0) + _ELSEWHERE
-
-        def describe(volume: Volume, side: Side) -> np.ndarray:
-            return class_channels(list(found(side)[organs]), size_gains(found("fixed")[organs].sum((1, 2, 3))))
-
+        found = dict(zip(SIDES, map_items(classify, SIDES[:1] if cost == "weighted" else SIDES), strict=False))
         measures: list[tuple[float, Measure]] = []
         if cost in ("probabilities", "sum"):
-            measures.append((1.0, ClassMatch(describe)))
+            gains = size_gains(found["fixed"][organs].sum((1, 2, 3)))
+            measures.append((1.0, ClassMatch(lambda _, side: class_channels(list(found[side][organs]), gains))))
         if cost == "likelihood":
-            measures += [(1.0, _Likelihood(label, labels, partial(found, "moving"))) for label in range(count)]
+            labels = segmenters["fixed"].labels(levels["fixed"], found["fixed"])
+            measures += [(1.0, _Likelihood(labels == label, chance)) for label, chance in enumerate(found["moving"])]
         if cost in ("weighted", "sum"):
+            emphasis = smooth(found["fixed"][organs].sum(0), 1.0) + _ELSEWHERE
             for weight, measure in named("auto").measures(fixed, moving):
                 measures.append((weight * _INTENSITY_WEIGHT, _reweighted(measure, emphasis)))
         return measures

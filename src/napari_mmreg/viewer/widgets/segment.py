@@ -128,6 +128,10 @@ class Segment(Panel):
         self._offer_undo(None)
         self._follow()
 
+    @property
+    def predicting(self) -> bool:
+        return self.predictor.busy or self._soon.isActive()
+
     def image_layer(self) -> layers.Layer:
         if self.image.layer is None:
             raise InputError("There is no image to label; open one with the Load widget.")
@@ -316,7 +320,7 @@ class Segment(Panel):
 
     def accept(self) -> None:
         image, layer, prediction = self.image_layer(), self.labels_layer(), self.prediction
-        if self.predictor.busy or self._soon.isActive():
+        if self.predicting:
             raise InputError("The prediction is not finished; accept it in a moment.")
         if prediction is None:
             raise InputError("There is no prediction yet; paint an organ and the background, then click Predict.")
