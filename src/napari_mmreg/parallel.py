@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -32,6 +32,7 @@ inline: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_OP
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _threads = _CORES
+_jobs, _jobs_lock, _blas_limit = 0, threading.Lock(), ExitStack()
 _token: ContextVar[threading.Event | None] = ContextVar("cancel", default=None)
 
 
@@ -67,11 +68,28 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so of jobs that overlap the first sets it and the last lifts it."""
+    global _jobs
+    with _jobs_lock:
+        _jobs += 1
+        if _jobs == 1:
+            _blas_limit.enter_context(_blas().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with _jobs_lock:
+            _jobs -= 1
+            if _jobs == 0:
+                _blas_limit.close()
+
+
+@contextmanager
 def job(cancel: threading.Event | None = None) -> Iterator[None]:
     """Run long work: every `map_chunks` inside it watches `cancel`, and BLAS keeps to one thread."""
     reset = _token.set(cancel or _token.get())
     try:
-        with _blas().limit(limits=1, user_api="blas"):
+        with _one_blas_thread():
             check_cancelled()
             yield
     finally:

@@ -10,6 +10,7 @@ from napari_mmreg.registration.objective import Objective
 
 # The cost of a change by one radian, in voxels of evidence. It only tells when there are few, as under a tiny mask.
 _PRIOR = 300
+_SCALING = 0.05  # the stiffness against a change of size, relative to one of shape: people differ mostly in size
 
 
 def _generators(ndim: int, rigid: bool) -> np.ndarray:
@@ -36,7 +37,7 @@ class LinearFit:
         strained: np.ndarray | None = None,
         stiffness: float = 0.0,
     ) -> None:
-        self.objectives = objectives
+        self.objectives, self._axes = objectives, np.diag(np.arange(3) >= 3 - ndim).astype(float)
         points, weights = objectives[0].points, objectives[0].weights
         self._centre = points.mean(0, dtype=float)
         self._strained, self._stiffness = np.eye(3) if strained is None else strained, stiffness * float(weights.sum())
@@ -77,8 +78,9 @@ class LinearFit:
         matrix, half = self._matrix(x)
         whole = self._strained @ matrix[:3, :3]
         strain = (whole.T @ whole - np.eye(3)) / 2
-        cost = self._stiffness * float(np.sum(strain**2))
-        moments, force = 2 * self._stiffness * self._strained.T @ whole @ strain, np.zeros(3)
+        stress = strain - (1 - _SCALING) * self._axes * np.trace(strain) / np.trace(self._axes)
+        cost = self._stiffness * float(np.sum(stress * strain))
+        moments, force = 2 * self._stiffness * self._strained.T @ whole @ stress, np.zeros(3)
         for objective in self.objectives:
 
             def work(start: int, stop: int, objective: Objective = objective) -> tuple[float, np.ndarray, np.ndarray]:

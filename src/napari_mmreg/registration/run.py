@@ -17,7 +17,7 @@ from napari_mmreg.similarity.pair import Pair
 from napari_mmreg.similarity.pyramid import lifted
 
 _COARSEST_VOXELS = {2: 3000, 3: 12000}
-_AFFINE_STIFFNESS, _TETHER = 0.05, 0.005  # per voxel
+_AFFINE_STIFFNESS, _TETHER = 3.0, 0.005  # per voxel
 _REPORT_INTERVAL_S = 0.05
 _STAGE_SHARES = {"rigid": 2, "affine": 1, "deformable": 4}
 
@@ -59,7 +59,7 @@ class Run:
             homes = pair.to_pair(self.home.then(pair.linear.inverse()).map_points(pair.to_world(few)))
             objectives.append(Tether(few, homes, _TETHER * pair.fixed.mass, 0.03 * pair.grid.size ** (1 / pair.ndim)))
         strained = lifted(np.linalg.inv(pair.grid.affine) @ pair.linear.matrix @ pair.grid.affine)[:3, :3]
-        stiffness = 0.0 if rigid else _AFFINE_STIFFNESS * partial_view(pair)
+        stiffness = 0.0 if rigid else _AFFINE_STIFFNESS * partial_view(pair) * (0.01 if polish else 1)
         return LinearFit(objectives, pair.ndim, 2**level, rigid=rigid, strained=strained, stiffness=stiffness)
 
     def evidence(self, pair: Pair) -> float:

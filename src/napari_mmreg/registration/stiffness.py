@@ -8,7 +8,7 @@ from napari_mmreg.registration.lattice import Lattice
 from napari_mmreg.similarity.pair import Pair
 
 _STRENGTH = {2: 0.4, 3: 0.3}  # a control point has fewer voxels to go by in 2D
-_LENGTH, _REACH = {2: 0.07, 3: 0.035}, 0.7  # as shares of the scan's size
+_LENGTH, _REACH = {2: 0.07, 3: 0.03}, 0.7  # as shares of the scan's size
 _USUAL_ENERGY = 0.12  # the mean |∇u|² between two people's brains
 
 
@@ -48,8 +48,10 @@ class Stiffness:
         span = 0.07 * float(np.prod(lattice.shape)) ** (1 / lattice.ndim)  # wide enough to pass over the noise
         steps = np.eye(3, dtype=np.float32)[3 - lattice.ndim :] * np.float32(span)
         slopes = [(lattice.moved(probes + s) - lattice.moved(probes - s) - 2 * s) / (2 * span) for s in steps]
-        energy = float(np.sum(np.square(slopes))) / len(probes) + self.strain
-        factor = float(np.clip(_USUAL_ENERGY / (energy + 1e-9), 0.3, 1.5))
+        energies = np.sum(np.square(slopes), (0, 2))
+        factor = float(np.clip(_USUAL_ENERGY / (energies.mean() + self.strain + 1e-9), 0.3, 1.5))
+        if level == 0:  # if the coarser levels found next to nothing anywhere, the finest would mostly fit noise
+            factor *= float(np.clip(_USUAL_ENERGY / (np.quantile(energies, 0.98) + self.strain + 1e-9), 1, 4))
         return replace(self, strength=self.strength * factor).at(level)
 
     def spectrum(self, squared_frequency: np.ndarray) -> np.ndarray:

@@ -103,6 +103,7 @@ class Classic(Similarity):
     """A built-in similarity, by name."""
 
     name: str
+    grid_voxels = 3.0
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         if self.name in ("ssd", "sad"):
@@ -111,7 +112,7 @@ class Classic(Similarity):
         return _MEASURES[self.name]
 
 
-_AUTO = [(1.0, Mind()), (0.5, MutualInformation(equalise=0.5))]
+_AUTO = [(1.0, Mind()), (0.6, MutualInformation(equalise=0.5))]
 _MEASURES: dict[str, list[tuple[float, Measure]]] = {
     "auto": _AUTO,
     "adaptive": _AUTO,  # where it starts; `workflows.adaptive` does the learning
