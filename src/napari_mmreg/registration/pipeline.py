@@ -19,7 +19,6 @@ from napari_mmreg.registration.pose import find_pose
 from napari_mmreg.registration.result import RegistrationProgress, Result
 from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.settings import RegistrationSettings
-from napari_mmreg.registration.stiffness import blur
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.pair import Pair
 
@@ -135,9 +134,13 @@ def _refine_linear(run: Run) -> None:
 
 
 def _drop_faint_pose(run: Run) -> None:
-    """On blurred scans a linear fit can slide along a limb for next to no gain. Then its start is the safer base."""
+    """Against a much blurrier scan, such as PET, a linear fit can slide along a limb for next to no gain.
+
+    The pose that it started from is then the safer base for the deformation.
+    """
     pair, fitted = run.pair, run.pair.linear
-    if fitted is not run.home and blur(pair) > 1.05 and not run.landmarks:
+    blurrier, sharper = sorted((pair.fixed.sharpness, pair.moving.sharpness))
+    if fitted is not run.home and blurrier < min(0.95, sharper / 1.2) and not run.landmarks:
         gained, pair.linear = run.evidence(pair), run.home
         pair.linear = fitted if gained > _WORTHWHILE_GAIN * run.evidence(pair) else run.home
 
