@@ -24,3 +24,29 @@ def atomic(path: StrPath) -> Iterator[Path]:
     """Yield a scratch path with the same name, which replaces `path` if the block succeeds."""
     with staged(Path(path).parent) as scratch:
         yield scratch / Path(path).name
+
+
+@contextmanager
+def atomic_for_itk(path: StrPath, size: int = 0) -> Iterator[Path]:
+    """`atomic` for ITK, most of whose writers take a full disk for success, while HDF5 crashes later.
+
+    So there must be room for `size` bytes before, and for each file to grow afterwards.
+    """
+    with atomic(path) as scratch:
+        _check_room(scratch, size)
+        scratch.unlink()
+        try:
+            yield scratch
+        except RuntimeError as error:
+            raise OSError(f"{path} could not be written ({str(error).strip().splitlines()[-1]})") from error
+        for file in scratch.parent.iterdir():
+            _check_room(file, 0)
+
+
+def _check_room(path: Path, size: int) -> None:
+    """Append more than `size` bytes, which raises if they do not fit, and take them off again."""
+    block = bytes(1 << 18)
+    with path.open("ab") as file:
+        length = file.tell()
+        file.writelines([block] * (size // len(block) + 1))
+        file.truncate(length)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.files import StrPath, atomic
+from napari_mmreg.files import StrPath, atomic_for_itk
 from napari_mmreg.geometry.grid import Grid, apply_affine
 from napari_mmreg.parallel import map_chunks
 
@@ -92,8 +92,11 @@ class Transform(ABC):
         suffixes = (".h5", ".tfm", ".txt") + (".mat",) * isinstance(self, LinearTransform)
         if Path(path).suffix not in suffixes:
             raise InputError(f"{path} cannot hold this transform; end its name with {', '.join(suffixes)}")
-        with atomic(path) as scratch:
-            sitk.WriteTransform(self.to_sitk(), str(scratch))
+        converted = self.to_sitk()
+        parts = [converted.GetNthTransform(n) for n in range(len(self.parts))] if len(self.parts) > 1 else [converted]
+        numbers = sum(part.GetNumberOfParameters() for part in parts)
+        with atomic_for_itk(path, 8 * numbers + (1 << 16)) as scratch:
+            sitk.WriteTransform(converted, str(scratch))
 
 
 class LinearTransform(Transform):
