@@ -61,3 +61,10 @@ def embedding(aligned_pairs):
     from napari_mmreg import train
 
     return train("embedding", aligned_pairs, steps=400)
+
+
+@pytest.fixture
+def brief_learning(monkeypatch):
+    """Shortens the similarity `adaptive` to one brief round."""
+    monkeypatch.setattr("napari_mmreg.workflows.adaptive._STEPS", 300)
+    monkeypatch.setattr("napari_mmreg.workflows.adaptive._ROUNDS", 1)

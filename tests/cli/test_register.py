@@ -118,3 +118,11 @@ def test_an_interruption_or_a_full_disk_while_saving_keeps_the_previous_run(
     monkeypatch.setattr(runs, "write_image", write_image)
     ended = command("register", phantom_files["fixed"], phantom_files["moving"], "-o", true_run, stages="rigid")
     assert ended.code == code and contents(true_run) == earlier
+
+
+def test_an_adaptive_run_keeps_its_model_for_later_runs(command, phantom_files, tmp_path, brief_learning):
+    words = ["register", phantom_files.pop("fixed"), phantom_files.pop("moving"), "-o", tmp_path / "run"]
+    for similarity in ("adaptive", tmp_path / "run/learned.mmreg"):
+        assert command(*words, similarity=similarity, **phantom_files).code == 0
+        assert mmreg.load_run(tmp_path / "run").after.summary()["dice"] > 0.8
+        assert mmreg.load_model(tmp_path / "run/learned.mmreg").info.method == "embedding"

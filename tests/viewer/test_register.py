@@ -18,7 +18,6 @@ from napari_mmreg.viewer.layers import add_image
 from napari_mmreg.viewer.widgets.register import Register
 from napari_mmreg.viewer.workspace import PointPair, workspace_of
 from napari_mmreg.workflows import cases
-from napari_mmreg.workflows.adaptive import AdaptiveResult
 
 START_COMPILING = kernels._process.__wrapped__
 
@@ -133,14 +132,11 @@ def test_closing_the_viewer_stops_the_run(viewer, dock, engine, qtbot, phantom_2
     assert engine.ended.wait(30)
 
 
-def test_a_model_that_a_run_learned_joins_the_list(widget, finish, embedding, monkeypatch):
-    def adapt(case, **options):
-        return AdaptiveResult(LinearTransform.identity(2), case.fixed.grid, RegistrationSettings(), 1, model=embedding)
-
-    monkeypatch.setattr(cases.Case, "register", adapt)
+def test_a_model_that_a_run_learned_joins_the_list(widget, finish, brief_learning):
+    widget.form.controls["similarity"].value = "adaptive"
     widget.register_button.click()
     assert "learned in run 1" in finish(widget) and "learned in run 1" in widget.form.controls["similarity"].choices
-    assert widget.workspace.shown.similarity is embedding
+    assert widget.workspace.shown.similarity.info.method == "embedding"
 
 
 def test_models_points_and_a_start_reach_the_engine(widget, engine, finish, answer, tmp_path):

@@ -159,3 +159,9 @@ def test_a_batch_on_a_real_scheduler_survives_a_killed_worker(phantom_files, tmp
             process.wait()
     assert [outcome.status for outcome in outcomes] == ["ok"] * 6
     assert len({outcome.figures["dice"] for outcome in outcomes}) == 1
+
+
+def test_an_adaptive_batch_learns_from_each_pair(address, phantom_files, tmp_path, brief_learning):
+    (tmp_path / "a.csv").write_text(HEADER + line("a"))
+    (outcome,) = mmreg.batch(tmp_path / "a.csv", tmp_path / "out", similarity="adaptive", scheduler=address)
+    assert outcome.figures["dice"] > 0.8 and (outcome.folder / "learned.mmreg").exists()

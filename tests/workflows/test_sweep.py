@@ -60,3 +60,8 @@ def test_a_sweep_can_be_cancelled_and_refuses_what_it_cannot_do(phantom_2d, tmp_
     (tmp_path / "a.csv").write_text("fixed,moving\na.nii,b.nii")
     with pytest.raises(InputError, match=r"line 2 names .*a\.nii"):
         mmreg.sweep(tmp_path / "a.csv")
+
+
+def test_a_sweep_of_adaptive_learns(phantom_2d, brief_learning):
+    ((point, result),) = sweep_pair(mmreg.Case(phantom_2d.fixed, phantom_2d.moving), "adaptive", [1])
+    assert point.similarity == "adaptive" and result.model.info.method == "embedding"

@@ -16,8 +16,10 @@ from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Image, LinearTransform, Transform
 from napari_mmreg.io import Row, read_image, read_labels, read_points, read_table, read_transform
 from napari_mmreg.io.source import Notify
-from napari_mmreg.registration import Result, register
+from napari_mmreg.registration import Result
 from napari_mmreg.similarity import NAMES, Similarity
+from napari_mmreg.similarity.model import load_model
+from napari_mmreg.workflows.adaptive import register
 
 _JACOBIAN_VOXELS = 5_000_000
 
@@ -186,6 +188,4 @@ def similarity_from(text: str, swapped: bool | None = None) -> str | Similarity:
         return text.lower()
     if not Path(text).suffix and not Path(text).exists():
         raise InputError(f"there is no similarity called {text!r}; choose one of {', '.join(NAMES)}, or a model file")
-    from napari_mmreg.similarity.model import load_model
-
     return load_model(text).with_sides(swapped=swapped)

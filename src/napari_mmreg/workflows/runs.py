@@ -16,15 +16,16 @@ from napari_mmreg.files import StrPath, atomic, staged
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.io import Points, read_transform, write_image, write_labels, write_points
 from napari_mmreg.io.records import parse_record
-from napari_mmreg.io.source import check_size
+from napari_mmreg.io.source import check_size, reading
 from napari_mmreg.io.tables import read_text
 from napari_mmreg.io.transforms import RUN_TRANSFORM
 from napari_mmreg.parallel import job
 from napari_mmreg.registration import RegistrationSettings, Result, warp
+from napari_mmreg.workflows.adaptive import AdaptiveResult
 from napari_mmreg.workflows.cases import Case, CaseFiles
 
 RECORD, WARPED, WARPED_LABELS = "run.json", "warped.nii.gz", "warped_labels.nii.gz"
-REPORT, PREVIEW = "report.html", "preview.jpg"
+REPORT, PREVIEW, LEARNED = "report.html", "preview.jpg", "learned.mmreg"
 
 Verdict = Literal["accepted", "rejected"]
 
@@ -111,7 +112,10 @@ def warp_for_saving(image: Image, transform: Transform, grid: Grid) -> Image:
 
 
 def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
-    """Write transform.h5, warped.nii.gz and run.json, in place of any run that the folder holds."""
+    """Write transform.h5, warped.nii.gz and run.json, in place of any run that the folder holds.
+
+    An adaptive run adds its model, which later runs of other kinds leave alone, as they may be using it.
+    """
     folder, case, result = Path(folder).absolute(), run.case, run.result
     check_destination(folder, case.files)
     stale = {REPORT, PREVIEW, WARPED_LABELS} if is_run(folder) else set()
@@ -122,6 +126,8 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
         if case.moving_labels is not None:
             write_labels(result.warp(case.moving_labels, labels=True), scratch / WARPED_LABELS)
             stale.discard(WARPED_LABELS)
+        if isinstance(result, AdaptiveResult) and result.model:
+            result.model.save(scratch / LEARNED)
         saved = Record(
             files=_with_copies(case, folder, scratch),
             names=(case.fixed.name, case.moving.name),
@@ -175,7 +181,8 @@ def read_record(folder: StrPath) -> Record:
     if not is_run(folder):
         raise InputError(f"{folder} holds no {RECORD}; choose a folder that `mmreg register` wrote")
     record = parse_record(path, read_text(path), Record)
-    check_size(path, record.fixed_shape or (0,))
+    with reading(path):
+        check_size(path, record.fixed_grid.shape)
     return record.model_copy(update={"files": record.files.with_paths(lambda file: Path(folder).absolute() / file)})
 
 
