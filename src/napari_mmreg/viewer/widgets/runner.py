@@ -1,5 +1,6 @@
 """Long work on a thread, with its progress bar, curve, Cancel button and message."""
 
+import gc
 import logging
 import threading
 import time
@@ -46,11 +47,16 @@ class Job:
         self.notices.append(sentence)
 
     def run(self, work: Callable[["Job"], Any]) -> None:
+        # A full garbage collection stops every thread, for 0.2 s among napari's objects, and loading kernels sets one
+        # off. Frozen objects are left out of it.
+        gc.freeze()
         try:
             with parallel.job(self.cancel):
                 self.output = work(self)
         except Exception as error:
             self.error = error
+        finally:
+            gc.unfreeze()
 
 
 def explain(error: Exception) -> str:
