@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.files import StrPath, atomic
+from napari_mmreg.files import StrPath, atomic_for_itk
 from napari_mmreg.geometry import Image
 from napari_mmreg.io import nifti
 from napari_mmreg.io.source import PICTURE_SUFFIXES, Notify, Source, reading
@@ -80,10 +80,10 @@ def write_image(image: Image, path: StrPath) -> None:
 
 @contextmanager
 def image_file(path: StrPath, suffixes: tuple[str, ...]) -> Iterator[Path]:
-    """`atomic`, for a path that must have one of the suffixes."""
+    """`atomic_for_itk`, for a path that must have one of the suffixes."""
     if not Path(path).name.endswith(suffixes):  # in lower case, or ITK would write to another name
         raise InputError(f"{path} names no format that can hold this; end it with {', '.join(suffixes)}")
-    with atomic(path) as scratch:
+    with atomic_for_itk(path) as scratch:
         yield scratch
 
 

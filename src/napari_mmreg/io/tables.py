@@ -14,6 +14,7 @@ from napari_mmreg.files import StrPath, atomic
 from napari_mmreg.io.source import reading
 
 MAX_TEXT_BYTES = 50_000_000
+MAX_LINES, MAX_CELLS = 500_000, 5_000_000
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets write; almost any bytes pass for the last
 _SEPARATORS = ",;\t|"
@@ -69,6 +70,8 @@ def read_text(path: StrPath) -> str:
 
 def split_rows(path: StrPath, text: str, separator: str) -> list[tuple[int, list[str]]]:
     """The line number and the trimmed cells of each row that is not blank."""
+    if max(map(text.count, "\r\n")) > MAX_LINES or text.count(separator) > MAX_CELLS:
+        raise InputError(f"{path} is past the limit of {MAX_LINES:,} lines or {MAX_CELLS:,} cells; split it")
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
     with reading(path):
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]

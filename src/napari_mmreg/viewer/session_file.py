@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from napari.utils.colormaps import ALL_COLORMAPS, AVAILABLE_COLORMAPS
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
@@ -77,6 +78,17 @@ class _Layer(_Stored):
     )
     contrast_limits: tuple[float, float] | None = None
     colormap: str | None = None
+
+    @field_validator("contrast_limits")
+    @classmethod
+    def _rising(cls, limits: tuple[float, float] | None) -> tuple[float, float] | None:
+        return limits if limits and limits[0] < limits[1] else None
+
+    @field_validator("colormap")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        """The plugin that provided it may be gone."""
+        return name if name in AVAILABLE_COLORMAPS or name in ALL_COLORMAPS else None
 
 
 class _Run(_Stored):
@@ -221,8 +233,9 @@ def read_session(path: Path, notify: Notify, *, look_in: Sequence[Path] = (), sk
         shown, places = list[Shown](), dict[int | None, int]()
         for index, layer in enumerate(header.layers):
             if scan := scans[layer.image]:
+                unused = {"contrast_limits", "colormap"} if isinstance(scan.image, io.Labels) else set()
                 places[index] = len(shown)
-                shown.append(Shown(scan, layer.model_dump(exclude={"image"}, exclude_none=True)))
+                shown.append(Shown(scan, layer.model_dump(exclude={"image", *unused}, exclude_none=True)))
         runs = {}
         for index, stored in enumerate(header.runs):
             parts: dict[str, Any] = {role: scans[image] for role, image in stored.images.items()}
@@ -280,6 +293,8 @@ def _read_image(
 ) -> Input | None:
     check_cancelled()
     source, location = None, stored.location
+    if not all(np.allclose(matrix[-1], np.eye(len(matrix))[-1]) for matrix in (stored.affine, stored.moved) if matrix):
+        raise ValueError(f"{stored.name} has no valid position")
     if location is None:
         with archive.open(f"image{index}.npy") as file:
             array = np.lib.format.read_array(file, allow_pickle=False)
