@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from napari_mmreg import Grid, Image, LinearTransform, register, resample
+from napari_mmreg import Grid, Image, InputError, LinearTransform, register, resample
 from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.workflows.phantom import phantom
 
@@ -145,3 +145,26 @@ def test_a_large_scan_is_worked_on_at_a_capped_size(phantom_2d, error, monkeypat
     result = register(resample(phantom_2d.fixed, fine), resample(phantom_2d.moving, fine))
     assert result.transform.parts[0].voxel_mm > 2
     assert error(result.transform, phantom_2d) < 2
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_any_small_or_odd_pair_gives_a_sound_transform_or_a_clear_refusal(seed):
+    rng = np.random.default_rng(seed)
+    ndim, images = 2 + seed % 2, []
+    for _ in range(2):
+        shape = rng.choice([1, 2, 3, 5, 9, 30], ndim)
+        array = rng.random(shape) * (rng.random(shape) < rng.choice([0.05, 0.5, 1]))
+        images.append(
+            Image(
+                array.round() if rng.random() < 0.3 else array,
+                Grid.aligned(shape, rng.choice([0.5, 1, 6], ndim)).affine,
+            )
+        )
+    try:
+        transform = register(*images, similarity=str(rng.choice(["auto", "nmi", "ssd", "ncc", "lncc", "cr"]))).transform
+    except InputError as refusal:
+        assert str(refusal).startswith("image ")
+    else:
+        points = images[0].grid.points()
+        assert np.linalg.det(transform.jacobians(points)).min() > 0
+        assert transform.inverse().map_points(transform.map_points(points)) == pytest.approx(points, abs=0.05)

@@ -73,7 +73,7 @@ def separable(array: np.ndarray, matrices: Sequence[np.ndarray]) -> np.ndarray:
         rows = (my @ planes).reshape(-1, nx, width).transpose(0, 2, 1).reshape(-1, nx)
         out[start:stop] = (rows @ mx.T).reshape(stop - start, len(my), width, -1).transpose(0, 1, 3, 2)
 
-    map_chunks(work, len(mz), max(12, 60_000 // out[0].size))
+    map_chunks(work, len(mz), max(6, 40_000 // out[0].size))
     return out
 
 

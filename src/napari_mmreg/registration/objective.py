@@ -137,7 +137,7 @@ def sample_points(
     interest = scan.interest.array(coarse) if interest is None else interest
     summed = float(interest.sum(dtype=float))
     mass = summed * 2 ** (coarse * ndim)
-    count = min(count, max(int(1.5 * mass / 2 ** (level * ndim)), 1000))
+    count = int(np.clip(count, 200, max(1.5 * mass / 2 ** (level * ndim), 1000)))
     points, phases = rng.random((count, 3), np.float32), rng.random(count, np.float32)
     _place(interest, summed / count, phases, np.float32(2**coarse), last, points)
     return points, np.full(count, mass / count, np.float32)

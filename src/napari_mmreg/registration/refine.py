@@ -1,13 +1,16 @@
 """Gradient refinement of the B-spline deformation, to sub-voxel accuracy (Michel 2013, section 2.3.1)."""
 
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from itertools import chain
 
 import numpy as np
 from scipy.fft import dct
 
 from napari_mmreg.features.pooling import separable
+from napari_mmreg.parallel import map_items
 from napari_mmreg.registration.folding import resist_folds
 from napari_mmreg.registration.lattice import Lattice, move, spread
 from napari_mmreg.registration.lbfgs import Descent
@@ -24,15 +27,14 @@ class Refinement:
     """
 
     def __init__(self, lattice: Lattice, objectives: Sequence[Objective], stiffness: Stiffness, voxel: float) -> None:
-        self.lattice, self.objectives = lattice, objectives
+        self.lattice, self.objectives, self._frame = lattice, objectives, lattice.frame()
         counts, self._cell = lattice.controls.shape[:3], lattice.spacing**lattice.ndim
         self._cosines = [dct(np.eye(count, dtype=np.float32), axis=0, norm="ortho") for count in counts]
         angles = np.ix_(*(np.arange(count) * np.pi / count for count in counts))
         frequency = np.asarray(sum(2 - 2 * np.cos(angle) for angle in angles))[..., None] / lattice.spacing**2
         prior = 2 * self._cell * stiffness.spectrum(frequency)
 
-        self._reestimate()
-        roots = objectives[0].curvatures(lattice.moved(objectives[0].points))[1]
+        roots = objectives[0].curvatures(self._reestimate()[0])[1]
         data = 0.4 * float(np.vdot(roots, roots)) / lattice.ndim / np.prod(counts) + 1e-6 * prior.max()
         response = np.prod(np.broadcast_arrays(*((2 + np.cos(angle)) / 3 for angle in angles)), 0)[..., None]
         scale = 1 / np.sqrt(data * response + prior)
@@ -50,9 +52,12 @@ class Refinement:
         )
         self._held = self._descent.x
 
-    def _reestimate(self) -> None:
-        for objective in self.objectives:
-            objective.reestimate(self.lattice.moved(objective.points))
+    def _reestimate(self) -> list[np.ndarray]:
+        """Returns where each objective's points lie."""
+        positions = [self.lattice.moved(objective.points) for objective in self.objectives]
+        for objective, at in zip(self.objectives, positions, strict=True):
+            objective.reestimate(at)
+        return positions
 
     def _lattice(self, x: np.ndarray) -> Lattice:
         if x is self._held:
@@ -60,29 +65,33 @@ class Refinement:
         controls = separable(x.reshape(self._scale.shape) * self._scale, [matrix.T for matrix in self._cosines])
         return replace(self.lattice, controls=controls)
 
+    def _pull(self, objective: Objective, start: int, stop: int) -> tuple[float, int, np.ndarray]:
+        """The cost of some points, and its gradient on the planes of control points from a first one on."""
+        controls, points = self._tried.controls, objective.points[start:stop]
+        move(controls, self._frame, points, positions := np.empty_like(points))
+        cost, gradients = objective.gradients(start, stop, positions)
+        first, sums = spread(controls, self._frame, points, gradients)
+        return cost, first, sums
+
+    def _folds(self) -> list[tuple[float, int, np.ndarray]]:
+        controls = self._tried.controls
+        gradient, lowest = np.zeros_like(controls), np.ones(controls.shape[:3], np.float32)
+        return [(resist_folds(controls, self.lattice.spacing, self._fold_weight, gradient, lowest), 0, gradient)]
+
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         self._tried = self._lattice(x)
-        controls, frame = self._tried.controls, self.lattice.frame()
-        pull = self._prior.ravel() * x
-        cost, gradient = float(pull @ x) / 2, np.zeros_like(controls)
-        for objective in self.objectives:
-
-            def work(start: int, stop: int, objective: Objective = objective) -> tuple[Any, ...]:
-                points = objective.points[start:stop]
-                move(controls, frame, points, positions := np.empty_like(points))
-                part, gradients = objective.gradients(start, stop, positions)
-                return part, *spread(controls, frame, points, gradients)
-
-            for part, first, sums in objective.map(work):
-                cost += part
-                gradient[first : first + len(sums)] += sums
-        cost += resist_folds(
-            controls, self.lattice.spacing, self._fold_weight, gradient, np.ones(controls.shape[:3], np.float32)
-        )
+        tasks = [
+            *(partial(objective.map, partial(self._pull, objective)) for objective in self.objectives),
+            self._folds,
+        ]
+        *parts, (cost, _, gradient) = chain.from_iterable(map_items(operator.call, tasks))
+        for part, first, sums in parts:
+            cost += part
+            gradient[first : first + len(sums)] += sums
         gradient = separable(gradient, self._cosines)
         gradient *= self._scale
-        pull += gradient.ravel()
-        return cost, pull
+        prior_pull = self._prior.ravel() * x
+        return cost + float(prior_pull @ x) / 2, gradient.ravel() + prior_pull
 
     def rounds(self, count: int, steps: int) -> Iterator[None]:
         """Alternate descent and re-estimation, yielding whenever `lattice` has moved."""

@@ -17,8 +17,6 @@ from napari_mmreg.registration.stiffness import Stiffness
 from napari_mmreg.similarity.pair import Pair
 
 MAX_UPDATE = 0.4  # of the control points' spacing: below this a cubic B-spline cannot fold (Choi and Lee 2000)
-
-
 _RADIUS = {2: 5, 3: 3}  # steps that a control point may move along each axis
 
 

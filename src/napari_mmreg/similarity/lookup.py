@@ -29,7 +29,7 @@ class Lookup:
             else:
                 _read_vectors(self.array, self.to_index, points[start:stop], out[start:stop])
 
-        map_chunks(work, len(points), 2 * SAMPLES_PER_CHUNK)
+        map_chunks(work, len(points), SAMPLES_PER_CHUNK)
         return out
 
 
