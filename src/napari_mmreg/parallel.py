@@ -7,12 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController
 
+from napari_mmreg.compiling import compiled
 from napari_mmreg.errors import Cancelled, InputError
 
 Item = TypeVar("Item")
@@ -25,7 +26,7 @@ _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},
 }
-kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, **_OPTIONS)
+kernel: Callable[[Callable[..., Any]], Any] = partial(compiled, **_OPTIONS)
 """Decorator for a compiled loop. It releases the GIL, so `map_chunks` can run it on several threads."""
 inline: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_OPTIONS)
 """Decorator for a small function that only kernels call."""
