@@ -1,10 +1,17 @@
-"""Random use of every widget must raise nothing, and leave no thread behind."""
+"""Random use of every widget must raise nothing, and leave neither a thread nor its images behind.
 
+MONKEY_SEED and MONKEY_ACTIONS choose another, or a longer, run.
+"""
+
+import gc
 import logging
+import os
 import random
+import subprocess
+import sys
 import threading
 
-import pytest
+import psutil
 from napari.layers import Labels, Points
 from npe2 import PluginManager
 from qtpy.QtGui import QColor
@@ -15,17 +22,21 @@ from napari_mmreg.viewer import contributions
 from napari_mmreg.viewer.orientation import Orientation
 from napari_mmreg.workflows import open_data
 
-ACTIONS = 120
+SEED, ACTIONS = int(os.environ.get("MONKEY_SEED", 0)), int(os.environ.get("MONKEY_ACTIONS", 200))
 
 
-@pytest.mark.parametrize("seed", [0])
-def test_random_actions(viewer, pair_3d, dock, answer, qtbot, phantom_3d, monkeypatch, tmp_path, caplog, seed):
+def resident_mb():
+    gc.collect()
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def test_random_actions(viewer, pair_3d, dock, answer, qtbot, phantom_3d, monkeypatch, tmp_path, caplog):
     answer(*[""] * ACTIONS, agree=True)
     monkeypatch.setattr(contributions, "phantom", lambda shape: phantom_3d)
     monkeypatch.setattr(open_data, "fetch_sample", lambda *_: tmp_path / "absent.nii.gz")
     monkeypatch.setattr(QColorDialog, "getColor", lambda *_: QColor("red"))
     manifest = PluginManager.instance().get_manifest("napari-mmreg")
-    widgets, pick = [dock(widget.display_name) for widget in manifest.contributions.widgets], random.Random(seed).choice
+    widgets, pick = [dock(widget.display_name) for widget in manifest.contributions.widgets], random.Random(SEED).choice
 
     def reachable(kind):
         return [x for w in widgets for x in w.findChildren(kind) if x.isEnabled() and x.isVisibleTo(w)]
@@ -52,16 +63,32 @@ def test_random_actions(viewer, pair_3d, dock, answer, qtbot, phantom_3d, monkey
         for layer in viewer.layers[-1:]:
             layer.name = pick(("<b>x</b>", "é & ü", ""))
 
+    def close_and_reopen():
+        index = pick(range(len(widgets)))
+        viewer.window.remove_dock_widget(widgets[index])
+        widgets[index] = dock(manifest.contributions.widgets[index].display_name)
+
     others = [
         delete,
         rename,
         lambda: pair_3d.part(Orientation).show(pick(list(overlays.PLANES))),
         lambda: setattr(viewer.dims, "ndisplay", pick((2, 2, 3))),
-        widgets[0].phantom_button.click,
+        lambda: widgets[0].phantom_button.click(),
+        close_and_reopen,
     ]
-    for _ in range(ACTIONS):
+    for action in range(ACTIONS):
+        if action == ACTIONS // 2:
+            halfway_mb = resident_mb()
         pick([*[click] * 24, *[lambda: choose(QComboBox), lambda: choose(QTabWidget)] * 4, *[edit] * 4, *others])()
         qtbot.wait(5)
     viewer.close()
     qtbot.waitUntil(lambda: all(thread.name != "mmreg job" for thread in threading.enumerate()), timeout=120_000)
+    assert resident_mb() < halfway_mb + 400  # kernels and shaders are still being loaded
     assert not [record.exc_info for record in caplog.records if record.levelno >= logging.ERROR]
+
+
+def test_random_actions_under_the_threading_layer_that_aborts_on_concurrent_parallel_kernels():
+    changed = {"NUMBA_THREADING_LAYER": "workqueue", "MONKEY_SEED": str(SEED + 1)}
+    words = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", f"{__file__}::test_random_actions"]
+    ended = subprocess.run(words, env=os.environ | changed, capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stdout + ended.stderr
