@@ -138,6 +138,10 @@ def fit_metric(
     """
     rng, (to_x, to_y) = np.random.default_rng(seed), _canonical(data)
     data = Triplets(affine(data.fixed, to_x), affine(data.matching, to_y), affine(data.differing, to_y))
+    # Each triplet is scaled to about unit size, or the few on strong edges would decide the metric.
+    gaps = np.linalg.norm(data.matching - data.differing, axis=1, keepdims=True)
+    for rows in data:
+        rows *= gaps.mean() / (gaps + 0.1 * gaps.mean() + 1e-9)
     t = np.eye(to_y.shape[1], to_x.shape[1])
     p, best, stalled = np.eye(to_x.shape[1], rank), None, 0
     for _ in range(rounds):

@@ -19,7 +19,7 @@ from napari_mmreg.similarity.sides import profile_of
 from napari_mmreg.similarity.volume import Volume
 
 MAX_WIDTH = 512
-SOFT = 0.12
+SOFT = 0.15
 """The stored smoothness of a model that is reliable voxel by voxel."""
 
 
@@ -126,7 +126,7 @@ class EmbeddingModel(ProjectionModel):
     @property
     def blend(self) -> dict[str, float]:
         """A model that needs stiffness is unsure voxel by voxel, and the untrained default steadies it."""
-        return super().blend or ({"auto": 0.3} if self.smoothness > 2 * SOFT else {})
+        return super().blend or ({"auto": 0.5} if self.smoothness > 2 * SOFT else {})
 
     def check(self) -> None:
         PairModel.check(self)

@@ -10,6 +10,10 @@ from napari_mmreg.registration.settings import Settings
 from napari_mmreg.similarity.histogram import Divergence
 
 
+def _far(default: float) -> Any:
+    return Field(default, ge=1, le=100, description="Mismatches lie up to about this far from the match.")
+
+
 class PairSettings(Settings):
     spacing_mm: Annotated[float, Field(gt=0)] | None = Field(
         default=None, description="The voxel size to learn at. By default it follows the first pair."
@@ -23,9 +27,7 @@ class PairSettings(Settings):
     near_voxels: float = Field(
         default=1.0, ge=1, le=100, description="Mismatches lie at least this far from the match."
     )
-    far_voxels: float = Field(
-        default=10.0, ge=1, le=100, description="Mismatches lie up to about this far from the match."
-    )
+    far_voxels: float = _far(10.0)
     smoothness: Annotated[float, Field(ge=0.01, le=100)] | None = Field(
         default=None, description="The smoothness to store. By default, the one that validates best."
     )
@@ -81,6 +83,7 @@ class HashingSettings(FeatureSettings):
 
 class MaxMarginSettings(FeatureSettings):
     scales: int = _scales(3)
+    far_voxels: float = _far(4.0)
     rank: int = Field(default=16, ge=1, le=128, description="The dimension of the common space.")
     samples: int = _samples(200_000)
 

@@ -25,7 +25,7 @@ METHODS = {
 """Where in this package each method's `Method` is."""
 
 MODEL_ERROR, MIND_ERROR = "Equal error rate (%)", "Equal error rate of MIND (%)"
-_CHANCE = 45.0
+_CHANCE = 48.0
 
 
 @dataclass(frozen=True)
