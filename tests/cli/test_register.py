@@ -126,3 +126,11 @@ def test_an_adaptive_run_keeps_its_model_for_later_runs(command, phantom_files, 
         assert command(*words, similarity=similarity, **phantom_files).code == 0
         assert mmreg.load_run(tmp_path / "run").after.summary()["dice"] > 0.8
         assert mmreg.load_model(tmp_path / "run/learned.mmreg").info.method == "embedding"
+
+
+def test_label_maps_that_register_by_themselves_keep_their_ids(command, phantom_files, phantom_2d, tmp_path):
+    maps = phantom_files["fixed_labels"], phantom_files["moving_labels"]
+    assert command("register", *maps, "-o", tmp_path, similarity="labels").code == 0
+    warped = mmreg.read_image(tmp_path / "warped.nii.gz").array
+    assert warped.dtype == phantom_2d.moving_labels.array.dtype
+    assert (warped == phantom_2d.fixed_labels.array).mean() > 0.95

@@ -63,5 +63,12 @@ def test_a_sweep_can_be_cancelled_and_refuses_what_it_cannot_do(phantom_2d, tmp_
 
 
 def test_a_sweep_of_adaptive_learns(phantom_2d, brief_learning):
-    ((point, result),) = sweep_pair(mmreg.Case(phantom_2d.fixed, phantom_2d.moving), "adaptive", [1])
-    assert point.similarity == "adaptive" and result.model.info.method == "embedding"
+    reports = []
+    case = Case(phantom_2d.fixed, phantom_2d.moving)
+    ((point, result),) = sweep_pair(case, "adaptive", [1], progress=reports.append)
+    assert point.similarity == "adaptive" and result.model and "learning" in {report.stage for report in reports}
+
+
+def test_one_similarity_and_an_array_of_smoothness_will_do(phantom_2d):
+    points = mmreg.sweep([Case(phantom_2d.fixed, phantom_2d.aligned)], "nmi", np.geomspace(1, 10, 2))
+    assert [(point.similarity, point.smoothness) for point in points] == [("nmi", 1), ("nmi", 10)]

@@ -1,6 +1,7 @@
 """Registering every pair in a table on Dask, so that a rerun does only what is left."""
 
 import hashlib
+import os
 import re
 import shutil
 import threading
@@ -50,7 +51,7 @@ def batch(
     table: StrPath,
     folder: StrPath,
     *,
-    similarity: str = "auto",
+    similarity: StrPath = "auto",
     swapped: bool | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
@@ -61,12 +62,11 @@ def batch(
 ) -> list[Outcome]:
     """Register each row of a table into a folder of its own, and write results.csv and index.html beside them.
 
-    `similarity` is a name or a model's file; for `swapped` see `Model.with_sides`.
-    Without the address of a `scheduler`, a local cluster of `workers`
-    processes is started, so a script must call this under `if __name__ == "__main__"`. `threads` is for each pair.
-    A pair that fails does not raise: see its outcome's `error`.
+    `similarity` is a name or a model's file; for `swapped` see `Model.with_sides`. Without the address of a
+    `scheduler`, a local cluster of `workers` processes is started, so a script must call this under
+    `if __name__ == "__main__"`. `threads` is for each pair. A pair that fails does not raise: see its outcome's `error`.
     """
-    folder, rows = Path(folder).absolute(), read_cases(table)
+    folder, rows, similarity = Path(folder).absolute(), read_cases(table), os.fspath(similarity)
     named = similarity.lower() in NAMES
     similarity_from(similarity, swapped)
     chosen = RegistrationSettings(

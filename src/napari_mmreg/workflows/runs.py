@@ -15,6 +15,7 @@ from napari_mmreg.evaluation import Figures
 from napari_mmreg.files import StrPath, atomic, staged
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.io import Points, read_transform, write_image, write_labels, write_points
+from napari_mmreg.io.labels import looks_like_labels
 from napari_mmreg.io.records import parse_record
 from napari_mmreg.io.source import check_size, reading
 from napari_mmreg.io.tables import read_text
@@ -122,7 +123,10 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
     # run.json moves into place last, so that it never describes files that are not there yet.
     with job(), atomic(folder / RECORD) as record, staged(folder) as scratch:
         result.transform.save(scratch / RUN_TRANSFORM)
-        write_image(warp_for_saving(case.moving, result.transform, result.fixed_grid), scratch / WARPED)
+        if result.settings.similarity == "labels" and looks_like_labels(case.moving):
+            write_labels(result.warp(case.moving, labels=True), scratch / WARPED)
+        else:
+            write_image(warp_for_saving(case.moving, result.transform, result.fixed_grid), scratch / WARPED)
         if case.moving_labels is not None:
             write_labels(result.warp(case.moving_labels, labels=True), scratch / WARPED_LABELS)
             stale.discard(WARPED_LABELS)

@@ -84,7 +84,7 @@ def sweep_pair(
 
 def sweep(
     pairs: StrPath | Sequence[Case | Trial],
-    similarities: Sequence[str | Similarity] = ("auto",),
+    similarities: str | Similarity | Sequence[str | Similarity] = "auto",
     smoothness: Sequence[float] = SMOOTHNESS,
     *,
     progress: Callable[[Progress], None] | None = None,
@@ -96,6 +96,8 @@ def sweep(
     `pairs` is a table, as for `batch` but with an optional column `reference`, or cases. A pair with no labels, check
     points or reference is taken to be aligned, and is given a known deformation.
     """
+    similarities = [similarities] if isinstance(similarities, str | Similarity) else similarities
+    smoothness = np.ravel(smoothness).tolist()
     for value in smoothness:
         checked = RegistrationSettings(smoothness=value, **settings)
     if not smoothness or not similarities or "deformable" not in checked.stages:
