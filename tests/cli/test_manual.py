@@ -1,10 +1,12 @@
-"""The examples in the pages on files, the command and cohorts."""
+"""The examples in the pages on the API, files, the command and cohorts."""
 
 import re
 import shlex
 from pathlib import Path
 
 import pytest
+
+import napari_mmreg
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -22,8 +24,24 @@ def test_the_commands_run_one_after_another(command, tmp_path, monkeypatch):
     assert (tmp_path / "figures.json").exists()
 
 
-@pytest.mark.parametrize(("page", "output"), [("files.md", "run/report.html"), ("cohorts.md", "sweep/sweep.png")])
+@pytest.mark.parametrize(
+    ("page", "output"), [("api.md", "ct-mr.mmreg"), ("files.md", "run/report.html"), ("cohorts.md", "sweep/sweep.png")]
+)
 def test_the_python_runs(tmp_path, monkeypatch, page, output):
     monkeypatch.chdir(tmp_path)
     exec(examples(page, "python"), {})
     assert (tmp_path / output).exists()
+
+
+def test_the_reference_has_every_public_name():
+    assert set(napari_mmreg.__all__) <= set(re.findall(r"`(\w+)", (DOCS / "api.md").read_text(encoding="utf-8")))
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*DOCS.glob("*.md"), DOCS.parent / "README.md"]:
+        for target, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text(encoding="utf-8")):
+            linked = page.parent / (target or page.name)
+            assert linked.exists(), f"{page.name}: {target}"
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8").lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], page.name
