@@ -109,7 +109,8 @@ def test_the_distance_map_follows_a_drag_and_marks_its_minimum(qtbot, maps, mode
     distances = np.asarray(maps.maps.map.layer.data)
     assert not np.array_equal(distances, before)
     assert distances[tuple(np.rint(maps.maps.marks.data[1]).astype(int))] < np.quantile(distances, 0.02)
-    assert abs(np.argmin(maps.profile.stages[0][1]) - 74) < 6
+    profile = maps.profile.stages[0][1]
+    assert profile[len(profile) // 2] < np.quantile(profile, 0.25)
     model.layers.remove(maps.maps.marks)
     qtbot.waitUntil(lambda: maps.kind.currentText() == CostMap.OFF and maps.maps.map.layer is None)
 

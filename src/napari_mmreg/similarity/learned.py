@@ -126,7 +126,7 @@ class EmbeddingModel(ProjectionModel):
     @property
     def blend(self) -> dict[str, float]:
         """A model that needs stiffness is unsure voxel by voxel, and the untrained default steadies it."""
-        return super().blend or ({"auto": 0.5} if self.smoothness > 2 * SOFT else {})
+        return super().blend or ({"auto": 1.0} if self.smoothness > 2 * SOFT else {})
 
     def check(self) -> None:
         PairModel.check(self)

@@ -20,7 +20,7 @@ from napari_mmreg.workflows.training_set import TrainingSet
 
 WARP_ERROR = "Error after a known warp (mm)"
 _SAMPLES = 20_000
-_LADDER = (SOFT, 0.5, 1.2, 3.0)
+_LADDER = (SOFT, 0.7, 2.0, 6.0)
 _BETTER, _CLEARLY_BETTER = 0.9, 0.8  # ratios of errors
 
 
