@@ -11,13 +11,14 @@ from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
 
 from napari_mmreg import InputError, RegistrationSettings, Result, io
-from napari_mmreg.viewer import autosave, session_file
+from napari_mmreg.viewer import autosave, session, session_file
 from napari_mmreg.viewer.autosave import Autosave
 from napari_mmreg.viewer.layers import add_image
 from napari_mmreg.viewer.widgets.load import Load
 from napari_mmreg.viewer.widgets.recovery import RecoveryOffer
 from napari_mmreg.viewer.workspace import PointPair
 from napari_mmreg.workflows import open_data, runs
+from napari_mmreg.workflows.adaptive import AdaptiveResult
 from napari_mmreg.workflows.cases import CaseFiles
 
 
@@ -211,3 +212,12 @@ def test_four_clicks_lead_from_two_files_to_a_checkerboard(viewer, dock, files, 
     finish(register)
     register.views.buttons["Checkerboard"].click()
     assert load.workspace.shown.number == 1 and np.ptp(viewer.layers["Checkerboard"].data[:]) > 200
+
+
+def test_an_adaptive_runs_folder_brings_its_model(files, phantom_2d, embedding, tmp_path):
+    case, settings = CaseFiles(fixed=files[0], moving=files[1]).load(), RegistrationSettings(similarity="adaptive")
+    result = AdaptiveResult(phantom_2d.transform, case.fixed.grid, settings, 1.0, model=embedding)
+    runs.save_run(runs.Run.of(case, result), tmp_path / "p01")
+    opened = session.from_run_folder(tmp_path / "p01", pytest.fail)
+    assert opened.models["learned in p01"] is opened.runs[0][0].similarity
+    assert opened.models["learned in p01"].info == embedding.info

@@ -7,6 +7,8 @@ from types import ModuleType
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import zarr
+from qtpy.QtWidgets import QPushButton
 
 from napari_mmreg import io, similarity
 from napari_mmreg.geometry import Image, LinearTransform
@@ -201,3 +203,22 @@ def test_a_run_outlives_its_closed_dock(viewer, dock, engine, qtbot, phantom_2d)
     qtbot.waitUntil(lambda: bool(workspace_of(viewer).runs), timeout=60_000)
     gc.collect()
     assert workspace_of(viewer).shown.number == 1
+
+
+def test_plain_zarr_layers_register_with_nothing_set_while_the_user_scrolls(viewer, dock, qtbot, phantom_3d):
+    grid, points = phantom_3d.fixed.grid, phantom_3d.organ_points()
+    for image in (phantom_3d.fixed, phantom_3d.moving):
+        levels = [zarr.array(image.array[::step, ::step, ::step], chunks=(10, 10, 10)) for step in (1, 2)]
+        viewer.add_image(levels, scale=grid.spacing_mm, translate=grid.affine[2::-1, 3])
+    widget = dock("Register")
+    buttons = {button.text(): button for button in widget.findChildren(QPushButton)}
+    buttons["Register"].click()
+    assert buttons["Cancel"].isEnabled()
+
+    def scroll_until_done():
+        viewer.dims.set_current_step(0, (viewer.dims.current_step[0] + 7) % 40)
+        return buttons["Register"].isEnabled()
+
+    qtbot.waitUntil(scroll_until_done, timeout=300_000)
+    found = widget.workspace.runs[0].transform.map_points(points)
+    assert np.linalg.norm(found - phantom_3d.transform.map_points(points), axis=1).mean() < 0.6 * grid.spacing_mm[0]

@@ -12,11 +12,13 @@ from napari.utils.colormaps import AVAILABLE_COLORMAPS
 from napari_mmreg import io
 from napari_mmreg.io.source import Notify
 from napari_mmreg.similarity import NAMES, Similarity
+from napari_mmreg.similarity.model import load_model
 from napari_mmreg.viewer.layers import Input, LayerData, add_layer, layer_data, origin_of, snapshot
 from napari_mmreg.viewer.run import Run
 from napari_mmreg.viewer.workspace import ROLES, SIDES, PointPair, Workspace, is_input
 from napari_mmreg.viewer.world import mm_per_unit
 from napari_mmreg.workflows import runs
+from napari_mmreg.workflows.adaptive import ADAPTIVE
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,13 @@ def from_run_folder(folder: Path, notify: Notify) -> Session:
     ]
     if (measure := saved.result.settings.similarity) not in NAMES:
         notify(f"The run's folder does not hold its model, {measure}; uncertainty, corrections and tuning use 'auto'.")
+    models: dict[str, Similarity] = {}
+    if measure == ADAPTIVE and (folder / runs.LEARNED).is_file():
+        name = f"learned in {folder.name}"
+        models[name] = replace(load_model(folder / runs.LEARNED), name=name)
     run = replace(
         Run.unregistered(shown[0].scan, shown[1].scan).with_result(saved.result),
-        similarity=measure if measure in NAMES else "auto",
+        similarity=next(iter(models.values()), measure if measure in NAMES else "auto"),
         masks={role: getattr(case, role) for role in roles if role.endswith("mask")},
         initial=case.initial,
         landmarks=None if case.fixed_landmarks is None else (case.fixed_landmarks, np.asarray(case.moving_landmarks)),
@@ -101,7 +107,7 @@ def from_run_folder(folder: Path, notify: Notify) -> Session:
         note=saved.note,
         folder=folder,
     )
-    return Session(shown, roles, tuple(points), runs=[(run, (0, 1))], shown=0)
+    return Session(shown, roles, tuple(points), models, runs=[(run, (0, 1))], shown=0)
 
 
 def find_source(path: Path, series: int | None, volume: int | None) -> io.Source | None:

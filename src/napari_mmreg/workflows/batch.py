@@ -64,7 +64,7 @@ def batch(
 
     `similarity` is a name or a model's file; for `swapped` see `Model.with_sides`. Without the address of a
     `scheduler`, a local cluster of `workers` processes is started, so a script must call this under
-    `if __name__ == "__main__"`. `threads` is for each pair. A pair that fails does not raise: see its outcome's `error`.
+    `if __name__ == "__main__"`. `threads` is for each pair. A failed pair does not raise: see its outcome's `error`.
     """
     folder, rows, similarity = Path(folder).absolute(), read_cases(table), os.fspath(similarity)
     named = similarity.lower() in NAMES

@@ -1,16 +1,18 @@
 """The Register widget."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from napari.components import ViewerModel
+from qtpy.QtCore import QTimer
 
 from napari_mmreg import io, similarity
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
 from napari_mmreg.overlays import Pair
-from napari_mmreg.parallel import Progress
+from napari_mmreg.parallel import Progress, check_cancelled
 from napari_mmreg.registration import RegistrationProgress, RegistrationSettings
 from napari_mmreg.similarity.model import Model
 from napari_mmreg.viewer import kernels
@@ -26,6 +28,12 @@ from napari_mmreg.viewer.widgets.view_controls import ViewButtons, ViewChoice
 
 _BASIC = ("stages", "similarity", "smoothness")
 _AS_SEEN, _SHOWN_RUN, _FILE = "Where the images lie", "The run on display", "A transform file…"
+
+
+def _wait_briefly(event: threading.Event) -> None:
+    for _ in range(40):
+        event.wait(0.05)
+        check_cancelled()
 
 
 class Register(Panel):
@@ -71,6 +79,7 @@ class Register(Panel):
         measure = workspace.models.get(settings.similarity, settings.similarity)
         initial, landmarks = self._initial(), workspace.points_for("constraint")
         previous, begun = workspace.shown, list[tuple[Run, Pair]]()
+        drawn, needs_layers = threading.Event(), self.display.compare.layer is None
 
         def work(job: Job) -> Run:
             run = replace(read(), similarity=measure, settings=settings, landmarks=landmarks)
@@ -79,12 +88,15 @@ class Register(Panel):
             kernels.wait_until_compiled(job.report)
             begun.append((run, run.pair()))
             job.report(RegistrationProgress("preparing the images", 0, transform=run.initial or run.transform))
+            if needs_layers:  # napari takes so long to add and first paint them that half of a run would go unseen
+                _wait_briefly(drawn)
             options = settings.model_dump() | {"similarity": measure}
             return run.with_result(run.case().register(progress=job.report, **options))
 
         def watch(progress: Progress) -> None:
             if transform := getattr(progress, "transform", None):
                 workspace.show(replace(begun[0][0], transform=transform), begun[0][1])
+                QTimer.singleShot(20, drawn.set)
 
         def failed() -> None:
             if workspace.shown and not workspace.shown.number and workspace.shown is not previous:
