@@ -8,10 +8,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
+from timing import timed, watched_memory
 
 from napari_mmreg.io import write_table
 from napari_mmreg.workflows.cases import CaseFiles, read_cases
@@ -31,27 +30,23 @@ def batch_seconds_and_bytes(cases: list[CaseFiles], folder: Path) -> tuple[float
     """The command's time from start to exit, and the peak resident memory of all its processes."""
     table = folder / "pairs.csv"
     write_table([files.model_dump(mode="json") for files in cases], list(CaseFiles.model_fields), table)
-    started, peak = time.perf_counter(), 0
-    command = psutil.Popen(
-        [Path(sys.executable).with_name("mmreg"), "batch", table, "-o", folder], stderr=subprocess.DEVNULL
-    )
-    while command.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(part.memory_info().rss for part in [command, *command.children(recursive=True)]))
-        time.sleep(0.1)
-    if command.returncode:
-        sys.exit("the batch failed")
-    return time.perf_counter() - started, peak
+    words = [Path(sys.executable).with_name("mmreg"), "batch", table, "-o", folder]
+    with watched_memory(children=True) as memory:
+        seconds = timed(lambda: subprocess.run(words, check=True, capture_output=True))
+    return seconds, max(memory)
+
+
+def compare(cases: list[CaseFiles], counts: list[int]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        single = single_seconds(cases, Path(folder))
+    print(f"  one warm run: {single:.2f} s")
+    for count in counts:
+        with tempfile.TemporaryDirectory() as folder:
+            seconds, peak = batch_seconds_and_bytes(list(itertools.islice(itertools.cycle(cases), count)), Path(folder))
+        share = seconds / (count * single)
+        print(f"  {count} pairs: {seconds:.1f} s, {share:.2f} of the single runs, {peak / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
-    cases = [CaseFiles.from_row(row).with_paths(Path.absolute) for row in read_cases(sys.argv[1])[:24]]
-    with tempfile.TemporaryDirectory() as folder:
-        single = single_seconds(cases, Path(folder))
-    print(f"one warm run: {single:.2f} s")
-    for count in map(int, sys.argv[2:] or [24, 240]):
-        with tempfile.TemporaryDirectory() as folder:
-            seconds, peak = batch_seconds_and_bytes(list(itertools.islice(itertools.cycle(cases), count)), Path(folder))
-        print(
-            f"{count} pairs: {seconds:.1f} s, {seconds / (count * single):.2f} of the single runs, {peak / 1e6:.0f} MB"
-        )
+    listed = [CaseFiles.from_row(row).with_paths(Path.absolute) for row in read_cases(sys.argv[1])[:24]]
+    compare(listed, [int(count) for count in sys.argv[2:]] or [24, 240])

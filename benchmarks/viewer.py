@@ -7,31 +7,29 @@ Without files it uses the phantom at 256×256×180. It needs a display (`xvfb-ru
 
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import napari
 import numpy as np
 from napari.components import LayerList
 from qtpy.QtCore import QEvent, QEventLoop, QObject, QTimer
+from timing import measure, timed
 
-from napari_mmreg import Image, io, overlays, resample
+from napari_mmreg import io, overlays, resample
 from napari_mmreg.viewer import kernels, launch
+from napari_mmreg.viewer.autosave import Autosave
+from napari_mmreg.viewer.classes import BACKGROUND_ID
 from napari_mmreg.viewer.display import Compare, Lines, Map
-from napari_mmreg.viewer.layers import add_image
 from napari_mmreg.viewer.orientation import Orientation
 from napari_mmreg.workflows.phantom import phantom
+from napari_mmreg.workflows.train import method_named
 
 SHAPE = (180, 256, 256)
-
-
-def images() -> list[Image]:
-    if len(sys.argv) > 1:
-        return [io.read_image(path) for path in sys.argv[1:3]]
-    made = phantom((96, 96, 120))
-    return [resample(image, overlays.resized(image.grid, SHAPE)) for image in (made.fixed, made.moving)]
 
 
 def spin(until: Callable[[], bool] = lambda: False, seconds: float = 600) -> None:
@@ -39,12 +37,6 @@ def spin(until: Callable[[], bool] = lambda: False, seconds: float = 600) -> Non
     check.timeout.connect(lambda: loop.quit() if until() or time.perf_counter() > deadline else None)
     check.start(2)
     loop.exec()
-
-
-def timed(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 class Stalls(QObject):
@@ -89,8 +81,10 @@ def live_run(register: Any, stalls: Stalls, title: str) -> None:
     register.display.drawn.disconnect(note)
     ours, whole = 1000 * np.max(stalls.gaps, axis=0)
     rate = (len(updates) - 1) / (updates[-1] - updates[0])
-    print(f"{title}: {register.runner.message.text()} {rate:.1f} overlay updates a second (target 5);")
-    print(f"  longest stall {ours:.0f} ms (target 100), or {whole:.0f} ms with napari's painting and adding of layers")
+    print(f"  {title}: {register.runner.message.text()} {rate:.1f} overlay updates a second (target 5);")
+    print(
+        f"    longest stall {ours:.0f} ms (target 100), or {whole:.0f} ms with napari's painting and adding of layers"
+    )
 
 
 def cancel_delay(register: Any, after_s: float) -> float:
@@ -114,34 +108,63 @@ def slice_times(viewer: napari.Viewer, review: Any) -> None:
                     seconds = statistics.median(timed(partial(data.__getitem__, key)) for _ in range(7))
                     times.setdefault(kind.value, []).append(1000 * seconds)
             display.view.compare = Compare.OFF
-    print("One slice in ms, axial / coronal / sagittal (target 30):")
+    print("  One slice in ms, axial / coronal / sagittal (target 30):")
     for name, values in times.items():
-        print(f"  {name:15}", " / ".join(f"{value:4.1f}" for value in values))
+        print(f"    {name:15}", " / ".join(f"{value:4.1f}" for value in values))
 
 
-def main() -> None:
+def job_of(widget: Any, start: Callable[[], object]) -> str:
+    """Wait for the job that `start` gives a widget, and return its message."""
+    start()
+    spin(lambda: not widget.runner.busy)
+    return widget.runner.message.text()
+
+
+def time_painting(viewer: napari.Viewer, labelled: Path) -> None:
+    train = launch.open_widget(viewer, "Train")
+    train.add_examples(method_named("segmentation").read(labelled))
+    measure("Train, by segmentation", partial(job_of, train, train.train_button.click))
+    segment = launch.open_widget(viewer, "Segment")
+    job_of(segment, segment.new_button.click)
+    strokes = segment.labels_layer()
+    for label, share in ((BACKGROUND_ID, 0.1), (1, 0.5)):
+        strokes.paint(np.multiply(strokes.data.shape, share), label)
+    measure("Segment, from strokes", lambda: (segment.predict_button.click(), spin(lambda: not segment.predicting)))
+    segment.workspace.part(Autosave).saved(strokes)  # or the next viewer would offer these strokes back
+
+
+def time_viewer(paths: list[Path], labelled: Path | None = None) -> None:
+    """With a table of `labelled` images, Train and Segment are timed too."""
     viewer = launch.workstation()
     viewer.window.resize(1366, 768)
-    for image in images():
-        add_image(viewer, image)
+    load = launch.open_widget(viewer, "Load")
+    spin(lambda: kernels.start_compiling().poll() is not None)
+    measure("Load", partial(job_of, load, lambda: (viewer.layers.clear(), load.open(paths))))
     register = launch.open_widget(viewer, "Register")
     stalls = Stalls(register.window())
-    spin(lambda: kernels.start_compiling().poll() is not None)
     spin(seconds=0.5)
     live_run(register, stalls, "First run")
     live_run(register, stalls, "Second run")
     seconds = register.workspace.shown.seconds
     delays = [cancel_delay(register, share * seconds) for share in (0.02, 0.1, 0.25, 0.5, 0.75)]
-    print(f"Cancel takes at most {max(delays):.2f} s (target 0.5)")
+    print(f"  Cancel takes at most {max(delays):.2f} s (target 0.5)")
     review = launch.open_widget(viewer, "Review")
     slice_times(viewer, review)
     for compare in (Compare.OFF, Compare.OFF, Compare.FUSION):  # the first switch also builds napari's shaders
         review.view.display.view.compare = compare
         seconds = timed(partial(setattr, viewer.dims, "ndisplay", 3))
-        print(f"Switching to 3D with the comparison '{compare}': {seconds:.2f} s")
+        print(f"  Switching to 3D with the comparison '{compare}': {seconds:.2f} s")
         viewer.dims.ndisplay = 2
+    if labelled:
+        time_painting(viewer, labelled)
     viewer.close()
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(path) for path in sys.argv[1:3]] or [Path(folder, "ct.nii"), Path(folder, "mr.nii")]
+        if not sys.argv[1:]:
+            made = phantom((96, 96, 120))
+            for image, path in zip((made.fixed, made.moving), paths, strict=True):
+                io.write_image(resample(image, overlays.resized(image.grid, SHAPE)), path)
+        time_viewer(paths)
