@@ -72,8 +72,8 @@ def check(changes, use):
 
 
 @pytest.fixture(autouse=True)
-def capped_memory(embedding):
-    """Lets the process grow by 1 GB."""
+def capped_memory(phantom_2d):
+    """Lets the process grow by 1 GB, once the phantom has started the threads."""
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**30, limits[1]))
@@ -81,13 +81,12 @@ def capped_memory(embedding):
     resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
-def test_a_changed_model(embedding, phantom_2d, tmp_path):
+def test_a_changed_model(phantom_2d, tmp_path):
     def use():
         model = mmreg.load_model(tmp_path / "b.mmreg")
         Comparison(phantom_2d.fixed, phantom_2d.moving, model, phantom_2d.transform)
 
-    embedding.save(tmp_path / "a.mmreg")
-    check(changed_archives(tmp_path / "a.mmreg", "model.json", tmp_path / "b.mmreg"), use)
+    check(changed_archives(TESTS / "similarity/model_format_1.mmreg", "model.json", tmp_path / "b.mmreg"), use)
 
 
 def test_a_changed_workspace(tmp_path):
