@@ -22,6 +22,14 @@ def test_forward_then_inverse_returns_everywhere_even_outside_the_scan(case):
     assert np.abs(result.warp_points(result.transform.map_points(points)) - points).max() < 0.01 * voxel
 
 
+def test_labels_are_warped_as_labels_without_being_told(case):
+    phantom, result, _ = case
+    labels = phantom.moving_labels.with_array(phantom.moving_labels.array.astype("i2") * 7)
+    warped = result.warp(labels).array
+    assert warped.dtype == "i2" and set(np.unique(warped)) <= set(np.unique(labels.array))
+    assert np.mean(warped == 7 * phantom.fixed_labels.array) > 0.95
+
+
 def test_simpleitk_warps_to_the_same_image(case):
     phantom, result, _ = case
     fixed, moving = (image.grid.to_sitk(image.array.astype("f4")) for image in (phantom.fixed, phantom.moving))
@@ -159,6 +167,7 @@ def test_uncertainty_is_higher_where_there_is_nothing_to_align():
         ({"smoothness": -1}, "smoothness=-1"),
         ({"stages": "rigid", "solver": "fastpd"}, "solver='fastpd' needs the deformable stage"),
         ({"grid_spacing_mm": 0.01}, "too many control points"),
+        ({"moving": "scan.nii"}, "moving is a str; give the Image that read_image returns"),
         ({"smothness": 2}, "smothness"),
     ],
 )

@@ -8,7 +8,7 @@ from napari_mmreg.similarity import named
 from napari_mmreg.similarity.classic import Correlation, CorrelationRatio, Difference, MutualInformation
 from napari_mmreg.similarity.lookup import Lookup
 from napari_mmreg.similarity.pair import Pair
-from napari_mmreg.similarity.terms import TableTerm
+from napari_mmreg.similarity.terms import Candidates, TableTerm
 
 NAMES = ["ssd", "sad", "ncc", "lncc", "mi", "nmi", "cr", "mind"]
 
@@ -67,7 +67,9 @@ def test_the_search_and_the_refinement_see_the_same_costs(phantom_3d, name):
     shifts = np.float32([[0, 0, 0], [2, 0, 0], [0, -3, 1]])
     moving = term.moving.at(np.concatenate([matching.points + shift for shift in shifts]))
     costs = np.zeros((2, 3), "f4")
-    term.add_candidates(fixed, weights, moving, np.arange(3000), np.array([0, 1000, 3000]), np.arange(3) * 3000, costs)
+    term.add_candidates(
+        Candidates(fixed, weights, moving, np.arange(3000), np.array([0, 1000, 3000]), np.arange(3) * 3000), costs
+    )
     expected = [
         [matching.gradients(a, b, matching.points[a:b] + shift)[0] for shift in shifts]
         for a, b in ((0, 1000), (1000, 3000))

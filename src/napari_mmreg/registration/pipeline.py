@@ -61,10 +61,7 @@ def register(
     started = time.perf_counter()
     similarity = named(similarity) if isinstance(similarity, str) else similarity
     settings = RegistrationSettings(similarity=similarity.name, **options)
-    for other in (moving, fixed_mask, moving_mask, initial):
-        if other is not None and other.ndim != fixed.ndim:
-            name = other.name if isinstance(other, Image) else "the initial transform"
-            raise InputError(f"{fixed.name} is {fixed.ndim}D but {name} is {other.ndim}D; they must be alike")
+    _check_alike(fixed=fixed, moving=moving, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
     landmarks = None if landmarks is None else checked_landmarks(landmarks, fixed.grid)
 
     with job(cancel):
@@ -82,6 +79,19 @@ def register(
                 _refine_linear(run)
             run.report(1.0, lambda: deformation)  # noqa: B023  (it is called at once)
     return Result(pair.transform(deformation), fixed.grid, settings, time.perf_counter() - started, tuple(run.warnings))
+
+
+def _check_alike(**given: Any) -> None:
+    fixed = given["fixed"]
+    for role, other in given.items():
+        kind, reader = (Transform, "read_transform") if role == "initial" else (Image, "read_image")
+        if other is None and role not in ("fixed", "moving"):
+            continue
+        if not isinstance(other, kind):
+            raise InputError(f"{role} is a {type(other).__name__}; give the {kind.__name__} that {reader} returns")
+        if other.ndim != fixed.ndim:
+            name = getattr(other, "name", "the initial transform")
+            raise InputError(f"{fixed.name} is {fixed.ndim}D but {name} is {other.ndim}D; they must be alike")
 
 
 def checked_landmarks(landmarks: tuple[np.ndarray, np.ndarray], grid: Grid) -> tuple[np.ndarray, np.ndarray]:

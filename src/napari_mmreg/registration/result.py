@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_mmreg.geometry import Grid, Image, Transform, resample
+from napari_mmreg.io.labels import Labels, looks_like_labels
 from napari_mmreg.parallel import Progress
 from napari_mmreg.registration.settings import RegistrationSettings
 
@@ -25,8 +26,13 @@ class Result:
     warnings: tuple[str, ...] = ()
     """Reasons to doubt the result, in plain sentences."""
 
-    def warp(self, image: Image, *, labels: bool = False) -> Image:
-        """Bring an image from the moving space onto the fixed grid. With `labels`, ids and dtype are kept."""
+    def warp(self, image: Image, *, labels: bool | None = None) -> Image:
+        """Bring an image from the moving space onto the fixed grid.
+
+        With `labels`, ids and dtype are kept. By default that is so for `Labels`, and for integers in flat regions.
+        """
+        if labels is None:
+            labels = isinstance(image, Labels) or (image.array.dtype.kind in "iu" and looks_like_labels(image))
         return warp(image, self.transform, self.fixed_grid, labels=labels)
 
     def warp_points(self, moving_points: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from napari_mmreg.registration.lattice import Lattice
 from napari_mmreg.registration.objective import Landmarks, Matching, Objective
 from napari_mmreg.registration.stiffness import Stiffness
 from napari_mmreg.similarity.pair import Pair
+from napari_mmreg.similarity.terms import Candidates
 
 MAX_UPDATE = 0.4  # of the control points' spacing: below this a cubic B-spline cannot fold (Choi and Lee 2000)
 _RADIUS = {2: 5, 3: 3}  # steps that a control point may move along each axis
@@ -107,6 +108,8 @@ def add_candidate_costs(
 
     def work(first: int, stop: int) -> None:
         for term, (fixed, weights, moving) in zip(matching.terms, sides, strict=True):
-            term.add_candidates(fixed, weights, moving, at, starts[first : stop + 1], shifts, unary[first:stop])
+            term.add_candidates(
+                Candidates(fixed, weights, moving, at, starts[first : stop + 1], shifts), unary[first:stop]
+            )
 
     map_chunks(work, nodes, -(-nodes // 32))

@@ -15,7 +15,7 @@ from napari_mmreg.similarity.interface import Measure, Side, Similarity, pack
 from napari_mmreg.similarity.learned import LearnedChannels
 from napari_mmreg.similarity.pair import Pair
 from napari_mmreg.similarity.sides import profile_of
-from napari_mmreg.similarity.terms import Term
+from napari_mmreg.similarity.terms import Candidates, Term
 from napari_mmreg.similarity.volume import Volume
 
 _SAMPLES = 20_000
@@ -96,10 +96,12 @@ class Comparison:
             def work(start: int, stop: int) -> None:
                 rows, first = np.arange(start, stop), np.zeros(1, np.intp)
                 if len(points) == 1:
-                    term.add_candidates(fixed, weights, channels, first, np.arange(2), rows, out[None, start:stop])
+                    term.add_candidates(
+                        Candidates(fixed, weights, channels, first, np.arange(2), rows), out[None, start:stop]
+                    )
                 else:
                     groups, column = np.arange(start, stop + 1), out[start:stop].reshape(-1, 1)
-                    term.add_candidates(fixed, weights, channels, everything, groups, first, column)
+                    term.add_candidates(Candidates(fixed, weights, channels, everything, groups, first), column)
 
             everything = np.arange(len(points))
             map_chunks(work, len(out), _CHUNK)

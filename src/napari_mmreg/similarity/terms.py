@@ -1,7 +1,7 @@
 """The two kinds of pointwise cost, as the optimisers use them."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,18 @@ from napari_mmreg.similarity.lookup import Lookup, add_gradient, cell_of, index_
 
 _DEGREES_OF_FREEDOM = 4  # about how many independent numbers a descriptor holds
 AnyMeasure = TypeVar("AnyMeasure", bound=Measure)
+
+
+class Candidates(NamedTuple):
+    """Groups of points, each to be tried at every shift: `fixed[i]` against `moving[at[i] + shifts[k]]`."""
+
+    fixed: np.ndarray
+    weights: np.ndarray
+    moving: np.ndarray
+    at: np.ndarray
+    starts: np.ndarray
+    """The points of group g run from `starts[g]` to `starts[g + 1]`."""
+    shifts: np.ndarray
 
 
 class Term(ABC, Generic[AnyMeasure]):
@@ -34,20 +46,8 @@ class Term(ABC, Generic[AnyMeasure]):
         """The summed cost at the moving `positions`. Its gradient with respect to each is added to `out`."""
 
     @abstractmethod
-    def add_candidates(
-        self,
-        fixed: np.ndarray,
-        weights: np.ndarray,
-        moving: np.ndarray,
-        at: np.ndarray,
-        starts: np.ndarray,
-        shifts: np.ndarray,
-        out: np.ndarray,
-    ) -> None:
-        """Add to `out[g, k]` the cost of `fixed[i]` against `moving[at[i] + shifts[k]]`, over the points i of group g.
-
-        A group's points run from `starts[g]` to `starts[g + 1]`.
-        """
+    def add_candidates(self, candidates: Candidates, out: np.ndarray) -> None:
+        """Add to `out[g, k]` the cost of group g under shift k."""
 
 
 class VectorTerm(Term[VectorMeasure]):
@@ -72,17 +72,8 @@ class VectorTerm(Term[VectorMeasure]):
             fixed, self._gain, self._offset, self._scale, moving.array, moving.to_index, positions, weights, out
         )
 
-    def add_candidates(
-        self,
-        fixed: np.ndarray,
-        weights: np.ndarray,
-        moving: np.ndarray,
-        at: np.ndarray,
-        starts: np.ndarray,
-        shifts: np.ndarray,
-        out: np.ndarray,
-    ) -> None:
-        _vector_candidates(fixed, self._gain, self._offset, self._scale, weights, moving, at, starts, shifts, out)
+    def add_candidates(self, candidates: Candidates, out: np.ndarray) -> None:
+        _vector_candidates(candidates, self._gain, self._offset, self._scale, out)
 
 
 class TableTerm(Term[TableMeasure]):
@@ -97,17 +88,8 @@ class TableTerm(Term[TableMeasure]):
     def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
         return _table_gradients(fixed, self._table, self.moving.array, self.moving.to_index, positions, weights, out)
 
-    def add_candidates(
-        self,
-        fixed: np.ndarray,
-        weights: np.ndarray,
-        moving: np.ndarray,
-        at: np.ndarray,
-        starts: np.ndarray,
-        shifts: np.ndarray,
-        out: np.ndarray,
-    ) -> None:
-        _table_candidates(fixed, self._table, weights, moving, at, starts, shifts, out)
+    def add_candidates(self, candidates: Candidates, out: np.ndarray) -> None:
+        _table_candidates(candidates, self._table, out)
 
 
 @kernel
@@ -158,17 +140,9 @@ def _vector_gradients(
 
 @kernel
 def _vector_candidates(
-    fixed: np.ndarray,
-    gain: np.float32,
-    offset: np.ndarray,
-    scale: np.float32,
-    weights: np.ndarray,
-    moving: np.ndarray,
-    at: np.ndarray,
-    starts: np.ndarray,
-    shifts: np.ndarray,
-    out: np.ndarray,
+    candidates: Candidates, gain: np.float32, offset: np.ndarray, scale: np.float32, out: np.ndarray
 ) -> None:
+    fixed, weights, moving, at, starts, shifts = candidates
     width = moving.shape[1]
     costs = np.empty((len(shifts), LANES), np.float32)
     for group in range(len(out)):
@@ -234,16 +208,8 @@ def _table_gradients(
 
 
 @kernel
-def _table_candidates(
-    fixed: np.ndarray,
-    table: np.ndarray,
-    weights: np.ndarray,
-    moving: np.ndarray,
-    at: np.ndarray,
-    starts: np.ndarray,
-    shifts: np.ndarray,
-    out: np.ndarray,
-) -> None:
+def _table_candidates(candidates: Candidates, table: np.ndarray, out: np.ndarray) -> None:
+    fixed, weights, moving, at, starts, shifts = candidates
     scale, centre = np.float32(BINS - 3), np.float32(1.5)
     for group in range(len(out)):
         for i in range(starts[group], starts[group + 1]):
