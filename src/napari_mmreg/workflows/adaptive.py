@@ -90,6 +90,8 @@ def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progre
     brief = settings.model_copy(update={"steps": min(settings.steps or 3 * _STEPS, 3 * _STEPS)})
     if interim := _interim(pairs, brief, _within(progress, 0.15, 0.3)):
         pairs = aligned(interim.with_sides(swapped=False), _within(progress, 0.3, 0.45))
+        # Known warps would favour stiffness, because the alignment that they start from is itself approximate.
+        settings = settings.model_copy(update={"smoothness": settings.smoothness or SOFT})
     model = learn_embedding(Lesson.of(pairs, settings, _within(progress, 0.45, 1)), settings, blend=_BLEND)
     return model.with_info(validated_on=f"{model.info.validated_on}, as registration aligned it")
 
