@@ -30,6 +30,7 @@ from .registration import correct as correct
 from .registration import uncertainty as uncertainty
 from .similarity.model import Model as Model
 from .similarity.model import load_model as load_model
+from .workflows.adaptive import register as register
 from .workflows.batch import batch as batch
 from .workflows.cases import Case as Case
 from .workflows.curves import write_sweep as write_sweep
@@ -39,7 +40,6 @@ from .workflows.runs import Run as Run
 from .workflows.runs import load_run as load_run
 from .workflows.runs import save_run as save_run
 from .workflows.sweep import sweep as sweep
-from .workflows.adaptive import register as register
 from .workflows.train import train as train
 
 __version__: str

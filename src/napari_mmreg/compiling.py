@@ -9,14 +9,12 @@ from typing import Any
 
 import numba
 
-from napari_mmreg import __version__
-
 
 @cache
 def _fingerprint(name: str) -> str:
     """Of what a module's kernels are built from: its text, and the numbers and compiled functions that it imports."""
     module = sys.modules[name]
-    parts = [__version__, Path(str(module.__file__)).read_bytes()]
+    parts = [sys.modules["napari_mmreg"].__version__, Path(str(module.__file__)).read_bytes()]
     for value in list(vars(module).values()):
         if isinstance(value, int | float):
             parts.append(repr(value))
