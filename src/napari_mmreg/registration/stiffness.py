@@ -17,11 +17,6 @@ def partial_view(pair: Pair) -> float:
     return float(np.clip(pair.disparity / 3, 1, 5) ** 2)
 
 
-def blur(pair: Pair) -> float:
-    """From 1 for sharp scans to 2 for the blurriest PET."""
-    return 1 / np.clip(min(pair.fixed.sharpness, pair.moving.sharpness), 0.5, 1).item()
-
-
 @dataclass(frozen=True)
 class Stiffness:
     """The cost per voxel of a displacement u: `strength` × (|u|² / reach² + |∇u|² + length² |∇²u|²), all in voxels."""
@@ -31,14 +26,18 @@ class Stiffness:
     reach: float
     strain: float
     """How far the linear transform is from rigid."""
+    may_rest: bool
+    """Whether little deformation means that the scans are aligned, and not that they are too vague to show more."""
 
     @classmethod
     def of(cls, pair: Pair, smoothness: float) -> "Stiffness":
-        doubt = blur(pair) ** 3 * partial_view(pair)  # a blurred scan holds fewer observations than voxels
+        blur = 1 / np.clip(min(pair.fixed.sharpness, pair.moving.sharpness), 0.5, 1).item()
+        doubt = blur**3 * partial_view(pair)  # a blurred scan holds fewer observations than voxels
         strength = _STRENGTH[pair.ndim] * smoothness * pair.similarity.smoothness * doubt
         size = pair.grid.size ** (1 / pair.ndim)
         strain = float(np.sum(np.log(np.linalg.svd(pair.linear.matrix[:-1, :-1], compute_uv=False)) ** 2))
-        return cls(strength, _LENGTH[pair.ndim] * size * pair.similarity.bending, _REACH * size / doubt**0.5, strain)
+        length = _LENGTH[pair.ndim] * size * pair.similarity.bending
+        return cls(strength, length, _REACH * size / doubt**0.5, strain, may_rest=blur < 1.05)
 
     def at(self, level: int) -> "Stiffness":
         return replace(self, strength=self.strength * 0.8**level)
@@ -50,7 +49,7 @@ class Stiffness:
         slopes = [(lattice.moved(probes + s) - lattice.moved(probes - s) - 2 * s) / (2 * span) for s in steps]
         energies = np.sum(np.square(slopes), (0, 2))
         factor = float(np.clip(_USUAL_ENERGY / (energies.mean() + self.strain + 1e-9), 0.3, 1.5))
-        if level == 0:  # if the coarser levels found next to nothing anywhere, the finest would mostly fit noise
+        if level == 0 and self.may_rest:  # with next to nothing found anywhere, the finest level would fit noise
             factor *= float(np.clip(_USUAL_ENERGY / (np.quantile(energies, 0.98) + self.strain + 1e-9), 1, 4))
         return replace(self, strength=self.strength * factor).at(level)
 
