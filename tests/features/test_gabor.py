@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage, signal
 
-from napari_mmreg.features.gabor import GaborBank, gabor_at, gabor_features
+from napari_mmreg.features.gabor import GaborBank, gabor_features
 
 
 def direct(image, bank, scale, orientation):
@@ -44,13 +44,8 @@ def test_only_invariant_features_survive_a_turn():
     changes = []
     for invariant in (False, True):
         bank, centre = GaborBank(orientations=6, invariant=invariant), np.array([[0, 60, 60]])
-        before, after = (gabor_at(ndimage.rotate(image, turn, reshape=False)[None], centre, bank) for turn in (0, 60))
+        before, after = (
+            gabor_features(ndimage.rotate(image, turn, reshape=False)[None], bank).at(centre) for turn in (0, 60)
+        )
         changes.append(np.linalg.norm(before - after) / np.linalg.norm(before))
     assert changes[1] < 0.02 < 0.3 < changes[0]
-
-
-def test_chosen_voxels_get_the_features_of_the_whole_volume():
-    rng, bank = np.random.default_rng(3), GaborBank(2, 3, invariant=True)
-    volume = rng.random((9, 14, 17), np.float32)
-    voxels = rng.integers(0, volume.shape, (50, 3))
-    np.testing.assert_array_equal(gabor_at(volume, voxels, bank), gabor_features(volume, bank).at(voxels))

@@ -94,21 +94,6 @@ def _plane_filter(bank: GaborBank, height: int, width: int) -> Callable[[np.ndar
     return apply
 
 
-def _each_chunk(
-    volume: np.ndarray, bank: GaborBank, use: Callable[[int, tuple[int, ...], slice, np.ndarray], None]
-) -> None:
-    """Call `use(plane, axes, slices, features)` for chunks of `volume.transpose(axes)`: (y, x) planes, then (z, y)."""
-
-    def run(plane: int, axes: tuple[int, ...]) -> None:
-        images = volume.transpose(axes)
-        apply = _plane_filter(bank, *images.shape[1:])
-        size = max(131072 // images[0].size, 1)
-        map_chunks(lambda a, b: use(plane, axes, slice(a, b), apply(images[a:b])), len(images), size)
-
-    for plane, axes in enumerate([(0, 1, 2), (2, 0, 1)][: 1 + (len(volume) > 1)]):
-        run(plane, axes)
-
-
 def gabor_features(volume: np.ndarray, bank: GaborBank | None = None) -> FeatureMaps:
     """The moduli of the bank's responses at every voxel of a finite (z, y, x) volume; z = 1 for 2D.
 
@@ -120,23 +105,10 @@ def gabor_features(volume: np.ndarray, bank: GaborBank | None = None) -> Feature
     values = np.zeros(count * volume.size + LANES, np.float32)
     maps = values[:-LANES].reshape(planes, -1, *volume.shape)
 
-    def keep(plane: int, axes: tuple[int, ...], slices: slice, features: np.ndarray) -> None:
-        maps[plane].transpose(0, *np.add(axes, 1))[:, slices] = features
+    def fill(images: np.ndarray, out: np.ndarray) -> None:
+        apply, size = _plane_filter(bank, *images.shape[1:]), max(131072 // images[0].size, 1)
+        map_chunks(lambda start, stop: np.copyto(out[:, start:stop], apply(images[start:stop])), len(images), size)
 
-    _each_chunk(volume, bank, keep)
+    for plane, axes in enumerate([(0, 1, 2), (2, 0, 1)][:planes]):  # (y, x) planes, then (z, y)
+        fill(volume.transpose(axes), maps[plane].transpose(0, *np.add(axes, 1)))
     return FeatureMaps(values, np.arange(count) * volume.size, (volume[0].size, volume.shape[2]), volume.shape)
-
-
-def gabor_at(volume: np.ndarray, voxels: np.ndarray, bank: GaborBank | None = None) -> np.ndarray:
-    """`gabor_features(volume, bank).at(voxels)`, with only one chunk of slices in memory at a time."""
-    bank = bank or GaborBank()
-    planes = 1 + (len(volume) > 1)
-    out = np.empty((len(voxels), planes, bank.count(2)), np.float32)
-
-    def keep(plane: int, axes: tuple[int, ...], slices: slice, features: np.ndarray) -> None:
-        chosen = np.flatnonzero((voxels[:, axes[0]] >= slices.start) & (voxels[:, axes[0]] < slices.stop))
-        depth, row, column = voxels[chosen][:, axes].T
-        out[chosen, plane] = features[:, depth - slices.start, row, column].T
-
-    _each_chunk(volume, bank, keep)
-    return out.reshape(len(voxels), -1)
