@@ -1,4 +1,4 @@
-"""The examples in the pages on the API, files, the command and cohorts."""
+"""The manual's links and examples. Those that train are run beside the tests of training."""
 
 import re
 import shlex
@@ -45,3 +45,9 @@ def test_links_between_pages_lead_somewhere():
             if anchor:
                 titles = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8").lower(), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles], page.name
+
+
+def test_the_example_of_a_new_similarity_aligns_the_phantom():
+    exec(examples("architecture.md", "python"), names := {})
+    scans, points = names["scans"], names["scans"].organ_points()
+    assert abs(names["result"].transform.map_points(points) - scans.transform.map_points(points)).mean() < 3
