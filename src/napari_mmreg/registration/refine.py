@@ -1,7 +1,6 @@
 """Gradient refinement of the B-spline deformation, to sub-voxel accuracy (Michel 2013, section 2.3.1)."""
 
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -80,11 +79,11 @@ class Refinement:
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         self._tried = self._lattice(x)
-        tasks = [
+        tasks: list[Callable[[], list]] = [
             *(partial(objective.map, partial(self._pull, objective)) for objective in self.objectives),
             self._folds,
         ]
-        *parts, (cost, _, gradient) = chain.from_iterable(map_items(operator.call, tasks))
+        *parts, (cost, _, gradient) = chain.from_iterable(map_items(lambda task: task(), tasks))
         for part, first, sums in parts:
             cost += part
             gradient[first : first + len(sums)] += sums

@@ -46,11 +46,13 @@ def curves(points: Sequence[SweepPoint], measure: str) -> dict[str, Curve]:
 
 def write_sweep(points: Sequence[SweepPoint], folder: StrPath) -> None:
     """Write sweep.csv, with a row for each registration, and sweep.png, with a panel for each measure."""
+    from matplotlib import cycler, rcParams
     from matplotlib.figure import Figure
 
     measures = measured(points)
-    figure = Figure(figsize=(6 * len(measures), 4.6), layout="constrained")
+    figure = Figure(figsize=(6 * len(measures) + 1.5, 4.6), layout="constrained")
     for axes, measure in zip(figure.subplots(1, len(measures), squeeze=False)[0], measures, strict=True):
+        axes.set_prop_cycle(cycler(linestyle=["-", ":"]) * rcParams["axes.prop_cycle"])
         drawn, lines = curves(points, measure), []
         for curve in drawn.values():
             whiskers = np.maximum([curve.mean - curve.low, curve.high - curve.mean], 0)
@@ -62,10 +64,10 @@ def write_sweep(points: Sequence[SweepPoint], folder: StrPath) -> None:
                 )
         start = np.mean([point.before.get(measure, 0) for point in points if measure in point.measures])
         unmoved = axes.axhline(start, color="grey", linestyle="--", linewidth=1)
-        for text in axes.legend([*lines, unmoved], [*drawn, "not registered"]).get_texts():
-            text.set_parse_math(False)  # a model is named after its file
         axes.set(xlabel="Harmonic energy", ylabel=MEASURES[measure])
         axes.grid(alpha=0.3)
+    for text in figure.legend([*lines, unmoved], [*drawn, "not registered"], loc="outside right center").get_texts():
+        text.set_parse_math(False)  # a model is named after its file
     pairs, synthetic = {point.pair for point in points}, {point.pair for point in points if point.synthetic}
     known = f", {len(synthetic)} of them under a known deformation" * bool(synthetic)
     figure.suptitle(
