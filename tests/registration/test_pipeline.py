@@ -1,3 +1,4 @@
+import gc
 import threading
 
 import numpy as np
@@ -7,6 +8,7 @@ import SimpleITK as sitk
 from napari_mmreg import Cancelled, Grid, Image, InputError, LinearTransform, correct, register, resample, set_threads
 from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.registration import uncertainty
+from napari_mmreg.similarity.lookup import Lookup
 from napari_mmreg.workflows.phantom import phantom
 
 
@@ -81,6 +83,17 @@ def test_the_result_depends_on_neither_threads_nor_progress(phantom_3d, result_3
             assert np.array_equal(again.transform.map_points(points), result_3d.transform.map_points(points))
     finally:
         set_threads(None)
+
+
+def test_a_run_frees_its_channels_without_the_garbage_collector(phantom_2d):
+    gc.collect()
+    gc.disable()
+    try:
+        before = sum(type(each) is Lookup for each in gc.get_objects())
+        register(phantom_2d.fixed, phantom_2d.moving)
+        assert sum(type(each) is Lookup for each in gc.get_objects()) == before
+    finally:
+        gc.enable()
 
 
 def test_progress_rises_to_one_and_carries_the_transform_so_far(phantom_2d, error):

@@ -7,9 +7,11 @@ import numpy as np
 from napari_mmreg.geometry.grid import Grid, Image
 from napari_mmreg.geometry.resample import as_float, sample
 from napari_mmreg.geometry.transform import Transform
+from napari_mmreg.parallel import inline, kernel
 
 _NEWTON_STEPS = 60
 _TOLERANCE = 1e-4  # of the inverse's voxel
+_NUDGE = 0.01
 
 
 class FieldTransform(Transform):
@@ -39,24 +41,17 @@ class InverseTransform(Transform):
 
     def map_chunk(self, points: np.ndarray) -> np.ndarray:
         """Newton's method, with a point's step halved for as long as it does not bring that point closer."""
-        voxel_mm = self.grid.spacing_mm.min()
-        solution = 2 * points - self.forward.map_chunk(points)
-        residual = self.forward.map_chunk(solution) - points
-        error, damping = np.linalg.norm(residual, axis=1), np.ones(len(points))
+        voxel_mm, n = self.grid.spacing_mm.min(), self.ndim
+        nudges = np.vstack([np.zeros(n), np.eye(n) * _NUDGE * voxel_mm])
+        solution, trials = points.copy(), (2 * points - self.forward.map_chunk(points))
+        state = np.zeros((len(points), n + 1))
+        state[:, n], active = np.inf, np.arange(len(points))
         for _ in range(_NEWTON_STEPS):
-            active = np.flatnonzero(error > _TOLERANCE * voxel_mm)
-            if not len(active):
+            mapped = self.forward.map_chunk((trials + nudges[:, None]).reshape(-1, n)).reshape(n + 1, -1, n)
+            left = _newton_step(points, mapped, voxel_mm, active, trials, solution, state)
+            active, trials = active[:left], trials[:left]
+            if not left:
                 break
-            jacobians = self.forward.jacobians(solution[active], 0.02 * voxel_mm)
-            jacobians[np.linalg.det(jacobians) < 1e-6] = np.eye(self.ndim)  # another tool's field may fold
-            step = np.linalg.solve(jacobians, residual[active, :, None])[..., 0]
-            trial = solution[active] - damping[active, None] * step
-            trial_residual = self.forward.map_chunk(trial) - points[active]
-            trial_error = np.linalg.norm(trial_residual, axis=1)
-            closer = trial_error < error[active]
-            damping[active] = np.where(closer, np.minimum(1, 2 * damping[active]), damping[active] / 2)
-            moved = active[closer]
-            solution[moved], residual[moved], error[moved] = trial[closer], trial_residual[closer], trial_error[closer]
         return solution
 
     def inverse(self) -> Transform:
@@ -64,3 +59,51 @@ class InverseTransform(Transform):
 
     def to_sitk(self) -> Any:
         return FieldTransform(Image(self.displacements(self.grid), self.grid.affine)).to_sitk()
+
+
+@inline
+def _triple(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> float:
+    return a[0] * (b[1] * c[2] - b[2] * c[1]) + a[1] * (b[2] * c[0] - b[0] * c[2]) + a[2] * (b[0] * c[1] - b[1] * c[0])
+
+
+@kernel
+def _newton_step(
+    targets: np.ndarray,
+    mapped: np.ndarray,
+    voxel_mm: float,
+    active: np.ndarray,
+    trials: np.ndarray,
+    solution: np.ndarray,
+    state: np.ndarray,
+) -> int:
+    """Judge each active point's trial, and move those that need another to the front of `active` and `trials`.
+
+    `mapped` holds where the trials go, as they are and nudged along each axis. `state` holds each point's step, then
+    its solution's squared error. Returns the number of points left.
+    """
+    n, left = targets.shape[1], 0
+    j, miss = np.eye(3), np.zeros(3)
+    for k in range(len(active)):
+        p, error = active[k], 0.0
+        for a in range(n):
+            miss[a] = mapped[0, k, a] - targets[p, a]
+            error += miss[a] ** 2
+            for b in range(n):
+                j[a, b] = (mapped[b + 1, k, a] - mapped[0, k, a]) / (_NUDGE * voxel_mm)
+        closer, determinant = error < state[p, n], _triple(j[:, 0], j[:, 1], j[:, 2])
+        for a in range(n):
+            if not closer:
+                state[p, a] /= 2
+                continue
+            solution[p, a] = trials[k, a]
+            # Cramer's rule; but another tool's field may fold.
+            state[p, a] = (
+                _triple(miss, j[:, (a + 1) % 3], j[:, (a + 2) % 3]) / determinant if determinant > 1e-6 else miss[a]
+            )
+        state[p, n] = min(error, state[p, n])
+        if state[p, n] > (_TOLERANCE * voxel_mm) ** 2:
+            active[left] = p
+            for a in range(n):
+                trials[left, a] = solution[p, a] - state[p, a]
+            left += 1
+    return left

@@ -59,4 +59,4 @@ def _finest_spacing(run: Run) -> float:
 def _refinements(top: int, finest: float) -> list[tuple[int, float, float]]:
     """Each refinement's level, its control points' spacing, and the side of the cells that count its points."""
     coarse = [(level, max(4 * 2**level, finest), 4 * 2**level) for level in range(top - 1, 0, -1)]
-    return [*coarse, (0, finest, 4)] if finest >= 3 else [*coarse, (0, 4, 4), (0, finest, 2.2)]
+    return [*coarse, (0, finest, 4)] if finest >= 3 else [*coarse, (0, 4, 4), (0, finest, 2.9)]

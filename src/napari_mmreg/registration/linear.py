@@ -57,9 +57,11 @@ class LinearFit:
             hessian += rows.T @ rows
         hessian += 1e-3 * motion * hessian[0, 0] / motion[0, 0] + 1e-9 * np.eye(len(motion))
         scaling = np.linalg.inv(np.linalg.cholesky(hessian))
-        self._generators, motion = np.tensordot(scaling, generators, 1), scaling @ motion @ scaling.T
-        start = np.zeros(len(generators), np.float32)
-        self._descent = Descent(self._evaluate, start, lambda step: float(np.sqrt(abs(step @ motion @ step))), 12)
+        self._generators, self._motion = np.tensordot(scaling, generators, 1), scaling @ motion @ scaling.T
+        self._x = np.zeros(len(generators), np.float32)
+
+    def _reach(self, step: np.ndarray) -> float:
+        return float(np.sqrt(abs(step @ self._motion @ step)))
 
     def _matrix(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Cayley map gives exact rotations for turns, and never a reflection for moderate strains."""
@@ -72,7 +74,7 @@ class LinearFit:
 
     @property
     def matrix(self) -> np.ndarray:
-        return self._matrix(self._descent.x)[0]
+        return self._matrix(self._x)[0]
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         matrix, half = self._matrix(x)
@@ -98,12 +100,13 @@ class LinearFit:
 
     def rounds(self, count: int, steps: int, tolerance: float) -> Iterator[None]:
         """Alternate descent and re-estimation until a round moves the points by less than `tolerance` voxels."""
+        descent = Descent(self._evaluate, self._x, self._reach, memory=12)
         for _ in range(count):
-            before = self._descent.x
-            for _ in self._descent.steps(steps, tolerance):
-                pass
+            before = self._x
+            for _ in descent.steps(steps, tolerance):
+                self._x = descent.x
             yield
-            if self._descent.reach(self._descent.x - before) < 2 * tolerance:
+            if self._reach(self._x - before) < 2 * tolerance:
                 return
             for objective in self.objectives:
                 objective.reestimate(moved(self.matrix, objective.points))

@@ -41,15 +41,11 @@ class Refinement:
         self._fold_weight = (
             _FOLD_WEIGHT * self._cell * stiffness.strength * (1 + (stiffness.length / lattice.spacing) ** 2)
         )
-        start = separable(lattice.controls, self._cosines) / self._scale
-        limit = 0.5 * voxel * np.sqrt(np.prod(counts))
-        self._descent = Descent(
-            self._evaluate,
-            start.ravel(),
-            lambda step: float(np.linalg.norm(step * self._scale.ravel()) / limit),
-            memory=5,
-        )
-        self._held = self._descent.x
+        self._held = (separable(lattice.controls, self._cosines) / self._scale).ravel()
+        self._longest_step = 0.5 * voxel * np.sqrt(np.prod(counts))
+
+    def _reach(self, step: np.ndarray) -> float:
+        return float(np.linalg.norm(step * self._scale.ravel()) / self._longest_step)
 
     def _reestimate(self) -> list[np.ndarray]:
         """Returns where each objective's points lie."""
@@ -94,9 +90,10 @@ class Refinement:
 
     def rounds(self, count: int, steps: int) -> Iterator[None]:
         """Alternate descent and re-estimation, yielding whenever `lattice` has moved."""
+        descent = Descent(self._evaluate, self._held, self._reach, memory=5)
         for done in range(count):
             if done:
                 self._reestimate()
-            for _ in self._descent.steps(steps):
-                self.lattice, self._held = self._tried, self._descent.x
+            for _ in descent.steps(steps):
+                self.lattice, self._held = self._tried, descent.x
                 yield

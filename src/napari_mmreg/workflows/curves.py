@@ -46,8 +46,9 @@ def curves(points: Sequence[SweepPoint], measure: str) -> dict[str, Curve]:
 
 def write_sweep(points: Sequence[SweepPoint], folder: StrPath) -> None:
     """Write sweep.csv, with a row for each registration, and sweep.png, with a panel for each measure."""
-    from matplotlib import cycler, rcParams
+    from matplotlib import rcParams
     from matplotlib.figure import Figure
+    from matplotlib.rcsetup import cycler
 
     measures = measured(points)
     figure = Figure(figsize=(6 * len(measures) + 1.5, 4.6), layout="constrained")
