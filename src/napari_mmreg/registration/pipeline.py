@@ -138,7 +138,9 @@ def _refine_linear(run: Run) -> None:
     levels = range(run.top, -1 if last else max(run.top - 2, -1), -1)
     for index, level in enumerate(levels):
         precise = last and level == 0
-        fit = run.linear_fit(pair, level, _POLISH_POINTS if precise else 6000, rigid=run.stage == "rigid", polish=precise)
+        fit = run.linear_fit(
+            pair, level, _POLISH_POINTS if precise else 6000, rigid=run.stage == "rigid", polish=precise
+        )
         for _ in fit.rounds(5, 6, 0.005 if precise else 0.02):
             run.report(0.4 + 0.6 * index / len(levels), partial(pair.in_world, fit.matrix))
         pair.linear = pair.in_world(fit.matrix).then(pair.linear)
