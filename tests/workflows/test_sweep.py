@@ -20,7 +20,7 @@ def test_the_command_plots_dice_against_energy_which_smoothness_lowers(command, 
     rows = list(csv.DictReader((tmp_path / "sweep.csv").read_text().splitlines()))
     assert [row["similarity"] for row in rows] == ["auto", "auto", "nmi", "nmi"]
     assert float(rows[0]["dice_gain"]) > 0.1 and float(rows[0]["energy"]) > float(rows[1]["energy"])
-    assert PIL.Image.open(tmp_path / "sweep.png").width == 2 * 780
+    assert PIL.Image.open(tmp_path / "sweep.png").width == 2 * 780 + 195  # two panels and the legend
 
 
 def test_an_aligned_pair_is_scored_under_a_known_deformation(phantom_2d):
