@@ -18,18 +18,18 @@ _TILE = (32, 32)  # planes and rows whose distances stay in the cache
 
 
 @inline
-def _plane_distances(v: np.ndarray, z: int, y0: int, reach: int, rows: np.ndarray, out: np.ndarray) -> None:
+def _plane_distances(v: np.ndarray, z: int, y0: int, rows: np.ndarray, out: np.ndarray) -> None:
     """Squared differences between neighbours in rows y0... of plane z, summed over 3 × 3 voxels."""
     nz, ny, nx = v.shape
-    below, above = max(z - reach, 0), min(z + reach, nz - 1)
+    below, above = max(z - 1, 0), min(z + 1, nz - 1)
     for j in range(len(rows)):
         y = min(max(y0 + j - 1, 0), ny - 1)
-        front, back = max(y - reach, 0), min(y + reach, ny - 1)
+        front, back = max(y - 1, 0), min(y + 1, ny - 1)
         before = here = splat(0)
         for x in range(nx):
             d = load(_SIGNS, 0) * v[below, y, x] + load(_SIGNS, 16) * v[above, y, x]
             d += load(_SIGNS, 32) * v[z, front, x] + load(_SIGNS, 48) * v[z, back, x]
-            d += load(_SIGNS, 64) * v[z, y, max(x - reach, 0)] + load(_SIGNS, 80) * v[z, y, min(x + reach, nx - 1)]
+            d += load(_SIGNS, 64) * v[z, y, max(x - 1, 0)] + load(_SIGNS, 80) * v[z, y, min(x + 1, nx - 1)]
             after = d * d
             if x == 0:
                 here = after
@@ -43,13 +43,13 @@ def _plane_distances(v: np.ndarray, z: int, y0: int, reach: int, rows: np.ndarra
 
 
 @kernel
-def _describe(v: np.ndarray, reach: int, floor: float, z0: int, z1: int, y0: int, y1: int, out: np.ndarray) -> None:
+def _describe(v: np.ndarray, floor: float, z0: int, z1: int, y0: int, y1: int, out: np.ndarray) -> None:
     nz, ny, nx = v.shape
     rows = np.empty((y1 - y0 + 2, nx, LANES), np.float32)
     planes = np.empty((3, y1 - y0, nx, LANES), np.float32)
     used, step = load(_USED, 0), planes[0].size
     for z in range(z0 - 1, z1 + 1):
-        _plane_distances(v, min(max(z, 0), nz - 1), y0, reach, rows, planes[(z + 1) % 3])
+        _plane_distances(v, min(max(z, 0), nz - 1), y0, rows, planes[(z + 1) % 3])
         if z <= z0:
             continue
         for at in range(0, step, LANES):
@@ -65,8 +65,8 @@ def _describe(v: np.ndarray, reach: int, floor: float, z0: int, z1: int, y0: int
             )
 
 
-def mind(intensity: np.ndarray, *, reach: int = 1, noise: float = 0.01) -> np.ndarray:
-    """Describe each voxel of a float32 (z, y, x) array by how alike the 3³ patches `reach` voxels around it are.
+def mind(intensity: np.ndarray, *, noise: float = 0.01) -> np.ndarray:
+    """Describe each voxel of a float32 (z, y, x) array by how alike the 3³ patches around its six neighbours are.
 
     Returns int8 (z, y, x, 16): 12 likenesses less their mean, scaled by 127, and 4 zeros. Contrast below `noise`
     fades to 0, so that flat regions describe nothing.
@@ -76,7 +76,7 @@ def mind(intensity: np.ndarray, *, reach: int = 1, noise: float = 0.01) -> np.nd
 
     def work(corner: tuple[int, int]) -> None:
         z, y = corner
-        _describe(intensity, reach, noise**2, z, min(z + _TILE[0], nz), y, min(y + _TILE[1], ny), out)
+        _describe(intensity, noise**2, z, min(z + _TILE[0], nz), y, min(y + _TILE[1], ny), out)
 
     map_items(work, list(itertools.product(range(0, nz, _TILE[0]), range(0, ny, _TILE[1]))))
     return out

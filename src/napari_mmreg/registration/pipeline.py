@@ -67,11 +67,10 @@ def register(
 
     with job(cancel):
         pair = Pair(fixed, moving, similarity, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
-        run = Run(pair, settings, landmarks, progress)
+        run = Run(pair, settings, landmarks, progress, stage=settings.stages[0])
         deformation: Transform | None = None
+        _start(run)
         for run.stage in settings.stages:
-            if run.stage == settings.stages[0]:
-                _start(run)
             if run.stage == "deformable":
                 _drop_faint_pose(run)
                 deformation = fit_cosine_grids(run) if settings.deformation == "cosine" else deform(run)
@@ -124,9 +123,11 @@ def _start(run: Run) -> None:
         pair.linear = (LinearTransform(fitted.params) if fitted else shifted).then(pair.linear)
     if run.stage == "rigid" and run.settings.global_search and not posed:
         find_pose(run)
-    if run.stage != "deformable" and overlap_share(pair, run.top) < _NO_OVERLAP:
+    overlap = overlap_share(pair, run.top)
+    if overlap < _NO_OVERLAP and run.stage != "deformable":
         pair.linear = pair.centred()
-    if overlap_share(pair, run.top) < _NO_OVERLAP:
+        overlap = overlap_share(pair, run.top)
+    if overlap < _NO_OVERLAP:
         names = f"{pair.fixed.volume.name} and {pair.moving.volume.name}"
         raise InputError(f"{names} do not overlap; add the rigid stage, or give an initial transform")
     run.home = pair.linear

@@ -28,8 +28,8 @@ class Run:
     settings: RegistrationSettings
     landmarks: tuple[np.ndarray, np.ndarray] | None
     progress: Callable[[RegistrationProgress], None] | None
+    stage: str
     warnings: list[str] = field(default_factory=list)
-    stage: str = ""
 
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.settings.seed)
