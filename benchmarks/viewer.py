@@ -1,4 +1,4 @@
-"""How responsive the viewer is: each overlay's slice time, and the update rate, stalls and Cancel of a live run.
+"""How responsive the viewer is: a live run, each overlay's slice, a drag over the distance map, and stalls.
 
     python benchmarks/viewer.py [FIXED MOVING]
 
@@ -17,19 +17,23 @@ from typing import Any
 import napari
 import numpy as np
 from napari.components import LayerList
-from qtpy.QtCore import QEvent, QEventLoop, QObject, QTimer
-from timing import measure, timed
+from qtpy.QtCore import QEvent, QEventLoop, QObject, QPoint, Qt, QTimer
+from qtpy.QtOpenGLWidgets import QOpenGLWidget
+from qtpy.QtTest import QTest
+from timing import show, timed, watched_memory
 
 from napari_mmreg import io, overlays, resample
 from napari_mmreg.viewer import kernels, launch
 from napari_mmreg.viewer.autosave import Autosave
 from napari_mmreg.viewer.classes import BACKGROUND_ID
-from napari_mmreg.viewer.display import Compare, Lines, Map
+from napari_mmreg.viewer.cost_maps import CostMap
 from napari_mmreg.viewer.orientation import Orientation
+from napari_mmreg.viewer.view import Compare, Lines, Map
 from napari_mmreg.workflows.phantom import phantom
 from napari_mmreg.workflows.train import method_named
 
 SHAPE = (180, 256, 256)
+_MOVES = 40
 
 
 def spin(until: Callable[[], bool] = lambda: False, seconds: float = 600) -> None:
@@ -40,12 +44,15 @@ def spin(until: Callable[[], bool] = lambda: False, seconds: float = 600) -> Non
 
 
 class Stalls(QObject):
-    """The gaps between the ticks of a timer, with and without the window's painting and napari's adding of layers."""
+    """The processor time of the window's thread between the ticks of a timer.
+
+    Each gap is kept without and with napari's share, which is painting the window and adding layers.
+    """
 
     def __init__(self, window: QObject) -> None:
         super().__init__()
         self.gaps: list[tuple[float, float]] = []
-        self._excused, self._last = 0.0, time.perf_counter()
+        self._excused, self._last = 0.0, time.thread_time()
         self._timer = QTimer()
         self._timer.timeout.connect(self._tick)
         self._timer.start(2)
@@ -54,7 +61,9 @@ class Stalls(QObject):
         LayerList.insert = lambda *arguments: self._excuse(partial(insert, *arguments))
 
     def _excuse(self, action: Callable[[], object]) -> None:
-        self._excused += timed(action)
+        before, start = self._excused, time.thread_time()
+        action()
+        self._excused = before + time.thread_time() - start
 
     def eventFilter(self, window: QObject, event: QEvent) -> bool:
         if painting := event.type() == QEvent.Type.UpdateRequest:
@@ -62,9 +71,35 @@ class Stalls(QObject):
         return painting
 
     def _tick(self) -> None:
-        gap = time.perf_counter() - self._last
+        gap = time.thread_time() - self._last
         self.gaps.append((gap - self._excused, gap))
         self._excused, self._last = 0.0, self._last + gap
+
+    def during(self, action: Callable[[], object]) -> np.ndarray:
+        """The gaps in ms, as rows of (ours, whole)."""
+        spin(seconds=0.2)
+        self.gaps.clear()
+        action()
+        spin(seconds=0.01)
+        return 1000 * np.array(self.gaps)
+
+    def longest(self, action: Callable[[], object]) -> str:
+        return "longest stall {:.0f} ms, or {:.0f} ms with napari's share".format(*self.during(action).max(0))
+
+
+def job_of(widget: Any, start: Callable[[], object]) -> str:
+    """Wait for the job that `start` gives a widget, and return its message."""
+    start()
+    spin(lambda: not widget.runner.busy)
+    return widget.runner.message.text()
+
+
+def time_step(name: str, stalls: Stalls, action: Callable[[], object]) -> None:
+    """Once, because a second time would find the work done."""
+    seconds: list[float] = []
+    with watched_memory() as memory:
+        note = stalls.longest(lambda: seconds.append(timed(action)))
+    show(name, seconds, memory, note)
 
 
 def live_run(register: Any, stalls: Stalls, title: str) -> None:
@@ -74,17 +109,9 @@ def live_run(register: Any, stalls: Stalls, title: str) -> None:
         updates.append(time.perf_counter())
 
     register.display.drawn.connect(note)
-    spin(seconds=0.1)
-    stalls.gaps.clear()
-    register.register_button.click()
-    spin(lambda: not register.runner.busy)
+    time_step(title, stalls, partial(job_of, register, register.register_button.click))
     register.display.drawn.disconnect(note)
-    ours, whole = 1000 * np.max(stalls.gaps, axis=0)
-    rate = (len(updates) - 1) / (updates[-1] - updates[0])
-    print(f"  {title}: {register.runner.message.text()} {rate:.1f} overlay updates a second (target 5);")
-    print(
-        f"    longest stall {ours:.0f} ms (target 100), or {whole:.0f} ms with napari's painting and adding of layers"
-    )
+    print(f"    {(len(updates) - 1) / (updates[-1] - updates[0]):.1f} overlay updates a second (target 5)")
 
 
 def cancel_delay(register: Any, after_s: float) -> float:
@@ -110,27 +137,53 @@ def slice_times(viewer: napari.Viewer, review: Any) -> None:
             display.view.compare = Compare.OFF
     print("  One slice in ms, axial / coronal / sagittal (target 30):")
     for name, values in times.items():
-        print(f"    {name:15}", " / ".join(f"{value:4.1f}" for value in values))
+        print(f"    {name:24}", " / ".join(f"{value:4.1f}" for value in values))
 
 
-def job_of(widget: Any, start: Callable[[], object]) -> str:
-    """Wait for the job that `start` gives a widget, and return its message."""
-    start()
-    spin(lambda: not widget.runner.busy)
-    return widget.runner.message.text()
+def drag_distance_map(viewer: napari.Viewer, review: Any, stalls: Stalls) -> None:
+    """Mouse events on the canvas, each as soon as the last one's map is painted."""
+    tab, canvas = review.maps, review.window().findChild(QOpenGLWidget)
+    review.tabs.setCurrentWidget(tab)
+    review.workspace.part(Orientation).show("axial")
+    time_step(
+        "Prepare the distance map", stalls, partial(job_of, tab, lambda: tab.kind.setCurrentText(CostMap.DISTANCE))
+    )
+    painted, seconds = list[None](), list[float]()
+    canvas.frameSwapped.connect(lambda: painted.append(None))
+
+    def move(step: int) -> None:
+        QTest.mouseMove(canvas, canvas.rect().center() + QPoint(2 * step, step))
+        painted.clear()
+        spin(lambda: bool(painted))
+
+    def drag() -> None:
+        seconds.extend(timed(partial(move, step)) for step in range(1, _MOVES + 1))
+
+    QTest.mousePress(canvas, Qt.MouseButton.LeftButton)
+    ours, whole = stalls.during(drag).sum(0) / _MOVES
+    QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton)
+    print(f"  The distance map follows a drag at {_MOVES / sum(seconds):.1f} updates a second (target 20);")
+    print(f"    each takes {ours:.0f} ms of the window's thread, and {whole - ours:.0f} ms more for napari to paint")
+    tab.kind.setCurrentText(CostMap.OFF)
 
 
-def time_painting(viewer: napari.Viewer, labelled: Path) -> None:
+def time_painting(viewer: napari.Viewer, labelled: Path, stalls: Stalls) -> None:
     train = launch.open_widget(viewer, "Train")
     train.add_examples(method_named("segmentation").read(labelled))
-    measure("Train, by segmentation", partial(job_of, train, train.train_button.click))
+    time_step("Train, by segmentation", stalls, partial(job_of, train, train.train_button.click))
     segment = launch.open_widget(viewer, "Segment")
-    job_of(segment, segment.new_button.click)
+    time_step("New labels", stalls, partial(job_of, segment, segment.new_button.click))
     strokes = segment.labels_layer()
-    for label, share in ((BACKGROUND_ID, 0.1), (1, 0.5)):
+
+    def paint(label: int, share: float) -> None:
         strokes.paint(np.multiply(strokes.data.shape, share), label)
-    measure("Segment, from strokes", lambda: (segment.predict_button.click(), spin(lambda: not segment.predicting)))
-    segment.workspace.part(Autosave).saved(strokes)  # or the next viewer would offer these strokes back
+        spin(lambda: not segment.predicting)
+
+    paint(BACKGROUND_ID, 0.1)
+    time_step("From a stroke to the whole prediction", stalls, partial(paint, 1, 0.5))
+    time_step("Accept", stalls, partial(job_of, segment, segment.accept_button.click))
+    for layer in (strokes, segment.labels_layer()):
+        segment.workspace.part(Autosave).saved(layer)  # or the next viewer would offer it back
 
 
 def time_viewer(paths: list[Path], labelled: Path | None = None) -> None:
@@ -139,9 +192,10 @@ def time_viewer(paths: list[Path], labelled: Path | None = None) -> None:
     viewer.window.resize(1366, 768)
     load = launch.open_widget(viewer, "Load")
     spin(lambda: kernels.start_compiling().poll() is not None)
-    measure("Load", partial(job_of, load, lambda: (viewer.layers.clear(), load.open(paths))))
+    stalls = Stalls(load.window())
+    print("  Stalls are processor time of the window's thread (target 100 ms, without napari's share).")
+    time_step("Load", stalls, partial(job_of, load, partial(load.open, paths)))
     register = launch.open_widget(viewer, "Register")
-    stalls = Stalls(register.window())
     spin(seconds=0.5)
     live_run(register, stalls, "First run")
     live_run(register, stalls, "Second run")
@@ -149,14 +203,16 @@ def time_viewer(paths: list[Path], labelled: Path | None = None) -> None:
     delays = [cancel_delay(register, share * seconds) for share in (0.02, 0.1, 0.25, 0.5, 0.75)]
     print(f"  Cancel takes at most {max(delays):.2f} s (target 0.5)")
     review = launch.open_widget(viewer, "Review")
+    time_step("Show the first run again", stalls, partial(review.workspace.restore_run, review.workspace.runs[0]))
     slice_times(viewer, review)
+    drag_distance_map(viewer, review, stalls)
     for compare in (Compare.OFF, Compare.OFF, Compare.FUSION):  # the first switch also builds napari's shaders
         review.view.display.view.compare = compare
         seconds = timed(partial(setattr, viewer.dims, "ndisplay", 3))
         print(f"  Switching to 3D with the comparison '{compare}': {seconds:.2f} s")
         viewer.dims.ndisplay = 2
     if labelled:
-        time_painting(viewer, labelled)
+        time_painting(viewer, labelled, stalls)
     viewer.close()
 
 

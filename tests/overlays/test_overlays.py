@@ -42,6 +42,13 @@ def test_checkerboard_swipe_and_spyglass_show_each_image_in_its_own_part():
     assert circle.sum() == pytest.approx(np.pi * 5.5**2, rel=0.1)
 
 
+def test_fusion_and_checkerboard_share_a_picture(pair):
+    block = plane_through(pair.fixed.grid, "axial")
+    both = overlays.fusion_and_checkerboard(pair, block)
+    assert np.array_equal(both[:, :, :25], overlays.fusion(pair, block)[:, :, :25])
+    assert np.array_equal(both[:, :, 25:], overlays.checkerboard(pair, block)[:, :, 25:])
+
+
 def test_edges_trace_the_fixed_outline():
     pair, block = flat_pair()
     pair.fixed.array[:, 20:] = 1

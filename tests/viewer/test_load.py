@@ -111,8 +111,17 @@ def test_a_run_folder_opens_in_review(viewer, dock, files, finish, phantom_2d, t
     finish(load)
     run = load.workspace.shown
     assert (run.verdict, run.settings.smoothness, list(run.masks)) == ("accepted", 3, ["fixed_mask"])
-    assert load.workspace.is_current(run) and "Colour fusion" in viewer.layers
+    assert load.workspace.is_current(run) and "Fusion and checkerboard" in viewer.layers
     assert dock("Review").runs.topLevelItem(0).text(2) == "accepted"
+
+
+def test_nothing_but_cancel_interrupts_saving(painted, files, finish, answer, tmp_path):
+    answer(tmp_path / "work.mmws")
+    painted.workspaces.save_button.click()
+    assert not painted.windows["fixed"].isEnabled()
+    with pytest.raises(InputError, match="at work"):
+        painted.open(files)
+    assert finish(painted).startswith("Saved")
 
 
 def test_a_workspace_comes_back_whole(painted, viewer, dock, finish, answer, phantom_2d, tmp_path):
@@ -123,7 +132,7 @@ def test_a_workspace_comes_back_whole(painted, viewer, dock, finish, answer, pha
     run = replace(old.unregistered()(), transform=phantom_2d.transform, verdict="rejected", note="é")
     old.add_run(replace(run, masks={"fixed_mask": old.snapshot("fixed_mask")().image}))
     answer(tmp_path / "work")
-    painted.save_button.click()
+    painted.workspaces.save_button.click()
     finish(painted)
     assert sum(name.endswith(".npy") for name in zipfile.ZipFile(tmp_path / "work.mmws").namelist()) == 1
     load = dock("Load")
@@ -142,7 +151,7 @@ def test_a_workspace_comes_back_whole(painted, viewer, dock, finish, answer, pha
 
 def test_a_workspace_whose_files_moved_offers_ways_on(painted, files, finish, answer, phantom_2d, tmp_path):
     answer(tmp_path / "work.mmws", tmp_path / "elsewhere")
-    painted.save_button.click()
+    painted.workspaces.save_button.click()
     finish(painted)
     (tmp_path / "elsewhere").mkdir()
     files[1].rename(tmp_path / "elsewhere" / files[1].name)
@@ -154,7 +163,7 @@ def test_a_workspace_whose_files_moved_offers_ways_on(painted, files, finish, an
         load = Load(ViewerModel())
         load.open([tmp_path / "work.mmws"])
         assert finish(load).startswith(f"Moved or changed: {files[1]}") and not load.viewer.layers
-        getattr(load, way_on).click()
+        getattr(load.workspaces, way_on).click()
         finish(load)
         assert [layer.name for layer in load.viewer.layers] == names
 
@@ -188,7 +197,7 @@ def test_unsaved_painting_is_offered_back_and_saved_painting_is_not(painted, fin
         np.array_equal(load.viewer.layers["outline"].data, strokes) and load.workspace.roles["moving"].name == "mr.nrrd"
     )
     answer(tmp_path / "work.mmws")
-    load.save_button.click()
+    load.workspaces.save_button.click()
     finish(load)
     load.workspace.part(Autosave).flush().result()
     assert not list(autosave.folder().iterdir())

@@ -15,8 +15,8 @@ from napari_mmreg.geometry import Image, LinearTransform
 from napari_mmreg.parallel import check_cancelled
 from napari_mmreg.registration import RegistrationProgress, RegistrationSettings, Result
 from napari_mmreg.viewer import kernels
-from napari_mmreg.viewer.display import Compare
 from napari_mmreg.viewer.layers import add_image
+from napari_mmreg.viewer.view import Compare
 from napari_mmreg.viewer.widgets.register import Register
 from napari_mmreg.viewer.workspace import PointPair, workspace_of
 from napari_mmreg.workflows import cases
@@ -73,7 +73,7 @@ def test_a_layer_moved_by_hand_registers_and_the_saved_transform_fits_its_file(
     widget.register_button.click()
     assert not widget.register_button.isEnabled()
     assert finish(widget).startswith("Run 1 took") and widget.runner.curve.stages
-    assert [layer.name for layer in viewer.layers[2:]] == ["Colour fusion", "Deformed grid"]
+    assert [layer.name for layer in viewer.layers[2:]] == [Compare.BOTH.value, "Deformed grid"]
     assert np.array_equal(moving.data, phantom_2d.moving.array) and np.array_equal(moving.affine.affine_matrix, by_hand)
     answer(tmp_path / "transform.h5")
     widget.save_button.click()
@@ -117,11 +117,11 @@ def test_painting_and_deleting_layers_during_a_run_lose_nothing(widget, engine, 
     assert viewer.layers.selection.active is painting
     painting.data[40, 40] = 1
     viewer.layers.remove("phantom MR")
-    viewer.layers.remove("Colour fusion")
+    viewer.layers.remove(Compare.BOTH.value)
     engine.go.set()
     assert finish(widget).startswith("Run 1")
     assert painting.data.sum() == 1 and not engine.options["fixed_mask"].array.any()
-    assert "Colour fusion" not in viewer.layers
+    assert Compare.BOTH.value not in viewer.layers
     widget.register_button.click()
     assert finish(widget).startswith("No moving image is chosen")
 

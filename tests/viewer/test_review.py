@@ -7,9 +7,10 @@ import SimpleITK as sitk
 
 from napari_mmreg import io, overlays
 from napari_mmreg.geometry import LinearTransform, resample, sample
-from napari_mmreg.viewer.display import Compare, Display, Lines, Map
+from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.lazy import VOXELS_IN_3D
 from napari_mmreg.viewer.orientation import Orientation
+from napari_mmreg.viewer.view import Compare, Lines, Map
 from napari_mmreg.viewer.widgets import review_sweep
 from napari_mmreg.viewer.widgets.register import Register
 from napari_mmreg.viewer.widgets.review import Review
@@ -70,9 +71,18 @@ def test_side_by_side_gives_the_layers_back_as_they_were(review, pair_2d):
 
 
 def test_choosing_a_run_brings_a_deleted_overlay_back(review, pair_2d):
-    pair_2d.viewer.layers.remove("Colour fusion")
+    pair_2d.viewer.layers.remove(Compare.BOTH.value)
     pair_2d.add_run(pair_2d.unregistered()())
-    assert "Colour fusion" in pair_2d.viewer.layers
+    assert Compare.BOTH.value in pair_2d.viewer.layers
+
+
+def test_neither_a_note_nor_another_run_of_the_same_images_repeats_work(review, pair_2d, qtbot):
+    drawn, voxels = [], pair_2d.pair.moving.array
+    review.view.display.drawn.connect(lambda: drawn.append(1))
+    qtbot.keyClicks(review.export.note, "fine")
+    assert pair_2d.shown.note == "fine" and not drawn
+    pair_2d.add_run(pair_2d.unregistered()())
+    assert drawn and pair_2d.pair.moving.array is voxels
 
 
 def test_a_large_picture_is_computed_at_the_zoom_level(model, qapp, finish):
@@ -137,7 +147,7 @@ def test_a_pair_of_clicks_corrects_the_run_and_can_be_dragged_deleted_and_undone
     assert np.linalg.norm(corrected.map_points(here) - original.map_points(there)) < 1.5
     assert np.allclose(corrected.map_points([130.0, 0]), original.map_points([130.0, 0]), atol=1e-3)
     assert np.nanmin(overlays.jacobian(pair_2d.pair, pair_2d.pair.fixed.grid)) > 0
-    assert tab.display.view.compare == Compare.FUSION
+    assert tab.display.view.compare == Compare.BOTH
     dragged = settled(lambda: setattr(marks, "data", [index(here - 3), marks.data[1]]))
     assert np.linalg.norm(dragged.map_points(here - 3) - original.map_points(there)) < 1.5
     assert settled(lambda: marks.remove([1])) is original and pair_2d.points == ()

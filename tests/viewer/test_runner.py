@@ -76,7 +76,8 @@ def test_a_form_has_a_control_for_every_kind_of_field(qapp):
     other = Everything(kind="a", parts=("x", "y"), on=False, count=2, rate=0.5, scales_mm=(3,), size_mm=4)
     form = SettingsForm(Everything)
     assert form.settings() == Everything() and SettingsForm(RegistrationSettings).settings() == RegistrationSettings()
-    form.show(other)
+    for name, value in other:
+        form.controls[name].value = value
     assert form.settings() == other
     form.rows("size_mm")["Size (mm)"].setText("big")
     with pytest.raises(InputError, match="size_mm='big'"):

@@ -7,9 +7,13 @@ from qtpy.QtWidgets import QApplication
 import napari_mmreg as mmreg
 from napari_mmreg.evaluation.overlap import dice
 from napari_mmreg.io import Labels
+from napari_mmreg.viewer.autosave import Autosave
 from napari_mmreg.viewer.classes import BACKGROUND_ID
+from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.layers import add_image
-from napari_mmreg.viewer.widgets.segment import PROBABILITY, Segment
+from napari_mmreg.viewer.session_file import read_session
+from napari_mmreg.viewer.widgets.segment import Segment
+from napari_mmreg.viewer.widgets.segment_prediction import PROBABILITY
 from napari_mmreg.workflows.phantom import ORGANS
 
 
@@ -20,7 +24,7 @@ def settle(qtbot):
     def wait(widget):
         qtbot.waitUntil(lambda: not widget.runner.busy and not widget.predicting, timeout=300_000)
         QApplication.processEvents()  # the redraw
-        return widget.runner.message.text() + widget.predictor.message.text()
+        return widget.runner.message.text() + widget.predictions.runner.message.text()
 
     return wait
 
@@ -64,7 +68,7 @@ def test_paint_predict_accept_and_undo_in_a_window(viewer, dock, settle, phantom
     assert viewer.layers.selection.active is strokes
     assert dice(truth.array[22], viewer.layers["Prediction"].data[22][..., 3] // 255, [1])[1] > 0.85
     assert float(widget.table.item(1, 2).text()) == pytest.approx(np.sum(truth.array == 1) * 0.64**3, rel=0.15)
-    widget.shown.setCurrentText(PROBABILITY)
+    widget.predictions.shown.setCurrentText(PROBABILITY)
     assert viewer.layers["Probability"].data[22][truth.array[22] == 1].mean() > 0.8
 
     widget.accept_button.click()
@@ -90,8 +94,44 @@ def test_undo_never_discards_edits_to_accepted_labels(widget, settle, phantom_3d
     settle(widget)
 
 
+def test_naparis_undo_and_redo_predict_again_and_are_autosaved(widget, settle, phantom_3d, tmp_path):
+    widget.new()
+    settle(widget)
+    strokes, autosave = widget.labels_layer(), widget.workspace.part(Autosave)
+    scribble(widget, phantom_3d.fixed_labels, 1, 0)
+    settle(widget)
+    autosave.saved(strokes)
+    strokes.undo()
+    assert "Only class 1 is painted" in settle(widget) and widget.prediction is None
+    autosave.flush().result()
+    (kept,) = (tmp_path / "autosave").iterdir()
+    assert set(np.unique(read_session(kept, print).layers[-1].scan.image.array)) == {0, 1}
+    strokes.redo()
+    settle(widget)
+    prediction = widget.prediction
+    strokes.redo()  # with nothing left to redo
+    assert prediction.ids == [0, 1] and not widget.predicting
+
+
+def test_the_scan_to_paint_is_shown_alone(qtbot, pair_2d, model, settle):
+    pair_2d.part(Display)
+    qtbot.addWidget(widget := Segment(model))
+    for scan in (pair_2d.roles["fixed"], pair_2d.roles["moving"]):
+        widget.image.layer = scan
+        widget.new()
+        settle(widget)
+        assert [layer.name for layer in model.layers if layer.visible] == [scan.name, f"{scan.name} strokes"]
+
+
+def test_classes_with_high_numbers_can_be_painted(widget, settle):
+    widget.table.label = widget.classes.add(1001)
+    widget.new()
+    settle(widget)
+    assert widget.labels_layer().selected_label == 1001 <= np.iinfo(widget.labels_layer().data.dtype).max
+
+
 def test_fill_between_slices_can_be_undone(widget, settle):
-    widget.live.setChecked(False)
+    widget.predictions.live.setChecked(False)
     widget.new()
     settle(widget)
     widget.fill_button.click()
@@ -116,7 +156,7 @@ def test_labels_are_saved_on_the_native_grid_with_their_legend(
     scan = mmreg.Image(phantom_3d.fixed.array.transpose(2, 0, 1), turned[:, [2, 0, 1, 3]], "sagittal")
     add_image(model, scan)
     qtbot.addWidget(widget := Segment(model))
-    widget.live.setChecked(False)
+    widget.predictions.live.setChecked(False)
     widget.new()
     settle(widget)
     widget.classes.rename(1, "Leber")
@@ -184,7 +224,7 @@ def test_bad_requests_say_what_to_do_and_change_nothing(widget, model, settle, a
 
 @pytest.mark.parametrize("interrupt", ["cancel", "delete the scan"])
 def test_an_interrupted_prediction_leaves_the_strokes(widget, model, settle, phantom_3d, interrupt):
-    widget.live.setChecked(False)
+    widget.predictions.live.setChecked(False)
     widget.new()
     settle(widget)
     strokes = widget.labels_layer()
@@ -192,7 +232,7 @@ def test_an_interrupted_prediction_leaves_the_strokes(widget, model, settle, pha
     settle(widget)
     painted = strokes.data.copy()
     widget.predict()
-    widget.predictor.cancel() if interrupt == "cancel" else model.layers.remove(model.layers[0])
+    widget.predictions.runner.cancel() if interrupt == "cancel" else model.layers.remove(model.layers[0])
     settle(widget)
     assert [layer for layer in model.layers if "Prediction" in layer.name] == []
     np.testing.assert_array_equal(strokes.data, painted)

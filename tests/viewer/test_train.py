@@ -36,11 +36,17 @@ def test_a_model_from_layers_reaches_register_and_a_file(viewer, dock, finish, a
     assert "Equal error rate of MIND" in train.models.scores.text() and train.runner.curve.stages
     answer(tmp_path / "kept", tmp_path / "kept.mmreg")
     train.models.save_button.click()
+    finish(train)
     assert load_model(tmp_path / "kept.mmreg").info.method == "embedding"
     train.models.load_button.click()
     assert finish(train) == "Loaded kept."
     train.models.sides.setCurrentText("The other way round")
     assert train.workspace.models["kept"].swapped
+
+
+def test_images_opened_later_are_proposed_as_the_pair(qtbot, model, aligned_pairs):
+    qtbot.addWidget(train := Train(model))
+    assert [add_image(model, image) for image in aligned_pairs[0]] == [train.fixed.layer, train.moving.layer]
 
 
 def test_neither_cancelling_nor_training_again_loses_a_model(train, finish, embedding):
@@ -104,15 +110,26 @@ def test_the_distance_map_follows_a_drag_and_marks_its_minimum(qtbot, maps, mode
     show(qtbot, maps, CostMap.DISTANCE, "mine")
     before, point = np.asarray(maps.maps.map.layer.data), phantom_2d.organ_points()[0]
     event = SimpleNamespace(type="mouse_press", position=from_lps(model, point))
-    next(model.layers.selection.active.mouse_drag_callbacks[-1](maps.maps.marks, event))
-    qtbot.waitUntil(lambda: np.allclose(maps.maps.marks.data[0], phantom_2d.fixed.grid.to_index(point)))
+    next(model.layers.selection.active.mouse_drag_callbacks[-1](maps.maps.marks.layer, event))
+    qtbot.waitUntil(lambda: np.allclose(maps.maps.marks.layer.data[0], phantom_2d.fixed.grid.to_index(point)))
     distances = np.asarray(maps.maps.map.layer.data)
     assert not np.array_equal(distances, before)
-    assert distances[tuple(np.rint(maps.maps.marks.data[1]).astype(int))] < np.quantile(distances, 0.02)
+    assert distances[tuple(np.rint(maps.maps.marks.layer.data[1]).astype(int))] == distances.min()
     profile = maps.profile.stages[0][1]
     assert profile[len(profile) // 2] < np.quantile(profile, 0.25)
-    model.layers.remove(maps.maps.marks)
+    model.layers.remove(maps.maps.marks.layer)
     qtbot.waitUntil(lambda: maps.kind.currentText() == CostMap.OFF and maps.maps.map.layer is None)
+
+
+def test_the_cross_stays_in_the_slice_on_screen_and_a_search_goes_to_the_best_of_all(qtbot, pair_3d, dock, finish):
+    tab, viewer = dock("Review").maps, pair_3d.viewer
+    show(qtbot, tab, CostMap.DISTANCE)
+    viewer.dims.set_current_step(0, 12)
+    qtbot.waitUntil(lambda: tab.maps.best[2] == pytest.approx(viewer.dims.point[0]))
+    tab.search_button.click()
+    assert "best match of all" in finish(tab)
+    best = pair_3d.shown.transform.inverse().map_points(tab.maps.comparison.nearest(tab.maps.point))
+    assert viewer.dims.point[0] == pytest.approx(best[2], abs=3.2)
 
 
 def test_the_mismatch_map_is_live_during_a_registration(qtbot, maps, model, finish, phantom_2d):

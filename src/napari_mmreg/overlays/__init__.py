@@ -4,7 +4,16 @@ Each overlay takes a `Pair` and a block: a world-aligned `Grid`, usually one sli
 only that block, and returns an array of the block's shape, with a last axis for RGB or RGBA where it has colours.
 """
 
-from napari_mmreg.overlays.compare import checkerboard, edges, fixed_alone, fusion, moving_alone, spyglass, swipe
+from napari_mmreg.overlays.compare import (
+    checkerboard,
+    edges,
+    fixed_alone,
+    fusion,
+    fusion_and_checkerboard,
+    moving_alone,
+    spyglass,
+    swipe,
+)
 from napari_mmreg.overlays.deformation import arrows, deformed_grid, jacobian, magnitude, without_pose
 from napari_mmreg.overlays.doubt import least_certain_places, uncertainty
 from napari_mmreg.overlays.legends import Legend, jacobian_legend, magnitude_legend, uncertainty_legend
@@ -12,11 +21,13 @@ from napari_mmreg.overlays.pair import PRESETS, Pair, Window, auto_window, warm_
 from napari_mmreg.overlays.planes import (
     PLANES,
     aligned_grid,
+    grown_over,
     lossless_axes,
     marks,
     plane_through,
     refined,
     resized,
+    same_grid,
     upright,
 )
 
@@ -34,6 +45,8 @@ __all__ = [
     "edges",
     "fixed_alone",
     "fusion",
+    "fusion_and_checkerboard",
+    "grown_over",
     "jacobian",
     "jacobian_legend",
     "least_certain_places",
@@ -45,6 +58,7 @@ __all__ = [
     "plane_through",
     "refined",
     "resized",
+    "same_grid",
     "spyglass",
     "swipe",
     "uncertainty",

@@ -24,21 +24,41 @@ def moving_alone(pair: Pair, block: Grid) -> np.ndarray:
     return _rgb(pair.moving_brightness(block))
 
 
+def _fused(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
+    return _rgb(moving, fixed, moving)
+
+
 def fusion(pair: Pair, block: Grid) -> np.ndarray:
     """Fixed in green and moving in magenta, so that what is equally bright in both is grey."""
-    moving = pair.moving_brightness(block)
-    return _rgb(moving, pair.fixed_brightness(block), moving)
+    return _fused(pair.fixed_brightness(block), pair.moving_brightness(block))
 
 
 def _either(pair: Pair, block: Grid, shows_moving: np.ndarray) -> np.ndarray:
     return _rgb(np.where(shows_moving, pair.moving_brightness(block), pair.fixed_brightness(block)))
 
 
-def checkerboard(pair: Pair, block: Grid, tiles: int = 8) -> np.ndarray:
-    """Squares from each image in turn, `tiles` of them along the fixed image's longest side."""
+def _odd_tiles(pair: Pair, block: Grid, tiles: int) -> np.ndarray:
     along, corner = coordinates_mm(block), pair.fixed.grid.corners(0.5).min(0)[::-1]
     rows, columns = (((along[axis] - corner[axis]) * tiles // pair.extent_mm) % 2 for axis in shown_axes(block))
-    return _either(pair, block, rows != columns)
+    return rows != columns
+
+
+def checkerboard(pair: Pair, block: Grid, tiles: int = 8) -> np.ndarray:
+    """Squares from each image in turn, `tiles` of them along the fixed image's longest side."""
+    return _either(pair, block, _odd_tiles(pair, block, tiles))
+
+
+def _right_of_mm(block: Grid, point: np.ndarray) -> np.ndarray:
+    columns = shown_axes(block)[1]
+    return coordinates_mm(block)[columns] - point[::-1][columns]
+
+
+def fusion_and_checkerboard(pair: Pair, block: Grid, tiles: int = 8) -> np.ndarray:
+    """The fusion in the left half of the fixed image, and the checkerboard in its right half."""
+    fixed, moving = pair.fixed_brightness(block), pair.moving_brightness(block)
+    tiled = np.where(_odd_tiles(pair, block, tiles), moving, fixed)
+    right = _right_of_mm(block, pair.fixed.grid.centre) > 0
+    return _fused(np.where(right, tiled, fixed), np.where(right, tiled, moving))
 
 
 def _divided(pair: Pair, block: Grid, inside_mm: np.ndarray) -> np.ndarray:
@@ -51,8 +71,7 @@ def _divided(pair: Pair, block: Grid, inside_mm: np.ndarray) -> np.ndarray:
 
 def swipe(pair: Pair, block: Grid, cursor: np.ndarray) -> np.ndarray:
     """Fixed to the left of a world point, and moving to its right."""
-    columns = shown_axes(block)[1]
-    return _divided(pair, block, coordinates_mm(block)[columns] - cursor[::-1][columns])
+    return _divided(pair, block, _right_of_mm(block, cursor))
 
 
 def spyglass(pair: Pair, block: Grid, cursor: np.ndarray, radius_mm: float) -> np.ndarray:

@@ -30,6 +30,10 @@ def aligned_grid(grid: Grid) -> Grid:
     return Grid.aligned(shape, spacing_mm, grid.centre - (spacing_mm * (shape - 1) / 2)[::-1])
 
 
+def same_grid(one: Grid, other: Grid) -> bool:
+    return one.shape == other.shape and np.allclose(one.affine, other.affine, rtol=1e-9, atol=1e-9)
+
+
 def resized(grid: Grid, shape: Sequence[int] | np.ndarray) -> Grid:
     """An aligned grid with the same outer edges and another number of voxels."""
     spacing_mm = grid.spacing_mm * grid.shape / shape
@@ -42,6 +46,15 @@ def refined(grid: Grid, axes: Sequence[int], pixels: int) -> Grid:
     pixel_mm = (shape * grid.spacing_mm)[axes].max() / pixels
     shape[axes] *= np.maximum(grid.spacing_mm[axes] / pixel_mm + 1e-6, 1).astype(int)
     return resized(grid, shape)
+
+
+def grown_over(grid: Grid, other: Grid) -> Grid:
+    """The grid aligned, and grown by up to a quarter each way to cover the other."""
+    grid = aligned_grid(grid)
+    shape, corners = np.array(grid.shape), grid.to_index(other.corners(0.5))
+    low = np.clip(np.floor(corners.min(0) + 0.501), -(shape // 4), 0)
+    high = np.clip(np.ceil(corners.max(0) + 0.499), shape, shape + shape // 4)
+    return Grid.aligned(high - low, grid.spacing_mm, grid.to_world(low))
 
 
 def plane_through(grid: Grid, plane: str, point: np.ndarray | None = None) -> Grid:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from psygnal import Signal
 from qtpy.QtCore import QCoreApplication, QTimer
 
 from napari_mmreg.viewer.layers import origin_of
-from napari_mmreg.viewer.session import capture
+from napari_mmreg.viewer.session import Session, capture
 from napari_mmreg.viewer.session_file import SUFFIX, write_session
 from napari_mmreg.viewer.workspace import SIDES, Workspace, is_input
 
@@ -52,7 +53,7 @@ class Autosave:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._pending: list[layers.Layer] = []
-        self.strokes: dict[Any, int] = {}
+        self._strokes: dict[Any, int] = {}
         """How often each layer was painted, by its `unique_id`."""
         self.abandoned = sorted(path for path in folder().glob(f"*{SUFFIX}") if _is_abandoned(path))
         """Files that another viewer left behind."""
@@ -69,17 +70,27 @@ class Autosave:
 
     def painted(self, layer: layers.Layer) -> None:
         """Keep a layer from now on. napari's own tools need not say so."""
-        self.strokes[layer.unique_id] = self.strokes.get(layer.unique_id, 0) + 1
+        self._strokes[layer.unique_id] = self._strokes.get(layer.unique_id, 0) + 1
         if layer not in self._pending:
             self._pending.append(layer)
         if not self._timer.isActive():
             self._timer.start(_DELAY_MS)
 
-    def saved(self, layer: layers.Layer, strokes: dict[Any, int] | None = None) -> None:
-        """The layer is in a file of the user's, unless it was painted again since `strokes` was copied."""
-        if strokes is None or strokes.get(layer.unique_id) == self.strokes.get(layer.unique_id):
-            self._pending = [other for other in self._pending if other is not layer]
-            _writer.submit(_path(layer).unlink, missing_ok=True)
+    def saved(self, layer: layers.Layer) -> None:
+        """Keep the layer no longer, until it is painted again."""
+        self._pending = [other for other in self._pending if other is not layer]
+        _writer.submit(_path(layer).unlink, missing_ok=True)
+
+    def saving(self, *kept: layers.Layer) -> Callable[[], None]:
+        """The function to call once these layers, as they are now, are in a file of the user's."""
+        strokes = dict(self._strokes)
+
+        def done() -> None:
+            for layer in kept:
+                if strokes.get(layer.unique_id) == self._strokes.get(layer.unique_id):
+                    self.saved(layer)
+
+        return done
 
     def flush(self) -> Future[Any]:
         """Write what is pending. The future is done when all of it is on disk."""
@@ -88,9 +99,8 @@ class Autosave:
         for layer in pending:
             images = [self._workspace.roles[side] for side in SIDES]
             located = [x for x in images if isinstance(x, layers.Image) and (origin := origin_of(x)) and origin.source]
-            _writer.submit(self._write, capture(self._workspace, [*located, layer]), _path(layer)).add_done_callback(
-                _log_failure
-            )
+            read = capture(self._workspace, [*located, layer])
+            _writer.submit(self._write, read, _path(layer)).add_done_callback(_log_failure)
         return _writer.submit(int)
 
     def recovered(self, path: Path, added: list[layers.Layer]) -> None:
@@ -100,7 +110,12 @@ class Autosave:
             self.painted(layer)
         self.flush()
         copies = [_path(layer) for layer in painted]
-        _writer.submit(lambda: all(map(Path.exists, copies)) and path.unlink(missing_ok=True))  # type: ignore[func-returns-value]
+
+        def delete() -> None:
+            if all(map(Path.exists, copies)):
+                path.unlink(missing_ok=True)
+
+        _writer.submit(delete)
         self.abandoned = [other for other in self.abandoned if other != path]
         self.offer_changed.emit()
 
@@ -111,7 +126,7 @@ class Autosave:
         self.offer_changed.emit()
 
     @staticmethod
-    def _write(read: Any, path: Path) -> None:
+    def _write(read: Callable[[], Session], path: Path) -> None:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_session(read(), path)
 

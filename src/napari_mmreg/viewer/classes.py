@@ -15,7 +15,7 @@ from napari_mmreg.geometry import Grid
 from napari_mmreg.io.labels import Colour, Labels
 from napari_mmreg.learning.segmenter import MAX_CLASSES
 from napari_mmreg.viewer.layers import label_style
-from napari_mmreg.viewer.workspace import SIDES, Workspace
+from napari_mmreg.viewer.workspace import SIDES, Workspace, is_input
 from napari_mmreg.workflows.labelled import BACKGROUND, are_strokes
 
 BACKGROUND_ID = 254  # not 255, which binary masks use
@@ -138,6 +138,21 @@ class Classes:
             self._labels_of[image] = layer
             self._layers[layer] = self._layers[layer] if strokes is None else strokes
         self._restyle()
+
+    def show_alone(self, image: layers.Layer) -> None:
+        """Show a scan with its labels, and hide the other scans with theirs."""
+        for scan in self._workspace.viewer.layers:
+            if isinstance(scan, layers.Image) and is_input(scan):
+                for layer in (scan, self.labels_of(scan)):
+                    if layer is not None and layer.visible != (scan is image):
+                        layer.visible = scan is image
+
+    def pick(self, layer: layers.Labels, label: int) -> None:
+        """Load the brush with a class, in a layer that is widened if its type cannot hold the number."""
+        if label > np.iinfo(layer.data.dtype).max:
+            layer.data = layer.data.astype(np.promote_types(layer.data.dtype, np.min_scalar_type(label)))
+        layer.selected_label = 0 if label == BACKGROUND_ID and not self.holds_strokes(layer) else label
+        self._workspace.viewer.layers.selection.active = layer
 
     def knows(self, layer: layers.Layer) -> bool:
         return layer in self._layers

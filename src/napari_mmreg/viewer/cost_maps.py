@@ -10,17 +10,21 @@ from napari.utils.colormaps import Colormap, ensure_colormap
 from psygnal import Signal
 
 from napari_mmreg import overlays
-from napari_mmreg.geometry import Grid, Transform
+from napari_mmreg.geometry import Grid
 from napari_mmreg.similarity.comparison import Comparison
-from napari_mmreg.viewer.layers import OVERLAY
-from napari_mmreg.viewer.overlay_layer import OverlayLayer, add_quietly
+from napari_mmreg.viewer.lazy import VOXELS_IN_3D, Render, coarsened
+from napari_mmreg.viewer.overlay_layer import MarksLayer, OverlayLayer, mark_size
 from napari_mmreg.viewer.workspace import Workspace
-from napari_mmreg.viewer.world import placement, to_lps
+from napari_mmreg.viewer.world import axis_across, plane_axes, to_lps
 
 _PROFILE_STEPS = np.arange(-74, 75) / 2  # in voxels
-_MARKS_ACROSS = 40
-_MISMATCH_COLOURS = ensure_colormap("inferno")
 _DISTANCE_COLOURS = Colormap(ensure_colormap("viridis").colors[::-1], name="reversed viridis")
+_MARKS = {
+    "name": "Point and best match",
+    "symbol": ["ring", "cross"],
+    "face_color": ["white", "#ff3050"],
+    "border_width": 0,
+}
 
 
 class CostMap(StrEnum):
@@ -32,10 +36,8 @@ class CostMap(StrEnum):
 class CostMaps:
     """Both maps lie in the fixed image's space, over the moving image as the shown alignment places it."""
 
-    dragged = Signal()
-    """The user moved `point`."""
-    deleted = Signal()
-    _grid: Grid
+    outdated = Signal()
+    """The user moved `point`, went to another slice, or deleted a layer."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -44,97 +46,84 @@ class CostMaps:
         self.limits = (0.0, 1.0)
         self.point = np.empty(0)
         self.best: np.ndarray | None = None
-        """Where the point's best match is drawn; None if the point lies outside the fixed image."""
-        self.marks: layers.Points | None = None
+        """The best match in the slice on screen; None if the point or the slice lies outside the data."""
+        self.marks = MarksLayer(workspace, self._on_deleted)
         self.map = OverlayLayer(workspace, 0, self._on_deleted, opacity=0.75)
-        workspace.viewer.layers.events.removed.connect(self._on_removed)
+        for event in (workspace.viewer.dims.events.point, workspace.viewer.dims.events.order):
+            event.connect(self._on_slice)
 
     def draw(self) -> None:
         run, comparison = self._workspace.shown, self.comparison
         if self.kind != CostMap.DISTANCE or run is None or comparison is None:
-            self._remove_marks()
+            self.marks.remove()
         if self.kind == CostMap.OFF or run is None or comparison is None:
             self.map.remove()
             return
-        grid, transform = overlays.aligned_grid(run.fixed.image.grid), run.transform
-        point = self._mark(grid, comparison, transform) if self.kind == CostMap.DISTANCE else None
-        low, high = self.limits
+        grid, (low, high) = overlays.aligned_grid(run.fixed.image.grid), self.limits
+        marks = self._marks_on(grid) if self.kind == CostMap.DISTANCE else None
+
+        def costs(block: Grid) -> np.ndarray:
+            points = block.points()
+            return comparison.costs(points if marks is None else self.point, run.transform.map_points(points))
+
+        known = None if marks is None else self._mark(marks, grid, costs)
 
         def render(block: Grid) -> np.ndarray:
-            points = block.points()
-            costs = comparison.costs(points if point is None else point, transform.map_points(points))
-            return np.nan_to_num((costs - low) / (high - low), nan=float(point is not None))
+            values = known[1] if known and overlays.same_grid(known[0], block) else costs(block)
+            return np.nan_to_num((values - low) / (high - low), nan=float(marks is not None))
 
-        layer = self.map.draw(self.kind.value, grid, render, below=self.marks)
-        colours = _MISMATCH_COLOURS if point is None else _DISTANCE_COLOURS
-        if layer.colormap.name != colours.name:
-            layer.colormap, layer.contrast_limits = colours, (0, 1)
-            layer.contrast_limits_range, layer.colorbar.visible = (0, 1), True
+        self.map.draw(self.kind.value, grid, render, below=marks)
+        self.map.colour("inferno" if marks is None else _DISTANCE_COLOURS, (0, 1))
 
     def profile(self) -> tuple[np.ndarray, float]:
         """The distances along the screen's horizontal through the point, and how far they reach each way in mm."""
-        run, dims = self._workspace.shown, self._workspace.viewer.dims
+        run, ndim = self._workspace.shown, len(self.point)
         assert run is not None and self.comparison is not None, "only a drawn map has a profile"
-        along = np.eye(len(self.point))[min(dims.ndim - 1 - dims.displayed[-1], len(self.point) - 1)]
+        along = np.eye(ndim)[::-1][[0, *plane_axes(self._workspace.viewer, ndim)][-1]]
         steps_mm = _PROFILE_STEPS * self.comparison.fixed.spacing_mm
         costs = self.comparison.costs(self.point, run.transform.map_points(self.point + steps_mm[:, None] * along))
         return np.nan_to_num(costs, nan=np.nanmax(costs, initial=self.limits[0])), float(steps_mm[-1])
 
-    def _mark(self, grid: Grid, comparison: Comparison, transform: Transform) -> np.ndarray:
-        viewer = self._workspace.viewer
-        if self.marks is not None and (self._grid.shape, self._grid.affine.tolist()) != (
-            grid.shape,
-            grid.affine.tolist(),
-        ):
-            self._remove_marks()
-        if self.marks is None:
-            centre = np.array(viewer.dims.point)
-            hidden = np.isin(viewer.dims.ndim - 1 - np.arange(grid.ndim), viewer.dims.not_displayed)
-            self._grid, self.point = grid, np.where(hidden, to_lps(viewer, centre, grid.ndim), grid.centre)
-            self.marks = layers.Points(
-                np.zeros((2, grid.ndim)),
-                name="Point and best match",
-                symbol=["ring", "cross"],
-                face_color=["white", "#ff3050"],
-                size=np.array([1.5, 1]) * (grid.spacing_mm * grid.shape).max() / grid.spacing_mm[-1] / _MARKS_ACROSS,
-                border_width=0,
-                blending="translucent_no_depth",
-                metadata={OVERLAY: True},
-                **placement(grid, viewer),
-            )
-            self.marks.mouse_drag_callbacks.append(self._on_drag)
-            add_quietly(self._workspace, self.marks)
+    def _marks_on(self, grid: Grid) -> layers.Points:
+        def prepare(marks: layers.Points) -> None:
+            viewer, self.point = self._workspace.viewer, grid.centre
+            if grid.ndim == 3 and (axis := axis_across(viewer)) is not None:
+                self.point[2 - axis] = to_lps(viewer, viewer.dims.point, 3)[2 - axis]
+            marks.mouse_drag_callbacks.append(self._on_drag)
             self.grab_mouse()
-        match = comparison.nearest(self.point)
-        self.best = None if match is None else transform.inverse().map_points(match)
+
+        size = np.array([1.5, 1]) * mark_size(grid)
+        return self.marks.on(grid, prepare, data=np.zeros((2, grid.ndim)), size=size, **_MARKS)
+
+    def _mark(self, marks: layers.Points, grid: Grid, costs: Render) -> tuple[Grid, np.ndarray]:
+        """Mark the point and the lowest cost on screen. Returns the block that was searched, and its costs."""
+        viewer, block = self._workspace.viewer, grid
+        if (axis := axis_across(viewer)) is not None:
+            block = overlays.plane_through(grid, list(overlays.PLANES)[axis], to_lps(viewer, viewer.dims.point, 3))
+        values = costs(block := coarsened(block, VOXELS_IN_3D))
+        lowest = None if np.isnan(values).all() else np.unravel_index(np.nanargmin(values), block.shape)
+        self.best = None if lowest is None else block.to_world(np.array(lowest))
         best = self.point if self.best is None else self.best
         # In place, because assigning the data makes napari recompute every layer's extent.
-        self.marks.data[:] = np.clip(grid.to_index(np.array([self.point, best])), 0, np.array(grid.shape) - 1)
-        self.marks.refresh(extent=False, thumbnail=False, highlight=False)
-        return self.point
+        marks.data[:] = np.clip(grid.to_index(np.array([self.point, best])), 0, np.array(grid.shape) - 1)
+        marks.refresh(extent=False, thumbnail=False, highlight=False)
+        return block, values
 
     def grab_mouse(self) -> None:
         """Make dragging move the point. Choosing another layer gives the mouse back."""
-        if self.marks is not None:
-            self._workspace.viewer.layers.selection.active = self.marks
-            self.marks.mouse_pan = False
+        if (marks := self.marks.layer) is not None:
+            self._workspace.viewer.layers.selection.active, marks.mouse_pan = marks, False
 
     def _on_drag(self, layer: layers.Points, event: Any) -> Iterator[None]:
         while event.type != "mouse_release" and self._workspace.viewer.dims.ndisplay == 2:
             self.point = to_lps(self._workspace.viewer, event.position, len(self.point))
-            self.dragged.emit()
+            self.outdated.emit()
             yield
 
-    def _remove_marks(self) -> None:
-        marks, self.marks = self.marks, None
-        if marks is not None:
-            self._workspace.viewer.layers.remove(marks)
-
-    def _on_removed(self, event: Any) -> None:
-        if event.value is self.marks:
-            self.marks = None
-            self._on_deleted()
+    def _on_slice(self, _: Any) -> None:
+        if self.marks.layer is not None:
+            self.outdated.emit()
 
     def _on_deleted(self) -> None:
         self.kind = CostMap.OFF
-        self.deleted.emit()
+        self.outdated.emit()

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from enum import StrEnum
 from functools import partial
 from typing import Any
 
 import numpy as np
 from napari import layers
-from psygnal import EventedModel, Signal
+from psygnal import Signal
 
 from napari_mmreg import overlays
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
@@ -17,39 +16,15 @@ from napari_mmreg.viewer.lazy import Render
 from napari_mmreg.viewer.orientation import write_on_canvas
 from napari_mmreg.viewer.overlay_layer import OverlayLayer
 from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.side_by_side import SideBySide
+from napari_mmreg.viewer.view import Compare, Lines, Map, View
 from napari_mmreg.viewer.workspace import Workspace
-from napari_mmreg.viewer.world import to_lps
+from napari_mmreg.viewer.world import plane_axes, to_lps
 
 _PICTURE_PIXELS, _LINE_PIXELS = 320, 520
-
-
-class Compare(StrEnum):
-    FUSION = "Colour fusion"
-    CHECKERBOARD = "Checkerboard"
-    SWIPE = "Swipe"
-    SPYGLASS = "Spyglass"
-    EDGES = "Edges"
-    SIDE_BY_SIDE = "Side by side"
-    FIXED = "Fixed alone"
-    MOVING = "Moving alone"
-    OFF = "Off"
-
-
-class Lines(StrEnum):
-    OFF = "No lines"
-    GRID = "Deformed grid"
-    ARROWS = "Arrows"
-
-
-class Map(StrEnum):
-    OFF = "No map"
-    MAGNITUDE = "Movement"
-    JACOBIAN = "Size change"
-    UNCERTAINTY = "Uncertainty"
-
-
 _CAPTIONS = {
     Compare.FUSION: "fixed is green, moving is magenta",
+    Compare.BOTH: "fixed green, moving magenta | checkerboard",
     Compare.SWIPE: "fixed on the left, moving on the right",
     Compare.SPYGLASS: "moving is inside the circle",
     Compare.EDGES: "fixed outlines on the moving image",
@@ -57,19 +32,6 @@ _CAPTIONS = {
     Compare.FIXED: "fixed image",
     Compare.MOVING: "moving image",
 }
-
-
-class View(EventedModel, validate_assignment=True):
-    """What the user chose to see."""
-
-    compare: Compare = Compare.FUSION
-    lines: Lines = Lines.OFF
-    map: Map = Map.OFF
-    tiles: int = 8
-    """Of the checkerboard; the spyglass is a tile in radius."""
-    before: bool = False
-    with_pose: bool = False
-    """Whether lines and movement include the overall shift and turn."""
 
 
 class Display:
@@ -82,8 +44,8 @@ class Display:
         self.legend: Legend | None = None
         self._uncertainty: tuple[Transform, Image] | None = None
         self._followed: list[layers.Layer] = []
-        self._visible_before: list[tuple[layers.Layer, bool]] | None = None
-        self._last: Run | None = None
+        self._side_by_side = SideBySide()
+        self._last = workspace.shown
         self._cursor: np.ndarray | None = None
         smooth, off = {"interpolation2d": "linear"}, partial(partial, setattr, self.view)
         self.compare = OverlayLayer(workspace, 3, off("compare", Compare.OFF), **smooth)
@@ -112,14 +74,16 @@ class Display:
     def _on_shown(self) -> None:
         run, last = self._workspace.shown, self._last
         self._last = run
+        if run and last and (run.number, run.transform, run.fixed) == (last.number, last.transform, last.fixed):
+            return  # as at each letter of a note
         self.update()
         if run and run.number and not (last and last.fixed is run.fixed) and self.view.compare == Compare.OFF:
-            self.view.compare = Compare.FUSION  # or opening or choosing a run would show nothing
+            self.view.compare = Compare.BOTH  # or opening or choosing a run would show nothing
 
     def _on_view(self, change: Any) -> None:
         alone = {"compare": self.compare, "tiles": self.compare, "map": self.map, "lines": self.lines}
-        overlay, leaving = alone.get(change.signal.name), self._visible_before is not None
-        if overlay is None or leaving or self.view.compare == Compare.SIDE_BY_SIDE:
+        overlay = alone.get(change.signal.name)
+        if overlay is None or self._side_by_side.is_on or self.view.compare == Compare.SIDE_BY_SIDE:
             self.update()
             return
         self._draw(overlay)
@@ -146,7 +110,10 @@ class Display:
                 self._draw_map(pair)
             if self.lines in wanted:
                 self._draw_lines(pair)
-        self._split_canvas(run if view.compare == Compare.SIDE_BY_SIDE else None)
+        if run and view.compare == Compare.SIDE_BY_SIDE:
+            self._side_by_side.show(self._workspace.viewer, (run.fixed.layer(), self.compare.layer))
+        else:
+            self._side_by_side.end(self._workspace.viewer)
         write_on_canvas(self._workspace.viewer, "top_left", self._caption(run), font_size=9)
         self.drawn.emit()
 
@@ -178,8 +145,7 @@ class Display:
 
     def _for_plane(self, grid: Grid, pixels: int, most: float = np.inf) -> Grid:
         """Finer, or coarser, only within the plane on show, so that the slider keeps its step."""
-        dims = self._workspace.viewer.dims
-        axes = [axis - dims.ndim + grid.ndim for axis in dims.order[-2:] if axis >= dims.ndim - grid.ndim]
+        axes = plane_axes(self._workspace.viewer, grid.ndim)
         shape = np.array((overlays.refined(grid, axes, pixels) if axes else grid).shape)
         shape[axes] = np.ceil(shape[axes] * min(1, most / shape[axes].max(initial=1)))
         return overlays.resized(grid, shape)
@@ -195,6 +161,7 @@ class Display:
         pictures: dict[Compare, Callable[..., np.ndarray]] = {
             Compare.FUSION: overlays.fusion,
             Compare.CHECKERBOARD: partial(overlays.checkerboard, tiles=view.tiles),
+            Compare.BOTH: partial(overlays.fusion_and_checkerboard, tiles=view.tiles),
             Compare.SWIPE: partial(overlays.swipe, cursor=cursor),
             Compare.SPYGLASS: partial(overlays.spyglass, cursor=cursor, radius_mm=pair.extent_mm / view.tiles),
             Compare.EDGES: overlays.edges,
@@ -205,9 +172,8 @@ class Display:
             first, second = second, first  # it may lie far from the fixed image
         render = partial(pictures.get(view.compare, overlays.moving_alone), pair)
         above = self.lines.layer if self.map.layer is None else self.map.layer
-        self.compare.draw(
-            view.compare.value, self._for_plane(_covering(first, second), _PICTURE_PIXELS), render, below=above
-        )
+        grid = overlays.grown_over(first, second)  # to hide the other image, whose layer lies beneath
+        self.compare.draw(view.compare.value, self._for_plane(grid, _PICTURE_PIXELS), render, below=above)
 
     def _draw_map(self, pair: Pair) -> None:
         render: Render
@@ -226,12 +192,8 @@ class Display:
             self.legend = None
             self.map.remove()
             return
-        grid = overlays.aligned_grid(pair.fixed.grid)
-        layer = self.map.draw(kind.value, grid, render, below=self.lines.layer)
-        if (layer.colormap.name, tuple(layer.contrast_limits)) != (self.legend.colormap, self.legend.limits):
-            layer.colormap, layer.contrast_limits = self.legend.colormap, self.legend.limits
-            layer.contrast_limits_range = self.legend.limits
-        layer.colorbar.visible = True
+        self.map.draw(kind.value, overlays.aligned_grid(pair.fixed.grid), render, below=self.lines.layer)
+        self.map.colour(self.legend.colormap, self.legend.limits)
 
     def _draw_lines(self, pair: Pair) -> None:
         view, grid = self.view, self._for_plane(overlays.aligned_grid(pair.fixed.grid), _LINE_PIXELS, _LINE_PIXELS)
@@ -245,27 +207,3 @@ class Display:
             return np.zeros((*block.shape, 4), np.uint8) if is_volume else picture(pair, block)
 
         self.lines.draw(view.lines.value, grid, render)
-
-    def _split_canvas(self, run: Run | None) -> None:
-        """Side by side is napari's grid mode, which gives every visible layer a cell: the others hide meanwhile."""
-        viewer = self._workspace.viewer
-        grid = viewer.canvas.grid
-        if run and self._visible_before is None:
-            self._visible_before, self._grid_before = [(x, x.visible) for x in viewer.layers], grid.model_dump()
-            for layer in viewer.layers:
-                layer.visible = layer in (run.fixed.layer(), self.compare.layer)
-            grid.update({"shape": (1, 2), "stride": 1, "enabled": True})
-        elif run is None and self._visible_before is not None:
-            before, self._visible_before = self._visible_before, None
-            grid.update(self._grid_before)
-            for layer, visible in before:
-                layer.visible = visible
-
-
-def _covering(grid: Grid, other: Grid) -> Grid:
-    """The grid aligned, and grown by up to a quarter each way to hide the other image, whose layer lies beneath."""
-    grid = overlays.aligned_grid(grid)
-    shape, corners = np.array(grid.shape), grid.to_index(other.corners(0.5))
-    low = np.clip(np.floor(corners.min(0) + 0.501), -(shape // 4), 0)
-    high = np.clip(np.ceil(corners.max(0) + 0.499), shape, shape + shape // 4)
-    return Grid.aligned(high - low, grid.spacing_mm, grid.to_world(low))

@@ -22,6 +22,7 @@ def has_display() -> bool:
 def open_widget(viewer: Any, name: str) -> Any:
     """Open one of the plugin's widgets, or bring it to the front."""
     dock, widget = viewer.window.add_plugin_dock_widget(PLUGIN, name)
+    dock.setWindowTitle(name)  # on its tab, which has no room for the plugin's name
     dock.show()
     dock.raise_()
     return widget

@@ -70,6 +70,10 @@ class Input:
         """Where points of the image's file are now."""
         return self.moved.map_points(points) if self.moved else points
 
+    def in_file(self, points: np.ndarray) -> np.ndarray:
+        """The reverse of `as_seen`."""
+        return self.moved.inverse().map_points(points) if self.moved else points
+
     def unmoved(self) -> Image:
         """The image where its header put it."""
         if self.moved is None:

@@ -10,13 +10,10 @@ from psygnal import Signal
 from napari_mmreg import overlays
 from napari_mmreg.geometry import Grid, LinearTransform, Transform
 from napari_mmreg.viewer.display import Display
-from napari_mmreg.viewer.layers import OVERLAY
-from napari_mmreg.viewer.overlay_layer import add_quietly
+from napari_mmreg.viewer.overlay_layer import MarksLayer, mark_size
 from napari_mmreg.viewer.workspace import SIDES, PointPair, Use, Workspace
-from napari_mmreg.viewer.world import placement
 
 _COLOURS, _SYMBOLS = ("yellow", "cyan"), ("ring", "cross")
-_ACROSS = 45  # marks that fit across the image
 
 
 class Markers:
@@ -27,14 +24,17 @@ class Markers:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._view = workspace, workspace.part(Display).view
-        self.layer: layers.Points | None = None
+        self._own = MarksLayer(workspace, self._on_deleted)
         self._drawn: tuple[Any, ...] = ()
         self._deleted_by_user = self._adding = False
-        workspace.viewer.layers.events.removed.connect(self._on_removed)
         workspace.points_changed.connect(self._on_points)
         for signal in (workspace.shown_changed, self._view.events.before):
             signal.connect(self._on_shown)
         self.draw()
+
+    @property
+    def layer(self) -> layers.Points | None:
+        return self._own.layer
 
     def _on_points(self) -> None:
         self._deleted_by_user = False
@@ -55,36 +55,23 @@ class Markers:
         workspace, run = self._workspace, self._workspace.shown
         self._pairs, self._drawn = workspace.points, (run and run.transform, self._view.before)
         if run is None or not workspace.is_current(run) or self._deleted_by_user or not (self._pairs or self._adding):
-            self._remove()
+            self._own.remove()
             return
-        ndim, grid = run.fixed.image.ndim, overlays.aligned_grid(run.fixed.image.grid)
-        if self.layer is None or self._grid.shape != grid.shape or not np.array_equal(self._grid.affine, grid.affine):
-            self._remove()
-            # With the image's own steps, a mark shows in the slice that it lies in.
-            self._grid, options = (
-                grid,
-                {"name": "Matching points", "metadata": {OVERLAY: True}, "border_color": "black"},
-            )
-            self.layer = layers.Points(
-                ndim=ndim, blending="translucent_no_depth", **options, **placement(grid, workspace.viewer)
-            )
-            self.layer.events.data.connect(self._on_data)
-            add_quietly(workspace, self.layer)
+        self._grid = grid = overlays.aligned_grid(run.fixed.image.grid)
+        ndim, count, size = grid.ndim, len(self._pairs), mark_size(grid)
+        layer = self._own.on(
+            grid, lambda made: made.events.data.connect(self._on_data), name="Matching points", border_color="black"
+        )
         self._transform: Transform = LinearTransform.identity(ndim) if self._view.before else run.transform
         fixed, moving = workspace.points_for("constraint", "start", "check") or np.empty((2, 0, ndim))
         marks = np.stack([fixed, self._transform.inverse().map_points(moving)], 1).reshape(-1, ndim)
         self._marks, self._origins = grid.to_index(marks), list(range(len(marks)))
-        layer, count = self.layer, len(self._pairs)
         with layer.events.data.blocker(self._on_data):
             layer.selected_data = set()
             layer.data = self._marks.copy()
-        size = float((grid.spacing_mm * grid.shape).max() / grid.spacing_mm[-1] / _ACROSS)
         if count:
-            layer.face_color, layer.symbol, layer.size = (
-                list(_COLOURS * count),
-                list(_SYMBOLS * count),
-                [1.5 * size, size] * count,
-            )
+            layer.face_color, layer.symbol = list(_COLOURS * count), list(_SYMBOLS * count)
+            layer.size = [1.5 * size, size] * count
         layer.current_face_color, layer.current_symbol, layer.current_size = _COLOURS[0], _SYMBOLS[0], size
 
     def start_adding(self) -> None:
@@ -128,11 +115,5 @@ class Markers:
             self._origins = [*self._origins, *range(first, first + count)][:count]
             self.edited.emit()
 
-    def _remove(self) -> None:
-        layer, self.layer = self.layer, None
-        if layer is not None and layer in self._workspace.viewer.layers:
-            self._workspace.viewer.layers.remove(layer)
-
-    def _on_removed(self, event: Any) -> None:
-        if event.value is self.layer:
-            self.layer, self._deleted_by_user = None, True
+    def _on_deleted(self) -> None:
+        self._deleted_by_user = True

@@ -2,19 +2,55 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from napari import layers
 
 from napari_mmreg import io
+from napari_mmreg.errors import InputError
 from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.labels import has_legend, looks_like_labels
 from napari_mmreg.io.source import Notify, size_text
 from napari_mmreg.overlays import PLANES
+from napari_mmreg.parallel import Progress, check_cancelled
+from napari_mmreg.viewer import session
 from napari_mmreg.viewer.layers import LayerData, layer_data, origin_of
+from napari_mmreg.workflows import runs
+
+
+@dataclass(frozen=True)
+class Opened:
+    layers: list[LayerData] = field(default_factory=list)
+    undecided: list[io.Source] = field(default_factory=list)
+    """Series or volumes that the user has yet to choose among."""
+    runs: list[session.Adder] = field(default_factory=list)
+
+
+def open_all(
+    items: Sequence[Path | io.Source], report: Callable[[Progress], None], notify: Notify, *, labels: bool | None
+) -> Opened:
+    """Read images and run folders. Of several, one that fails is only mentioned."""
+    opened = Opened()
+    for index, item in enumerate(items):
+        report(Progress(f"reading {item.name}", index / len(items)))
+        try:
+            if isinstance(item, Path) and (runs.is_run(item) or item.name == runs.RECORD):
+                opened.runs.append(
+                    session.prepare(session.from_run_folder(item if item.is_dir() else item.parent, notify))
+                )
+            elif len(sources := sources_in(item) if isinstance(item, Path) else [item]) > 1:
+                opened.undecided.extend(sources)
+            else:
+                opened.layers.extend(read_layers(sources[0], notify, labels=labels))
+        except InputError as error:
+            if len(items) == 1:
+                raise
+            notify(str(error))
+        check_cancelled()
+    return opened
 
 
 def sources_in(path: Path) -> list[io.Source]:

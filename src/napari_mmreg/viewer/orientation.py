@@ -11,6 +11,7 @@ from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.source import PICTURE_SUFFIXES
 from napari_mmreg.viewer.layers import origin_of
 from napari_mmreg.viewer.workspace import Workspace
+from napari_mmreg.viewer.world import axis_across, plane_axes
 
 _POSITIONS = {"top": "top_center", "bottom": "bottom_center", "left": "middle_left", "right": "middle_right"}
 
@@ -56,8 +57,8 @@ class Orientation:
 
     def _shown_axes(self) -> list[int] | None:
         viewer = self._workspace.viewer
-        axes = [axis - viewer.dims.ndim + 3 for axis in viewer.dims.displayed]
-        return axes if len(axes) == 2 and min(axes) >= 0 and any(map(_is_anatomical, viewer.layers)) else None
+        is_slice = axis_across(viewer) is not None and any(map(_is_anatomical, viewer.layers))
+        return plane_axes(viewer, 3) if is_slice else None
 
     def _turn_upright(self, _: Any = None) -> None:
         if axes := self._shown_axes():

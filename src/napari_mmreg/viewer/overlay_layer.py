@@ -1,12 +1,14 @@
-"""A layer of ours whose picture is computed slice by slice, and can be exchanged without adding another layer."""
+"""Layers that show a result: a picture that is computed slice by slice, and marks."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from napari import layers
+from napari.utils.colormaps import Colormap
 
 from napari_mmreg.geometry import Grid
+from napari_mmreg.overlays import same_grid
 from napari_mmreg.viewer.layers import OVERLAY
 from napari_mmreg.viewer.lazy import VOXELS_IN_3D, LazyArray, Render, coarsened
 from napari_mmreg.viewer.workspace import Workspace
@@ -14,6 +16,8 @@ from napari_mmreg.viewer.world import placement
 
 _MOST_PIXELS = 2**21
 _THUMBNAIL_PIXELS = 2**14
+_MARKS_ACROSS = 42
+Kind = TypeVar("Kind", bound=layers.Layer)
 
 
 class _SteadySliders:
@@ -33,30 +37,69 @@ class _SteadySliders:
             self._dims.point = self._point
 
 
-def add_quietly(workspace: Workspace, layer: layers.Layer, index: int | None = None) -> None:
-    """Add a layer and leave the selection alone, so that a user who is painting can go on."""
-    listed = workspace.viewer.layers
-    selected = list(listed.selection)
-    workspace.part(_SteadySliders)
-    listed.insert(len(listed) if index is None else index, layer)
-    if selected:
-        listed.selection = selected
+class _OwnLayer(Generic[Kind]):
+    """It comes and goes as needed. `deleted` is called if the user deletes it."""
+
+    def __init__(self, workspace: Workspace, deleted: Callable[[], object]) -> None:
+        self._workspace, self._deleted = workspace, deleted
+        self.layer: Kind | None = None
+        self._grid: Grid | None = None
+        workspace.viewer.layers.events.removed.connect(self._on_removed)
+
+    def _is_on(self, grid: Grid) -> bool:
+        return self._grid is not None and same_grid(self._grid, grid)
+
+    def _insert(self, layer: Kind, index: int) -> Kind:
+        """The selection stays, so that a user who is painting can go on."""
+        self.layer, listed = layer, self._workspace.viewer.layers
+        selected = list(listed.selection)
+        self._workspace.part(_SteadySliders)
+        listed.insert(index, layer)
+        if selected:
+            listed.selection = selected
+        return layer
+
+    def remove(self) -> None:
+        layer, self.layer = self.layer, None
+        if layer is not None and layer in self._workspace.viewer.layers:
+            self._workspace.viewer.layers.remove(layer)
+
+    def _on_removed(self, event: Any) -> None:
+        if event.value is self.layer:
+            self.layer = None
+            self._deleted()
 
 
-class OverlayLayer:
-    """`channels` is 3 for RGB, 4 for RGBA and 0 for a map of numbers. `deleted` is called if the user deletes it."""
+class MarksLayer(_OwnLayer[layers.Points]):
+    """Points at the indices of an aligned grid. With the image's own steps, a mark shows in the slice it lies in."""
+
+    def on(self, grid: Grid, prepare: Callable[[layers.Points], object], **options: Any) -> layers.Points:
+        """The layer or, unless there is one on this grid, a new one that `prepare` has seen."""
+        if self.layer is not None and self._is_on(grid):
+            return self.layer
+        self.remove()
+        viewer, self._grid = self._workspace.viewer, grid
+        options |= {"blending": "translucent_no_depth", "metadata": {OVERLAY: True}, **placement(grid, viewer)}
+        layer = self._insert(layers.Points(ndim=grid.ndim, **options), len(viewer.layers))
+        prepare(layer)
+        return layer
+
+
+def mark_size(grid: Grid) -> float:
+    return float((grid.spacing_mm * grid.shape).max() / grid.spacing_mm[-1] / _MARKS_ACROSS)
+
+
+class OverlayLayer(_OwnLayer[layers.Image]):
+    """Its picture can be exchanged without adding a layer. `channels` is 3 for RGB, 4 for RGBA and 0 for numbers."""
 
     _asked: tuple[str, Grid, Render]
-    _grid: Grid | None = None
 
     def __init__(self, workspace: Workspace, channels: int, deleted: Callable[[], object], **options: Any) -> None:
-        self._workspace, self._channels, self._deleted, self._options = workspace, channels, deleted, options
-        self._dtype = np.uint8 if channels else np.float32
-        self.layer: layers.Image | None = None
-        workspace.viewer.layers.events.removed.connect(self._on_removed)
+        super().__init__(workspace, deleted)
+        self._channels, self._dtype, self._options = channels, np.uint8 if channels else np.float32, options
         workspace.viewer.dims.events.ndisplay.connect(self._redraw)
 
-    def draw(self, name: str, grid: Grid, render: Render, *, below: layers.Layer | None = None) -> layers.Image:
+    def draw(self, name: str, grid: Grid, render: Render, *, below: layers.Layer | None = None) -> None:
         """Show what `render` computes on an aligned grid, or on a coarser one in 3D mode.
 
         A new layer goes above the images, and under `below`.
@@ -70,14 +113,12 @@ class OverlayLayer:
         if self.layer is None:
             self._grid, options = grid, {"contrast_limits": (0, 255), **self._options, **placement(grid, viewer)}
             data, rgb = self._data(grid, multiscale), bool(self._channels)
-            self.layer = layers.Image(
-                data, name=name, rgb=rgb, multiscale=multiscale, metadata={OVERLAY: True}, **options
-            )
-            images = [index for index, layer in enumerate(viewer.layers) if isinstance(layer, layers.Image)]
+            layer = layers.Image(data, name=name, rgb=rgb, multiscale=multiscale, metadata={OVERLAY: True}, **options)
+            images = [index for index, other in enumerate(viewer.layers) if isinstance(other, layers.Image)]
             top = max(images, default=-1) + 1 if below is None else viewer.layers.index(below)
-            add_quietly(self._workspace, self.layer, top)
-            return self.layer
-        if self._grid is None or grid.shape != self._grid.shape or not np.array_equal(grid.affine, self._grid.affine):
+            self._insert(layer, top)
+            return
+        if not self._is_on(grid):
             self._grid, place = None, placement(grid, viewer)
             self.layer.data = self._data(grid, multiscale)
             self.layer.scale, self.layer.translate = place["scale"], place["translate"]
@@ -85,12 +126,14 @@ class OverlayLayer:
         self.layer.refresh(extent=False)
         if not self.layer.name.startswith(name):
             self.layer.name = name
-        return self.layer
 
-    def remove(self) -> None:
-        layer, self.layer = self.layer, None
-        if layer is not None:
-            self._workspace.viewer.layers.remove(layer)
+    def colour(self, colormap: Colormap | str, limits: tuple[float, float]) -> None:
+        """Give a map of numbers its colours, and a colour bar."""
+        if (layer := self.layer) is None:
+            return
+        if (layer.colormap.name, tuple(layer.contrast_limits)) != (getattr(colormap, "name", colormap), limits):
+            layer.colormap, layer.contrast_limits, layer.contrast_limits_range = colormap, limits, limits
+        layer.colorbar.visible = True
 
     def _data(self, grid: Grid, multiscale: bool) -> Any:
         grids = [grid]
@@ -109,8 +152,3 @@ class OverlayLayer:
     def _redraw(self, _: Any) -> None:
         if self.layer is not None:
             self.draw(*self._asked)
-
-    def _on_removed(self, event: Any) -> None:
-        if event.value is self.layer:
-            self.layer = None
-            self._deleted()

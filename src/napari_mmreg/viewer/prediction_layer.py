@@ -17,7 +17,7 @@ class PredictionLayer:
 
     def __init__(self, workspace: Workspace, deleted: Callable[[], object]) -> None:
         self._labels = OverlayLayer(workspace, 4, deleted, opacity=0.35)
-        self._probability = OverlayLayer(workspace, 0, deleted, opacity=0.6, colormap="inferno", contrast_limits=(0, 1))
+        self._probability = OverlayLayer(workspace, 0, deleted, opacity=0.6)
 
     def remove(self) -> None:
         self._labels.remove()
@@ -44,4 +44,5 @@ class PredictionLayer:
             return prediction.probabilities(block)[np.equal(prediction.ids, label)].sum(0)
 
         self._labels.remove()
-        self._probability.draw("Probability", grid, render, below=below).colorbar.visible = True
+        self._probability.draw("Probability", grid, render, below=below)
+        self._probability.colour("inferno", (0, 1))

@@ -69,6 +69,13 @@ class Run:
             for mine, theirs in ((self.fixed, other.fixed), (self.moving, other.moving))
         )
 
+    def has_voxels_of(self, other: "Run") -> bool:
+        """Whether both hold the very same arrays, in the same places."""
+        return all(
+            mine.image.array is theirs.image.array and np.array_equal(mine.image.affine, theirs.image.affine)
+            for mine, theirs in ((self.fixed, other.fixed), (self.moving, other.moving))
+        )
+
     @property
     def result(self) -> Result:
         settings = self.settings or RegistrationSettings.model_construct()
@@ -125,10 +132,7 @@ class Run:
                 files |= {side: source.path, f"{side}_series": source.series, f"{side}_volume": source.volume}
             for name, part in vars(case).items():
                 if scan.moved and name.startswith(side) and part is not None:
-                    back = scan.moved.inverse()
-                    parts[name] = (
-                        replace(scan, image=part).unmoved() if isinstance(part, Image) else back.map_points(part)
-                    )
+                    parts[name] = replace(scan, image=part).unmoved() if isinstance(part, Image) else scan.in_file(part)
         return replace(case, **parts, files=CaseFiles(**files))
 
     def file_transform(self, seen: Transform) -> Transform:

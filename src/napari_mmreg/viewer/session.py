@@ -20,6 +20,9 @@ from napari_mmreg.viewer.world import mm_per_unit
 from napari_mmreg.workflows import runs
 from napari_mmreg.workflows.adaptive import ADAPTIVE
 
+Adder = Callable[[Workspace], list[layers.Layer]]
+"""Adds a session to a workspace, and returns its layers."""
+
 
 @dataclass(frozen=True)
 class Shown:
@@ -115,7 +118,7 @@ def find_source(path: Path, series: int | None, volume: int | None) -> io.Source
     return next(found, None)
 
 
-def prepare(session: Session) -> Callable[[Workspace], list[layers.Layer]]:
+def prepare(session: Session) -> Adder:
     """Do the slow part of opening a session, on a worker, and return the function that adds it to a workspace."""
     made = [layer_data(shown.scan.unmoved(), shown.scan.source, **shown.style) for shown in session.layers]
     pair = None if session.shown is None else session.runs[session.shown][0].pair()

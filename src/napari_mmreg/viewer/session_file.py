@@ -3,18 +3,14 @@
 An image that came from a file is stored as its location. Labels, and images without a file, are stored whole.
 """
 
-import os
 import tempfile
 import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from napari.utils.colormaps import ALL_COLORMAPS, AVAILABLE_COLORMAPS
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
@@ -23,113 +19,25 @@ from napari_mmreg.geometry import Image, LinearTransform
 from napari_mmreg.io.records import parse_record
 from napari_mmreg.io.source import MAX_VALUES, Notify, reading
 from napari_mmreg.parallel import check_cancelled
-from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.similarity.model import Model, load_model
 from napari_mmreg.viewer.layers import Input
+from napari_mmreg.viewer.locating import find_again, location_of
 from napari_mmreg.viewer.run import Run
-from napari_mmreg.viewer.session import Session, Shown, find_source
-from napari_mmreg.viewer.workspace import PointPair, Use
-from napari_mmreg.workflows.runs import Verdict
+from napari_mmreg.viewer.session import Session, Shown
+from napari_mmreg.viewer.session_header import Header, StoredImage, StoredLayer, StoredModel, StoredRun
+from napari_mmreg.viewer.workspace import PointPair
 
 SUFFIX = ".mmws"
-FORMAT_VERSION = 1
 MAX_BYTES = 8 * MAX_VALUES
 MAX_HEADER_BYTES = 16 << 20
 
-_FORMAT, _HEADER = "napari-mmreg workspace", "workspace.json"
-_Matrix = list[list[float]]
-_Side = Literal["fixed", "moving"]
-
-
-class MissingFiles(InputError):
-    """Images that are not where the workspace says."""
-
-
-class _Stored(BaseModel):
-    model_config = ConfigDict(allow_inf_nan=False, extra="forbid")
-
-
-class _Location(_Stored):
-    path: str
-    relative: str
-    """From the workspace's folder, so that both can move together."""
-    series: int | None
-    volume: int | None
-    checksum: int
-
-
-class _Image(_Stored):
-    name: str
-    affine: _Matrix
-    moved: _Matrix | None
-    modality: str | None
-    location: _Location | None
-    names: dict[int, str] | None
-    """None unless it is a label map."""
-    colours: dict[int, tuple[float, float, float]]
-
-
-class _Layer(_Stored):
-    image: NonNegativeInt
-    visible: bool = True
-    opacity: float = Field(1, ge=0, le=1)
-    blending: Literal["translucent", "translucent_no_depth", "additive", "minimum", "opaque", "multiplicative"] = (
-        "translucent"
-    )
-    contrast_limits: tuple[float, float] | None = None
-    colormap: str | None = None
-
-    @field_validator("contrast_limits")
-    @classmethod
-    def _rising(cls, limits: tuple[float, float] | None) -> tuple[float, float] | None:
-        return limits if limits and limits[0] < limits[1] else None
-
-    @field_validator("colormap")
-    @classmethod
-    def _known(cls, name: str | None) -> str | None:
-        """The plugin that provided it may be gone."""
-        return name if name in AVAILABLE_COLORMAPS or name in ALL_COLORMAPS else None
-
-
-class _Run(_Stored):
-    images: dict[Literal[_Side, "fixed_mask", "moving_mask"], NonNegativeInt]
-    layers: tuple[NonNegativeInt | None, NonNegativeInt | None]
-    similarity: NonNegativeInt | str
-    """A model's index, or a name."""
-    landmarks: tuple[_Matrix, _Matrix] | None
-    title: str
-    settings: RegistrationSettings | None
-    seconds: float
-    warnings: tuple[str, ...]
-    verdict: Verdict | None
-    note: str
-
-
-class _Model(_Stored):
-    name: str
-    offered_as: str | None
-    swapped: bool | None
-
-
-class _Header(_Stored):
-    format: str = _FORMAT
-    version: int = FORMAT_VERSION
-    images: list[_Image] = []
-    layers: list[_Layer] = []
-    roles: dict[str, NonNegativeInt] = {}
-    points: list[tuple[list[float], list[float], Use]] = []
-    models: list[_Model] = []
-    runs: list[_Run] = []
-    shown: NonNegativeInt | None = None
-
-
+_HEADER = "workspace.json"
 _PLAIN = ("title", "settings", "seconds", "warnings", "verdict", "note")
 _TRANSFORMS = ("transform", "initial", "uncorrected")
 
 
-def _checksum(array: np.ndarray) -> int:
-    """Of a sample of the voxels: enough to tell another scan with the same file name."""
-    return zlib.crc32(np.nan_to_num(array[(slice(None, None, 3),) * array.ndim]).astype("<f4").tobytes())
+class MissingFiles(InputError):
+    """Images that are not where the workspace says."""
 
 
 def _same(one: Input, other: Input) -> bool:
@@ -138,14 +46,11 @@ def _same(one: Input, other: Input) -> bool:
     return placed and (a.array is b.array or np.array_equal(a.array, b.array, equal_nan=True))
 
 
-def _describe(scan: Input, folder: Path) -> _Image:
+def _describe(scan: Input, path: Path) -> StoredImage:
     image, source, location = scan.unmoved(), scan.source, None
     if source and source.path.exists() and not isinstance(image, io.Labels):
-        path = source.path.absolute()
-        relative = os.path.relpath(path, folder) if path.drive == folder.drive else path.name
-        choice = {"series": source.series, "volume": source.volume, "checksum": _checksum(image.array)}
-        location = _Location.model_validate({"path": path.as_posix(), "relative": Path(relative).as_posix(), **choice})
-    return _Image(
+        location = location_of(source, image.array, path)
+    return StoredImage(
         name=image.name,
         affine=image.affine.tolist(),
         moved=scan.moved.matrix.tolist() if scan.moved else None,
@@ -161,17 +66,18 @@ def write_session(session: Session, path: Path) -> None:
 
     def place(scan: Input) -> int:
         index = next((index for index, other in enumerate(scans) if _same(scan, other)), len(scans))
-        scans[index : index + 1] = scans[index : index + 1] or [scan]
+        if index == len(scans):
+            scans.append(scan)
         return index
 
     used = [*session.models.values(), *(run.similarity for run, _ in session.runs)]
     models = list(dict.fromkeys(model for model in used if isinstance(model, Model)))
     offered = {model: name for name, model in session.models.items()}
-    header = _Header(
-        layers=[_Layer(image=place(shown.scan), **shown.style) for shown in session.layers],
+    header = Header(
+        layers=[StoredLayer(image=place(shown.scan), **shown.style) for shown in session.layers],
         roles=session.roles,
         points=[(pair.fixed.tolist(), pair.moving.tolist(), pair.use) for pair in session.points],
-        models=[_Model(name=model.name, offered_as=offered.get(model), swapped=model.swapped) for model in models],
+        models=[StoredModel(name=model.name, offered_as=offered.get(model), swapped=model.swapped) for model in models],
         shown=session.shown,
     )
     for run, layers in session.runs:
@@ -184,8 +90,8 @@ def write_session(session: Session, path: Path) -> None:
             else getattr(run.similarity, "name", run.similarity),
             "landmarks": run.landmarks and [points.tolist() for points in run.landmarks],
         }
-        header.runs.append(_Run.model_validate(described | {name: getattr(run, name) for name in _PLAIN}))
-    header.images = [_describe(scan, path.absolute().parent) for scan in scans]
+        header.runs.append(StoredRun.model_validate(described | {name: getattr(run, name) for name in _PLAIN}))
+    header.images = [_describe(scan, path) for scan in scans]
     with (
         atomic(path) as scratch,
         tempfile.TemporaryDirectory() as folder,
@@ -258,17 +164,17 @@ def read_session(path: Path, notify: Notify, *, look_in: Sequence[Path] = (), sk
         return Session(shown, roles, points, offered, list(runs.values()), current)
 
 
-def _read_header(path: Path, archive: zipfile.ZipFile) -> _Header:
+def _read_header(path: Path, archive: zipfile.ZipFile) -> Header:
     size = sum(member.file_size for member in archive.infolist())
     if size > MAX_BYTES or archive.getinfo(_HEADER).file_size > MAX_HEADER_BYTES:
         raise InputError(
             f"{path} unpacks to {size >> 20:,} MB; "
             f"the limits are {MAX_BYTES >> 20:,} MB in all and {MAX_HEADER_BYTES >> 20} MB of header"
         )
-    return parse_record(path, archive.read(_HEADER), _Header)
+    return parse_record(path, archive.read(_HEADER), Header)
 
 
-def _run(stored: _Run, parts: dict[str, Input], models: Sequence[Model], transforms: dict[str, Any]) -> Run:
+def _run(stored: StoredRun, parts: dict[str, Input], models: Sequence[Model], transforms: dict[str, Any]) -> Run:
     return Run(
         parts.pop("fixed"),
         parts.pop("moving"),
@@ -280,16 +186,8 @@ def _run(stored: _Run, parts: dict[str, Input], models: Sequence[Model], transfo
     )
 
 
-def _candidates(location: _Location, workspace: Path, look_in: Sequence[Path]) -> Iterator[Path]:
-    yield from (workspace.parent / location.relative, Path(location.path))
-    parts = Path(location.path).parts[1:]
-    for folder in (*look_in, workspace.parent):
-        yield from (folder.joinpath(*parts[start:]) for start in range(len(parts)))
-    yield from look_in  # a DICOM folder that was renamed
-
-
 def _read_image(
-    archive: zipfile.ZipFile, index: int, stored: _Image, path: Path, look_in: Sequence[Path], notify: Notify
+    archive: zipfile.ZipFile, index: int, stored: StoredImage, path: Path, look_in: Sequence[Path], notify: Notify
 ) -> Input | None:
     check_cancelled()
     source, location = None, stored.location
@@ -300,16 +198,10 @@ def _read_image(
             array = np.lib.format.read_array(file, allow_pickle=False)
         if array.dtype.kind not in "iub" + "f" * (stored.names is None) or not array.size:
             raise ValueError(f"{stored.name} holds {array.size} values of type {array.dtype}")
+    elif found := find_again(location, path, look_in, notify):
+        source, array = found
     else:
-        for candidate in dict.fromkeys(x.resolve() for x in _candidates(location, path, look_in) if x.exists()):
-            try:
-                source = find_source(candidate, location.series, location.volume)
-                if source and _checksum(array := source.read(notify).array) == location.checksum:
-                    break
-            except InputError:
-                continue
-        else:
-            return None
+        return None
     moved = LinearTransform(np.array(stored.moved)) if stored.moved else None
     parts = array, moved.matrix @ stored.affine if moved else np.array(stored.affine), stored.name, stored.modality
     return Input(

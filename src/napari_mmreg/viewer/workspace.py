@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -45,6 +46,20 @@ def workspace_of(viewer: ViewerModel) -> "Workspace":
 
 def is_input(layer: layers.Layer) -> bool:
     return isinstance(layer, layers.Image | layers.Labels) and OVERLAY not in layer.metadata
+
+
+def _announce_undoing(layer: layers.Labels) -> None:
+    """Make the layer's `undo` and `redo` end in a paint event, as every other edit does; napari's only redraw it."""
+
+    def announced(edit: Callable[[layers.Labels], None]) -> None:
+        redrawn: list[object] = []
+        note = layer.events.set_data.connect(lambda event: redrawn.append(event))
+        edit(layer)
+        layer.events.set_data.disconnect(note)
+        if redrawn or not layer.visible:
+            layer.events.paint(value=[])
+
+    layer.undo, layer.redo = partial(announced, type(layer).undo), partial(announced, type(layer).redo)
 
 
 class Workspace:
@@ -95,6 +110,8 @@ class Workspace:
 
     def _adopt(self, layer: layers.Layer) -> None:
         layer.events.name.connect(self._on_renamed)
+        if isinstance(layer, layers.Labels):
+            _announce_undoing(layer)
         free = [side for side in SIDES if self.roles[side] is None]
         if free and isinstance(layer, layers.Image) and is_input(layer):
             self.assign(free[0], layer)
@@ -113,8 +130,10 @@ class Workspace:
         event.value.events.name.disconnect(self._on_renamed)
         for role in [role for role, layer in self.roles.items() if layer is event.value]:
             self.roles[role] = None
-            self.last_loss = role, f"{event.value.name} was deleted; choose another layer as {role.replace('_', ' ')}."
-            self.lost.emit()
+            if not role.endswith("labels"):  # which are only measured, by a tab that asks for them
+                name = role.replace("_", " ")
+                self.last_loss = role, f"{event.value.name} was deleted; choose another layer as {name}."
+                self.lost.emit()
             self.points_changed.emit()
         self.layers_changed.emit()
 
@@ -197,9 +216,8 @@ class Workspace:
 
     def show(self, run: Run | None, pair: Pair | None = None) -> None:
         """Display a run. A worker that has `run.pair()` at hand saves this thread from making it."""
-        same = run and self.shown and run.fixed is self.shown.fixed and run.moving is self.shown.moving
         if run and not pair:
-            pair = self.pair if same else run.pair()
+            pair = self.pair if self.shown and run.has_voxels_of(self.shown) else run.pair()
         self.shown, self.pair = run, replace(pair, transform=run.transform) if run and pair else None
         self.shown_changed.emit()
 

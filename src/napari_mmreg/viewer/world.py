@@ -48,6 +48,25 @@ def layer_matrix(viewer: ViewerModel, layer: Layer) -> np.ndarray:
     return matrix
 
 
+def plane_axes(viewer: ViewerModel, ndim: int) -> list[int]:
+    """The axes of an aligned grid that run down and across a slice on screen. Others, such as time, are left out."""
+    lead = viewer.dims.ndim - ndim
+    return [axis - lead for axis in viewer.dims.order[-2:] if axis >= lead]
+
+
+def axis_across(viewer: ViewerModel) -> int | None:
+    """Which of (z, y, x) the slice on screen cuts across; None if there is no slice of a volume."""
+    shown = plane_axes(viewer, 3)
+    return 3 - sum(shown) if viewer.dims.ndim >= 3 and viewer.dims.ndisplay == len(shown) == 2 else None
+
+
+def look_at(viewer: ViewerModel, layer: Layer | None) -> None:
+    """Fit the picture to the canvas, at the layer's middle slice."""
+    if layer is not None:
+        viewer.dims.set_point(range(-layer.ndim, 0), layer.extent.world.mean(0))
+    viewer.fit_to_view()
+
+
 def go_to(viewer: ViewerModel, point: np.ndarray) -> None:
     """Move the sliders and the camera to an LPS point."""
     position = np.array(viewer.dims.point)

@@ -1,12 +1,12 @@
 """Small controls that the widgets share."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from napari import layers
 from qtpy.compat import isalive
-from qtpy.QtCore import QObject, Qt
+from qtpy.QtCore import QObject, Qt, QTimer
 from qtpy.QtWidgets import (
     QComboBox,
     QFormLayout,
@@ -14,6 +14,7 @@ from qtpy.QtWidgets import (
     QHeaderView,
     QLabel,
     QLayout,
+    QPushButton,
     QTreeWidget,
     QVBoxLayout,
     QWidget,
@@ -21,6 +22,7 @@ from qtpy.QtWidgets import (
 from superqt import QCollapsible
 from superqt.utils import signals_blocked
 
+from napari_mmreg.errors import InputError
 from napari_mmreg.viewer.workspace import SIDES, Workspace, is_input
 
 ROLE_TIPS = {
@@ -44,6 +46,22 @@ def listen(owner: QObject, signal: Any, method: Callable[[], object]) -> None:
             signal.disconnect(call)
 
     signal.connect(call)
+
+
+def one_shot(owner: QObject, action: Callable[[], object], delay_ms: int = 0) -> QTimer:
+    """A timer that calls `action` once, however often it was started meanwhile."""
+    timer = QTimer(owner)
+    timer.setSingleShot(True)
+    timer.setInterval(delay_ms)
+    timer.timeout.connect(action)
+    return timer
+
+
+def push_button(text: str, tip: str, action: Callable[[], object]) -> QPushButton:
+    button = QPushButton(text)
+    button.setToolTip(tip)
+    button.clicked.connect(lambda: action())
+    return button
 
 
 def text_label(text: str = "") -> QLabel:
@@ -119,6 +137,15 @@ def choice(tip: str, *texts: str) -> QComboBox:
     return box
 
 
+def refill(box: QComboBox, texts: Iterable[str]) -> None:
+    """List other entries, silently, and keep the chosen one if it is among them."""
+    chosen = box.currentText()
+    with signals_blocked(box):
+        box.clear()
+        box.addItems(list(dict.fromkeys(texts)))
+        box.setCurrentText(chosen)
+
+
 def table(tip: str, *headers: str) -> QTreeWidget:
     """Rows of plain text, of which the user can choose one."""
     rows = QTreeWidget()
@@ -129,6 +156,13 @@ def table(tip: str, *headers: str) -> QTreeWidget:
     if header := rows.header():
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
     return rows
+
+
+def highlighted(rows: QTreeWidget, kind: str) -> int:
+    """The index of the row that the user chose in a `table`."""
+    if (index := rows.indexOfTopLevelItem(rows.currentItem())) < 0:
+        raise InputError(f"No {kind} is highlighted; click on one in the list.")
+    return index
 
 
 class LayerChoice(QComboBox):

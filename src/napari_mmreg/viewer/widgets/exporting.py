@@ -11,10 +11,13 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
 from napari_mmreg.viewer.layers import Input, LayerData, add_layer, layer_data, snapshot
 from napari_mmreg.viewer.run import Run
-from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.panel import Panel
 
-TRANSFORM_KINDS = {"ITK transform": (".h5", ".tfm", ".mat"), "Displacement field": (".nii.gz", ".nii", ".nrrd", ".mha")}
+_TRANSFORM_KINDS = {
+    "ITK transform": (".h5", ".tfm", ".mat"),
+    "Displacement field": (".nii.gz", ".nii", ".nrrd", ".mha"),
+}
+POINT_KINDS = {"CSV": (".csv",), "3D Slicer markups": (".mrk.json",), "3D Slicer fiducials": (".fcsv",)}
 _IMAGE_KINDS = {"NIfTI": (".nii.gz", ".nii"), "NRRD": (".nrrd",), "MetaImage": (".mha",), "Picture": (".tif", ".png")}
 
 
@@ -25,12 +28,6 @@ def finished_run(panel: Panel) -> Run:
     return run
 
 
-def save(panel: Panel, title: str, stem: str, kinds: dialogs.Kinds, write: Callable[[Path], object]) -> None:
-    """Ask for a path, and write it on a thread."""
-    if path := dialogs.ask_save(panel, title, stem, kinds):
-        panel.runner.start(f"Saving {path.name}", lambda job: write(path), lambda _: panel.runner.say(f"Saved {path}"))
-
-
 def save_transform(panel: Panel, *, inverse: bool = False) -> None:
     run = finished_run(panel)
 
@@ -39,7 +36,7 @@ def save_transform(panel: Panel, *, inverse: bool = False) -> None:
         transform, start = (forward.inverse(), run.moving) if inverse else (forward, run.fixed)
         io.write_transform(transform, path, start.unmoved().grid)
 
-    save(panel, "Save the transform", "inverse.h5" if inverse else "transform.h5", TRANSFORM_KINDS, write)
+    panel.save("Save the transform", "inverse.h5" if inverse else "transform.h5", _TRANSFORM_KINDS, write)
 
 
 def _warping(panel: Panel, run: Run, layer: layers.Layer | None) -> Callable[[], Image]:
@@ -73,4 +70,4 @@ def save_warped(panel: Panel, layer: layers.Layer | None = None) -> None:
         (io.write_labels if isinstance(image, io.Labels) else io.write_image)(image, path)
 
     kinds = _IMAGE_KINDS | ({"3D Slicer segmentation": (".seg.nrrd",)} if isinstance(layer, layers.Labels) else {})
-    save(panel, "Save as registered", "warped.nii.gz", kinds, write)
+    panel.save("Save as registered", "warped.nii.gz", kinds, write)

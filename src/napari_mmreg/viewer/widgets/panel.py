@@ -1,13 +1,15 @@
 """What every dock widget is built on."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from napari.components import ViewerModel
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QPushButton, QScrollArea, QVBoxLayout, QWidget
 
 from napari_mmreg.viewer.orientation import Orientation
-from napari_mmreg.viewer.widgets.controls import listen
+from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.widgets.controls import listen, push_button
 from napari_mmreg.viewer.widgets.recovery import RecoveryOffer
 from napari_mmreg.viewer.widgets.runner import Runner
 from napari_mmreg.viewer.workspace import workspace_of
@@ -38,20 +40,36 @@ class Panel(QWidget):
         self.workspace = workspace_of(napari_viewer)
         self.viewer = self.workspace.viewer
         self.workspace.part(Orientation)
-        self._idle_only: list[QWidget] = []
+        self.idle_only: list[QWidget] = []
+        """Controls that are disabled during a job, because they start one, which would cancel it."""
 
     def button(self, text: str, tip: str, action: Callable[[], object], *, starts_job: bool = True) -> QPushButton:
         """A button whose errors become the message. One that starts a job is disabled during another."""
-        button = QPushButton(text)
-        button.setToolTip(tip)
-        button.clicked.connect(lambda: self.attempt(action))
+        button = push_button(text, tip, lambda: self.attempt(action))
         if starts_job:
-            self._idle_only.append(button)
+            self.idle_only.append(button)
         return button
 
     def attempt(self, action: Callable[[], object]) -> None:
         with self.runner.guard():
             action()
+
+    def save(
+        self,
+        title: str,
+        name: str,
+        kinds: dialogs.Kinds,
+        write: Callable[[Path], object],
+        then: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Ask for a path, proposing `name`, and write it on a thread."""
+
+        def done(_: object) -> None:
+            then()
+            self.runner.say(f"Saved {path}")
+
+        if path := dialogs.ask_save(self, title, name, kinds):
+            self.runner.start(f"Saving {path.name}", lambda job: write(path), done)
 
     def lay_out(self, body: QWidget, *actions: QWidget) -> None:
         """Put `body`, usually a `column`, above the runner, which has `actions` beside its Cancel button."""
@@ -78,5 +96,5 @@ class Panel(QWidget):
             self.runner.say("")
 
     def _on_busy(self, busy: bool) -> None:
-        for widget in self._idle_only:
+        for widget in self.idle_only:
             widget.setEnabled(not busy)

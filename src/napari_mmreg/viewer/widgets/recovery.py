@@ -1,18 +1,16 @@
 """The offer to bring back painting that was never saved."""
 
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
-from qtpy.QtWidgets import QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.viewer.autosave import Autosave
-from napari_mmreg.viewer.session import prepare
+from napari_mmreg.viewer.session import Adder, prepare
 from napari_mmreg.viewer.session_file import read_session
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import listen, row, text_label
+from napari_mmreg.viewer.widgets.controls import listen, push_button, row, text_label
 from napari_mmreg.viewer.widgets.runner import Job, Runner
 from napari_mmreg.viewer.workspace import Workspace
 
@@ -23,15 +21,9 @@ class RecoveryOffer(QWidget):
     def __init__(self, workspace: Workspace, runner: Runner) -> None:
         super().__init__()
         self._workspace, self._runner, self._autosave = workspace, runner, workspace.part(Autosave)
-        self.text, self.restore_button, self.discard_button = (
-            text_label(),
-            QPushButton("Restore"),
-            QPushButton("Discard"),
-        )
-        self.restore_button.setToolTip("Open the painting, and the images that it was painted on.")
-        self.discard_button.setToolTip("Delete the autosaved painting.")
-        self.restore_button.clicked.connect(self._restore)
-        self.discard_button.clicked.connect(self._discard)
+        self.text = text_label()
+        self.restore_button = push_button("Restore", "Open the painting, with its images.", self._restore)
+        self.discard_button = push_button("Discard", "Delete the autosaved painting.", self._discard)
         runner.busy_changed.connect(self.setDisabled)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(2, 4, 2, 4)
@@ -50,7 +42,7 @@ class RecoveryOffer(QWidget):
     def _restore(self) -> None:
         paths = list(self._autosave.abandoned)
 
-        def work(job: Job) -> dict[Path, Callable[[Workspace], Any]]:
+        def work(job: Job) -> dict[Path, Adder]:
             found = {}
             for path in paths:
                 try:
@@ -59,7 +51,7 @@ class RecoveryOffer(QWidget):
                     job.notify(str(error))
             return found
 
-        def done(found: dict[Path, Callable[[Workspace], Any]]) -> None:
+        def done(found: dict[Path, Adder]) -> None:
             for path, add in found.items():
                 self._autosave.recovered(path, add(self._workspace))
 

@@ -16,9 +16,10 @@ from napari_mmreg.parallel import Progress, check_cancelled
 from napari_mmreg.registration import RegistrationProgress, RegistrationSettings
 from napari_mmreg.similarity.model import Model
 from napari_mmreg.viewer import kernels
-from napari_mmreg.viewer.display import Compare, Display, Lines
+from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.matching_points import fitted_pose
 from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.view import Compare, Lines
 from napari_mmreg.viewer.widgets import dialogs, exporting
 from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, heading, listen, row, stack
 from napari_mmreg.viewer.widgets.panel import Panel, column
@@ -31,6 +32,7 @@ _AS_SEEN, _SHOWN_RUN, _FILE = "Where the images lie", "The run on display", "A t
 
 
 def _wait_briefly(event: threading.Event) -> None:
+    """For two seconds at most."""
     for _ in range(40):
         event.wait(0.05)
         check_cancelled()
@@ -56,7 +58,7 @@ class Register(Panel):
         self.keep_button = self.button(
             "Add as layer", "Add the registered moving image as a new layer.", lambda: exporting.add_warped(self)
         )
-        self.views = ViewButtons(self.display, Compare.FUSION, Compare.CHECKERBOARD, Compare.OFF)
+        self.views = ViewButtons(self.display, Compare.FUSION, Compare.CHECKERBOARD, Compare.BOTH, Compare.OFF)
         lines = ViewChoice(self.display, "lines", "Draw the deformation over the images.")
         self._outcome = stack(heading("Result"), self.views, lines, row(self.save_button, self.keep_button))
         advanced = {"Fixed mask": self.fixed_mask, "Moving mask": self.moving_mask, "Start from": self.start_from}
@@ -112,7 +114,7 @@ class Register(Panel):
         view = self.display.view
         view.before = False
         if view.compare in (Compare.OFF, Compare.FIXED):
-            view.compare = Compare.FUSION
+            view.compare = Compare.BOTH
         if deformable and view.lines == Lines.OFF and not self.workspace.runs:
             view.lines = Lines.GRID
 

@@ -4,11 +4,11 @@ import html
 
 from napari.components import ViewerModel
 from qtpy.QtCore import QSize
-from qtpy.QtWidgets import QHeaderView, QPushButton, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QHeaderView, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import listen, row, table
+from napari_mmreg.viewer.widgets.controls import listen, push_button, row, table
 from napari_mmreg.viewer.widgets.review_export import ExportTab
 from napari_mmreg.viewer.widgets.review_figures import FiguresTab
 from napari_mmreg.viewer.widgets.review_maps import MapsTab
@@ -30,16 +30,12 @@ class Review(QWidget):
             header.setStretchLastSection(False)
             header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
         self.runs.currentItemChanged.connect(self._restore)
-        self.delete_button = QPushButton("Delete")
-        self.delete_button.setToolTip("Forget the run on display. Files that you saved stay.")
-        self.delete_button.clicked.connect(self._delete)
-        self.view, self.figures = ViewTab(napari_viewer), FiguresTab(napari_viewer)
-        self.points, self.sweep, self.export = (
-            PointsTab(napari_viewer),
-            SweepTab(napari_viewer),
-            ExportTab(napari_viewer),
+        self.delete_button = push_button(
+            "Delete", "Forget the run on display. Files that you saved stay.", self._delete
         )
-        self.maps = MapsTab(napari_viewer)
+        self.view, self.maps = ViewTab(napari_viewer), MapsTab(napari_viewer)
+        self.figures, self.points = FiguresTab(napari_viewer), PointsTab(napari_viewer)
+        self.sweep, self.export = SweepTab(napari_viewer), ExportTab(napari_viewer)
         self.tabs = QTabWidget()
         self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 6px; }")
         for tab, title, tip in (

@@ -20,8 +20,6 @@ from napari_mmreg.viewer.widgets.review_tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.workflows import runs
 
-POINT_KINDS = {"CSV": (".csv",), "3D Slicer markups": (".mrk.json",), "3D Slicer fiducials": (".fcsv",)}
-
 
 class ExportTab(Tab):
     def __init__(self, napari_viewer: ViewerModel) -> None:
@@ -112,7 +110,7 @@ class ExportTab(Tab):
 
             write_report(record(), path)
 
-        exporting.save(self, "Save the report", runs.REPORT, {"Web page": (".html",)}, write)
+        self.save("Save the report", runs.REPORT, {"Web page": (".html",)}, write)
 
     def _save_run(self) -> None:
         run = exporting.finished_run(self)
@@ -141,7 +139,7 @@ class ExportTab(Tab):
                 points = io.read_points(source, run.moving.unmoved().grid)
                 io.write_points(replace(points, positions=run.file_result.warp_points(points.positions)), path)
 
-            exporting.save(self, "Save the points, on the fixed image", "warped_points.csv", POINT_KINDS, write)
+            self.save("Save the points, on the fixed image", "warped_points.csv", exporting.POINT_KINDS, write)
 
     def _load_transform(self) -> None:
         read = self.workspace.unregistered()

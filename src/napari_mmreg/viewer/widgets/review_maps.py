@@ -4,18 +4,16 @@ import time
 
 import numpy as np
 from napari.components import ViewerModel
-from qtpy.QtCore import QTimer
 from qtpy.QtGui import QPainter, QPaintEvent
-from superqt.utils import signals_blocked
 
 from napari_mmreg import similarity
+from napari_mmreg.errors import InputError
 from napari_mmreg.similarity import Similarity
 from napari_mmreg.similarity.comparison import Comparison, Mahalanobis
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.cost_maps import CostMap, CostMaps
-from napari_mmreg.viewer.display import Compare
 from napari_mmreg.viewer.run import Run
-from napari_mmreg.viewer.widgets.controls import choice, form, listen, row, stack, text_label
+from napari_mmreg.viewer.widgets.controls import choice, form, listen, one_shot, refill, row, stack, text_label
 from napari_mmreg.viewer.widgets.curve import Curve
 from napari_mmreg.viewer.widgets.panel import column
 from napari_mmreg.viewer.widgets.review_tab import Tab
@@ -53,29 +51,23 @@ class MapsTab(Tab):
         self.hint, self.outcome, self.profile = text_label(), text_label(), Profile()
         self.profile.setToolTip("The distance along the horizontal line through the point, which is at the middle.")
         self.drag_button = self.button("Drag the point", "Take the mouse back.", self.maps.grab_mouse, starts_job=False)
-        self.go_button = self.button("Go to the match", "Show the best match's slice.", self._go, starts_job=False)
-        self._distance = stack(self.profile, self.outcome, row(self.drag_button, self.go_button))
+        self.search_button = self.button("Search all slices", "Go to the best match in the whole image.", self._search)
+        self._distance = stack(self.profile, self.outcome, row(self.drag_button, self.search_button))
         self._fitted: tuple[Run, str | Similarity] | None = None
         self._fitted_at = 0.0
-        self._redraw = QTimer(self)  # however fast the mouse moves, only its latest place is drawn
-        self._redraw.setSingleShot(True)
-        self._redraw.timeout.connect(lambda: self.attempt(self._draw))
+        # However fast the mouse moves, only its latest place is drawn.
+        self._redraw = one_shot(self, lambda: self.attempt(self._draw))
         self.lay_out(column(form({"Map": self.kind, "Similarity": self.similarity}), self.hint, self._distance))
         self.kind.currentTextChanged.connect(lambda: self.attempt(self._on_kind))
         self.similarity.currentTextChanged.connect(lambda: self.attempt(self._update))
         listen(self, self.workspace.models_changed, self._list_similarities)
         listen(self, self.workspace.shown_changed, self._update)
-        listen(self, self.maps.dragged, self._draw_soon)
-        listen(self, self.maps.deleted, self._draw_soon)
+        listen(self, self.maps.outdated, self._draw_soon)
         self._list_similarities()
         self._draw()
 
     def _list_similarities(self) -> None:
-        chosen = self.similarity.currentText()
-        with signals_blocked(self.similarity):
-            self.similarity.clear()
-            self.similarity.addItems(dict.fromkeys([_OF_RUN, *self.workspace.models, *similarity.NAMES, *_RAW]))
-            self.similarity.setCurrentText(chosen)
+        refill(self.similarity, [_OF_RUN, *self.workspace.models, *similarity.NAMES, *_RAW])
         self._update()
 
     def _on_kind(self) -> None:
@@ -84,8 +76,7 @@ class MapsTab(Tab):
             self.maps.comparison = self._fitted = None
             self._draw()
             return
-        if self.display.view.compare == Compare.FUSION:  # its colours would mix with the map's
-            self.display.view.compare = Compare.FIXED
+        self.display.view.make_grey()
         self._draw()
         self.with_images(self._update)
 
@@ -104,7 +95,6 @@ class MapsTab(Tab):
         recent = run.is_live and time.monotonic() < self._fitted_at + _REFIT_S
         if known and (known.transform is run.transform or recent):
             return
-        searching = self.maps.kind == CostMap.DISTANCE
 
         def work(job: Job) -> tuple[Comparison, tuple[float, float]]:
             kernels.wait_until_compiled(job.report)
@@ -113,8 +103,6 @@ class MapsTab(Tab):
             else:
                 chosen = similarity.named(wanted) if isinstance(wanted, str) else wanted
                 comparison = Comparison(run.fixed.image, run.moving.image, chosen, run.transform)
-            if searching:
-                comparison.prepare_search()
             return comparison, comparison.typical_range()
 
         def done(output: tuple[Comparison, tuple[float, float]]) -> None:
@@ -126,26 +114,40 @@ class MapsTab(Tab):
         self.runner.start("Preparing the map", work, done, failed=lambda: self.kind.setCurrentText(CostMap.OFF))
 
     def _draw_soon(self) -> None:
-        self._redraw.start(0)
+        self._redraw.start()
 
     def _draw(self) -> None:
         maps = self.maps
         self.kind.setCurrentText(maps.kind)
         maps.draw()
         self.hint.setText(_HINTS[maps.kind])
-        self._distance.setVisible(maps.marks is not None)
-        if maps.marks is None:
+        self._distance.setVisible(maps.marks.layer is not None)
+        if maps.marks.layer is None:
             return
         costs, reach_mm = maps.profile()
         self.profile.stages = [(f"distance within ±{reach_mm:.0f} mm of the point", costs.tolist())]
         self.profile.update()
-        self.go_button.setEnabled(maps.best is not None)
         if maps.best is None:
-            self.outcome.setText("The point lies outside the fixed image.")
+            self.outcome.setText("The point, or this slice, lies outside the images.")
         else:
             away_mm = np.linalg.norm(maps.best - maps.point)
-            self.outcome.setText(f"The best match (red cross) is {away_mm:.1f} mm from the point (white ring).")
+            self.outcome.setText(
+                f"This slice's best match (red cross) is {away_mm:.1f} mm from the point (white ring)."
+            )
 
-    def _go(self) -> None:
-        if self.maps.best is not None:
-            go_to(self.viewer, self.maps.best)
+    def _search(self) -> None:
+        comparison, point = self.maps.comparison, self.maps.point
+        if comparison is None:
+            return
+
+        def work(job: Job) -> np.ndarray:
+            if (match := comparison.nearest(point)) is None:
+                raise InputError("The point lies outside the fixed image; drag it inside.")
+            return comparison.transform.inverse().map_points(match)
+
+        def done(best: np.ndarray) -> None:
+            go_to(self.viewer, best)
+            self.runner.say(f"The best match of all is in this slice, {np.linalg.norm(best - point):.1f} mm away.")
+            self._update()
+
+        self.runner.start("Searching", work, done)

@@ -6,19 +6,19 @@ from pathlib import Path
 
 import numpy as np
 from napari.components import ViewerModel
-from qtpy.QtCore import Qt, QTimer
+from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QTreeWidgetItem
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.viewer import kernels
-from napari_mmreg.viewer.display import Compare
 from napari_mmreg.viewer.markers import Markers
 from napari_mmreg.viewer.matching_points import History, corrected
 from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.view import Compare
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import choice, form, listen, row, stack, table
-from napari_mmreg.viewer.widgets.review_export import POINT_KINDS
+from napari_mmreg.viewer.widgets.controls import choice, form, highlighted, listen, one_shot, row, stack, table
+from napari_mmreg.viewer.widgets.exporting import POINT_KINDS
 from napari_mmreg.viewer.widgets.review_tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.viewer.workspace import SIDES, PointPair, Use
@@ -50,15 +50,15 @@ class PointsTab(Tab):
             "Use",
             "Apart, mm",
         )
-        self.table.itemClicked.connect(lambda item: go_to(self.viewer, self.workspace.points[self._chosen()].fixed))
+        self.table.itemClicked.connect(
+            lambda item: go_to(self.viewer, self.workspace.points[highlighted(self.table, "pair")].fixed)
+        )
         self.remove_button = self.button("Remove", "Remove the highlighted pair.", self._remove)
         self.reuse_button = self.button("Change use", "Give the highlighted pair the use chosen above.", self._reuse)
         self.load_button = self.button("Load…", "A file of fixed points, then one of their partners.", self._load)
         self.save_button = self.button("Save…", "Two files: the fixed points and the moving points.", self._save)
         self._compare_before: Compare | None = None
-        self._settle = QTimer(self)
-        self._settle.setSingleShot(True)
-        self._settle.timeout.connect(lambda: self.attempt(self._take_edits))
+        self._settle = one_shot(self, lambda: self.attempt(self._take_edits), _SETTLE_MS)
         buttons = row(self.remove_button, self.reuse_button, self.load_button, self.save_button)
         self.lay_out(stack(form({"Use": self.use}), row(self.add_button, self.undo_button), self.table, buttons))
         listen(self, self.markers.edited, self._on_edited)
@@ -77,11 +77,6 @@ class PointsTab(Tab):
         for number, pair in enumerate(workspace.points, 1):
             apart_mm = np.linalg.norm((run.transform.map_points(pair.fixed) if run else pair.fixed) - pair.moving)
             QTreeWidgetItem(self.table, [str(number), names[pair.use], f"{apart_mm:.1f}"])
-
-    def _chosen(self) -> int:
-        if (index := self.table.indexOfTopLevelItem(self.table.currentItem())) < 0:
-            raise InputError("No pair is highlighted; click on one in the list.")
-        return index
 
     def _toggle_adding(self) -> None:
         wanted = self.add_button.isChecked()
@@ -108,7 +103,7 @@ class PointsTab(Tab):
             self.display.view.compare = before
 
     def _on_edited(self) -> None:
-        self._settle.start(_SETTLE_MS)
+        self._settle.start()
 
     def _take_edits(self) -> None:
         if QApplication.mouseButtons() != Qt.MouseButton.NoButton:  # still dragging
@@ -154,11 +149,11 @@ class PointsTab(Tab):
         self.runner.say("")
 
     def _remove(self) -> None:
-        index, points = self._chosen(), self.workspace.points
+        index, points = highlighted(self.table, "pair"), self.workspace.points
         self.change(points[:index] + points[index + 1 :])
 
     def _reuse(self) -> None:
-        index, points = self._chosen(), self.workspace.points
+        index, points = highlighted(self.table, "pair"), self.workspace.points
         self.change((*points[:index], replace(points[index], use=USES[self.use.currentText()]), *points[index + 1 :]))
 
     def _load(self) -> None:
@@ -192,7 +187,7 @@ class PointsTab(Tab):
         def work(job: Job) -> None:
             run = read()
             for scan, seen, path in zip((run.fixed, run.moving), points, (first, second), strict=True):
-                io.write_points(io.Points(scan.moved.inverse().map_points(seen) if scan.moved else seen), path)
+                io.write_points(io.Points(scan.in_file(seen)), path)
 
         if dialogs.may_replace(self, second):
             self.runner.start("Saving the points", work, lambda _: self.runner.say(f"Saved {first} and {second.name}"))

@@ -10,8 +10,8 @@ from napari_mmreg.geometry import Image
 from napari_mmreg.overlays import least_certain_places
 from napari_mmreg.registration import uncertainty
 from napari_mmreg.viewer import kernels
-from napari_mmreg.viewer.display import Compare, Map
 from napari_mmreg.viewer.orientation import Orientation, write_on_canvas
+from napari_mmreg.viewer.view import Compare, Map
 from napari_mmreg.viewer.widgets.controls import form, heading, listen, row, text_label
 from napari_mmreg.viewer.widgets.exporting import finished_run
 from napari_mmreg.viewer.widgets.panel import column
@@ -86,8 +86,8 @@ class ViewTab(Tab):
 
     def _on_map(self) -> None:
         view = self.display.view
-        if view.map != Map.OFF and view.compare in (Compare.FUSION, Compare.SIDE_BY_SIDE):  # colours would clash
-            view.compare = Compare.FIXED
+        if view.map != Map.OFF:
+            view.make_grey()
         if view.map == Map.UNCERTAINTY and not self.display.uncertainty:
             self.attempt(self._estimate)
 

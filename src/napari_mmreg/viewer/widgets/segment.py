@@ -1,56 +1,31 @@
 """The Segment widget."""
 
-import threading
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
-from typing import Any, TypeVar
 
 import numpy as np
 from napari import layers
 from napari.components import ViewerModel
-from qtpy.QtCore import QTimer
-from qtpy.QtWidgets import QCheckBox
 from superqt.utils import signals_blocked
 
-from napari_mmreg import overlays, parallel
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import Grid
-from napari_mmreg.parallel import Progress
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.autosave import Autosave
 from napari_mmreg.viewer.classes import BACKGROUND_ID, Classes, Survey
+from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.layers import LABELS_OF, LayerData, add_layer, layer_data, snapshot
-from napari_mmreg.viewer.prediction_layer import PredictionLayer
 from napari_mmreg.viewer.widgets import segment_files
 from napari_mmreg.viewer.widgets.class_table import ClassTable
 from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, form, heading, listen, row, text_label
 from napari_mmreg.viewer.widgets.panel import Panel, column
-from napari_mmreg.viewer.widgets.runner import Job, Runner
+from napari_mmreg.viewer.widgets.runner import Job
+from napari_mmreg.viewer.widgets.segment_prediction import PredictionBox
 from napari_mmreg.viewer.workspace import SIDES
-from napari_mmreg.viewer.world import layer_matrix, to_lps
+from napari_mmreg.viewer.world import axis_across, look_at
 from napari_mmreg.workflows import painting
 from napari_mmreg.workflows.labelled import as_labels
-from napari_mmreg.workflows.painting import Painter, Prediction, fill_between, volumes_ml
+from napari_mmreg.workflows.painting import Prediction, fill_between
 
-Made = TypeVar("Made")
-LABELS, PROBABILITY, NOTHING = "Predicted labels", "Probability of the chosen class", "Nothing"
-
-
-@dataclass(frozen=True)
-class _Partial(Progress):
-    prediction: Prediction | None = None
-
-
-def _once(make: Callable[[], Made]) -> Callable[[], Made]:
-    """For workers to share. It is not cancelled, or strokes in quick succession would never let it finish."""
-    lock, cached = threading.Lock(), cache(make)
-
-    def get() -> Made:
-        with lock, parallel.job(threading.Event()):
-            return cached()
-
-    return get
+_BRUSHES_ACROSS = 32
 
 
 class Segment(Panel):
@@ -60,22 +35,15 @@ class Segment(Panel):
         super().__init__(napari_viewer)
         kernels.start_compiling(painting)
         self.classes = self.workspace.part(Classes)
-        self.prediction: Prediction | None = None
-        self._prepared: tuple[Any, Callable[[], tuple[Painter, Grid]]] | None = None
-        self._grid: Grid | None = None
         self._painted: layers.Labels | None = None
         self._undo: Callable[[], object] | None = None
-        self._overlay = PredictionLayer(self.workspace, lambda: self.shown.setCurrentText(NOTHING))
 
         self.image = LayerChoice(self.workspace, "The scan to label.", layers.Image)
         self.labels = LayerChoice(self.workspace, "The layer that outlines it.", layers.Labels, empty="(none)")
         self.side = choice("Which of the two modalities this scan is, for training.", *SIDES)
         self.side.setPlaceholderText("(choose)")
         self.table = ClassTable(self.classes, self.attempt)
-        self.live = QCheckBox("After each stroke")
-        self.live.setToolTip("Predict again whenever a stroke ends.")
-        self.live.setChecked(True)
-        self.shown = choice("What to draw over the scan.", LABELS, PROBABILITY, NOTHING)
+        self.idle_only.append(self.labels)
         self.hint = text_label()
         button = self.button
         self.new_button = button("New labels", "Add an empty layer over the scan, and pick up the brush.", self.new)
@@ -95,7 +63,7 @@ class Segment(Panel):
         self.train_button = button(
             "Send to Train", "Train a similarity on every labelled scan.", lambda: segment_files.send(self)
         )
-        self.predictor = Runner()  # of its own, so that a stroke never cancels saving
+        self.predictions = PredictionBox(self.workspace, self.table, self.predict_button)
         body = column(
             form({"Image": self.image, "Side": self.side, "Labels": self.labels}),
             row(self.new_button, self.load_button, self.save_button),
@@ -104,33 +72,30 @@ class Segment(Panel):
             row(self.add_button, colour, self.remove_button),
             self.hint,
             heading("Prediction"),
-            form({"Show": self.shown}),
-            row(self.live, self.predict_button),
+            self.predictions,
             row(self.fill_button, self.accept_button, self.undo_button),
-            self.predictor,
+            self.predictions.runner,
         )
         self.lay_out(body, self.train_button)
 
-        # napari announces some edits before it makes them, and a layer must not be removed while another is.
-        self._soon, self._redraw = QTimer(self), QTimer(self)
-        for timer, action in ((self._soon, self._update), (self._redraw, self._draw)):
-            timer.setSingleShot(True)
-            timer.timeout.connect(action)
+        self.image.activated.connect(self._show_alone)
         self.image.currentIndexChanged.connect(self._follow)
         self.labels.activated.connect(lambda: self.attempt(self._adopt))
         self.side.textActivated.connect(lambda side: self.classes.set_side(self.image_layer(), side))
-        self.shown.currentIndexChanged.connect(self._draw)
         self.table.picked.connect(self._on_picked)
         listen(self, self.classes.changed, self._follow)
         listen(self, self.workspace.layers_changed, self._follow)
-        listen(self, self.classes.changed, self._draw)
         listen(self, self.classes.painted, self._on_stroke)
         self._offer_undo(None)
         self._follow()
 
     @property
     def predicting(self) -> bool:
-        return self.predictor.busy or self._soon.isActive()
+        return self.predictions.busy
+
+    @property
+    def prediction(self) -> Prediction | None:
+        return self.predictions.findings.prediction
 
     def image_layer(self) -> layers.Layer:
         if self.image.layer is None:
@@ -151,29 +116,34 @@ class Segment(Panel):
         with signals_blocked(self.labels):
             self.labels.layer = layer
         if layer is None:
-            self.hint.setText("Click New labels to start painting, or Load… to open a segmentation.")
+            self.hint.setText(
+                "Click New labels to start painting. To go on with earlier labels, choose their layer or Load… them."
+            )
         elif self.classes.holds_strokes(layer):
             self.hint.setText("Paint strokes in each organ and in the background. Unpainted means unknown.")
         else:
             self.hint.setText("These labels are complete: unpainted means background, and the background erases.")
         if layer is not self._painted:
-            self._painted, self.prediction = layer, None
+            self._painted = layer
             self._offer_undo(None)
-            self.predictor.cancel()
-            self.table.show_volumes({}, {})
-            if layer is not None:
-                self._update()
+            self.predictions.follow(image, layer)
             self._on_picked()
+
+    def _show_alone(self) -> None:
+        """Strokes would go astray if another scan, or a registered copy of this one, were seen in its place."""
+        image = self.image_layer()
+        self.workspace.part(Display).view.turn_off()
+        self.classes.show_alone(image)
+        low, high = image.extent.world
+        if not ((low <= self.viewer.dims.point[-image.ndim :]) & (self.viewer.dims.point[-image.ndim :] <= high)).all():
+            look_at(self.viewer, image)
 
     def _add_class(self) -> None:
         self.table.label = self.classes.add()
 
     def _on_picked(self) -> None:
-        if (layer := self._painted) is not None:
-            erases = self.table.label == BACKGROUND_ID and not self.classes.holds_strokes(layer)
-            layer.selected_label = 0 if erases else self.table.label
-            self.viewer.layers.selection.active = layer
-        self._redraw.start()
+        if self._painted is not None:
+            self.classes.pick(self._painted, self.table.label)
 
     def take(self, image: layers.Layer, made: LayerData, *, strokes: bool) -> layers.Labels:
         """Add a labels layer, in place of the one that outlined `image`, which is hidden."""
@@ -182,8 +152,9 @@ class Segment(Panel):
         earlier, layer = self.classes.labels_of(image), add_layer(self.viewer, made)
         if earlier is not None:
             earlier.visible = False
-        layer.opacity, layer.brush_size = 0.8 if strokes else 0.4, max(max(layer.data.shape) // 32, 1)
+        layer.opacity, layer.brush_size = 0.8 if strokes else 0.4, max(max(layer.data.shape) // _BRUSHES_ACROSS, 1)
         self.classes.attach(image, layer, strokes=strokes)
+        self._show_alone()
         return layer
 
     def take_renumbered(self, image: layers.Layer, found: Survey, ids: dict[int, int]) -> None:
@@ -198,16 +169,21 @@ class Segment(Panel):
         image = self.image_layer()
         read, blank = snapshot(self.viewer, image), self.classes.blank
 
+        def work(job: Job) -> LayerData:
+            scan = read().image
+            return layer_data(blank(scan.grid, f"{scan.name} strokes"))
+
         def done(made: LayerData) -> None:
             self.take(image, made, strokes=True).mode = "paint"
 
-        self.runner.start(
-            "Making the layer", lambda job: layer_data(blank(read().image.grid, f"{read().image.name} strokes")), done
-        )
+        self.runner.start("Making the layer", work, done)
 
     def _adopt(self) -> None:
         """Use the layer that the user chose. If its ids mean other classes here, use a renumbered copy."""
         image, layer = self.image_layer(), self.labels.layer
+        self._show_alone()
+        if layer is not None:
+            layer.visible = True
         if layer is None or self.classes.knows(layer):
             self.classes.attach(image, layer)
             return
@@ -225,81 +201,14 @@ class Segment(Panel):
     def _on_stroke(self) -> None:
         if self.classes.last_painted is self._painted:
             self._offer_undo(None)
-            self._soon.start()
+            self.predictions.learn_soon()
 
     def predict(self) -> None:
         self.labels_layer()
-        self._update(asked=True)
-
-    def _painter(self, image: layers.Layer) -> Callable[[], tuple[Painter, Grid]]:
-        """The features are computed once, until the layer is moved or shows other data."""
-        leading = self.viewer.dims.point[: max(image.ndim - 3, 0)]
-        key = image.unique_id, id(image.data), layer_matrix(self.viewer, image).tobytes(), leading
-        if self._prepared is None or self._prepared[0] != key:
-            read = snapshot(self.viewer, image)
-            self._prepared = key, _once(lambda: (Painter(scan := read().image), overlays.aligned_grid(scan.grid)))
-        return self._prepared[1]
-
-    def _axis_across(self) -> int | None:
-        """Which of (z, y, x) the visible slice cuts across."""
-        dims = self.viewer.dims
-        return next((axis - dims.ndim + 3 for axis in dims.not_displayed if axis >= dims.ndim - 3), None)
-
-    def _update(self, *, asked: bool = False) -> None:
-        """Measure the labels and, if wanted, learn from them. A later stroke supersedes this."""
-        with self.predictor.guard():
-            layer, dims = self.labels_layer(), self.viewer.dims
-            read, prepare = snapshot(self.viewer, layer), self._painter(self.image_layer())
-            predict = asked or (self.live.isChecked() and self.classes.holds_strokes(layer))
-            first = None if (axis := self._axis_across()) is None else (axis, to_lps(self.viewer, dims.point, 3))
-            unit = ["ml"]
-
-            def work(job: Job) -> tuple[dict[int, float], Prediction | str, dict[int, float]]:
-                labels = as_labels(read().image)
-                found: Prediction | str = ""  # or why there is none
-                unit[0] = "ml" if labels.ndim == 3 else "cm²"
-                if predict:
-                    kernels.wait_until_compiled(job.report, painting)
-                    painter, self._grid = prepare()
-                    try:
-                        found = painter.predict(
-                            labels, first, lambda part, done: job.report(_Partial("Predicting", done, None, part))
-                        )
-                    except InputError as error:
-                        found = str(error) if asked or labels.array.any() else ""
-                return volumes_ml(labels), found, {} if isinstance(found, str) else found.volumes_ml()
-
-            def watch(progress: Progress) -> None:
-                if isinstance(progress, _Partial) and progress.prediction is not self.prediction:
-                    self.prediction = progress.prediction
-                    self._draw()
-
-            def done(output: tuple[dict[int, float], Prediction | str, dict[int, float]]) -> None:
-                painted, found, predicted = output
-                if layer is self._painted:
-                    self.prediction = None if isinstance(found, str) else found
-                    self.predictor.say(found if isinstance(found, str) else "", "warning")
-                    self.table.show_volumes(painted, predicted, unit[0])
-                    self._draw()
-
-            def failed() -> None:
-                self.prediction = None
-                self._draw()
-
-            self.predictor.start("Learning" if predict else "Measuring", work, done, watch=watch, failed=failed)
-
-    def _draw(self) -> None:
-        shown, layer = self.shown.currentText(), self._painted
-        if self.prediction is None or self._grid is None or layer is None or shown == NOTHING:
-            self._overlay.remove()
-        elif shown == LABELS:
-            self._overlay.show_labels(self.prediction, self._grid, dict(self.classes.colours), layer)
-        else:
-            label = 0 if self.table.label == BACKGROUND_ID else self.table.label
-            self._overlay.show_probability(self.prediction, self._grid, label, layer)
+        self.predictions.learn(asked=True)
 
     def fill(self) -> None:
-        layer, label, axis = self.labels_layer(), self.table.label, self._axis_across()
+        layer, label, axis = self.labels_layer(), self.table.label, axis_across(self.viewer)
         if layer.ndim != 3 or axis is None:
             raise InputError("Filling needs a 3D scan, seen in the plane that its slices were painted in.")
         before, name = np.array(layer.data), self.classes.names[label]

@@ -1,6 +1,7 @@
 """How labels enter and leave the Segment widget."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_mmreg import io
@@ -39,13 +40,9 @@ def load(widget: "Segment") -> None:
 
 def save(widget: "Segment") -> None:
     image, layer = widget.image_layer(), widget.labels_layer()
-    if (path := dialogs.ask_save(widget, "Save labels", layer.name, _KINDS)) is None:
-        return
     read_scan, read_labels = snapshot(widget.viewer, image), snapshot(widget.viewer, layer)
-    autosave = widget.workspace.part(Autosave)
-    strokes = dict(autosave.strokes)
 
-    def work(job: Job) -> None:
+    def write(path: Path) -> None:
         scan = read_scan()
         if scan.source is not None and path.exists() and path.samefile(scan.source.path):
             raise InputError(f"{path} is the scan itself; choose another name for its labels")
@@ -53,11 +50,7 @@ def save(widget: "Segment") -> None:
             replace(on_grid_of(scan.image, as_labels(read_labels().image)), affine=scan.unmoved().affine), path
         )
 
-    def done(_: None) -> None:
-        autosave.saved(layer, strokes)
-        widget.runner.say(f"Saved {path}.")
-
-    widget.runner.start("Saving", work, done)
+    widget.save("Save labels", layer.name, _KINDS, write, widget.workspace.part(Autosave).saving(layer))
 
 
 def send(widget: "Segment") -> None:
@@ -71,9 +64,10 @@ def send(widget: "Segment") -> None:
         examples = []
         for read_scan, read_labels, side in readers:
             if (labels := read_labels().image).array.any():
+                scan = read_scan().image
                 if side is None:
-                    raise InputError(f"{read_scan().image.name} has no side; choose it under Image, then its Side.")
-                examples.append((read_scan().image, labels, side))
+                    raise InputError(f"{scan.name} has no side; choose it under Image, then its Side.")
+                examples.append((scan, labels, side))
         if not examples:
             raise InputError("Nothing is painted yet; label a scan of each modality first.")
         return examples

@@ -99,8 +99,3 @@ class SettingsForm:
         unused = self._unused()
         for name, control in self.controls.items():
             control.enabled = name not in unused
-
-    def show(self, settings: BaseModel) -> None:
-        for name, value in settings:
-            if not isinstance(self.controls[name], widgets.ComboBox) or value in self.controls[name].choices:
-                self.controls[name].value = value

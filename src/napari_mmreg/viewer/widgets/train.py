@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QLineEdit, QTreeWidgetItem
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
-from napari_mmreg.similarity.model import SIDES, Model
+from napari_mmreg.similarity.model import Model
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers import snapshot
 from napari_mmreg.viewer.widgets import dialogs
@@ -22,6 +22,8 @@ from napari_mmreg.viewer.widgets.controls import (
     folded,
     form,
     heading,
+    highlighted,
+    listen,
     row,
     stack,
     table,
@@ -31,7 +33,7 @@ from napari_mmreg.viewer.widgets.panel import Panel, column
 from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.viewer.widgets.settings_form import SettingsForm
 from napari_mmreg.viewer.widgets.train_models import Models
-from napari_mmreg.viewer.workspace import Workspace
+from napari_mmreg.viewer.workspace import SIDES, Workspace
 from napari_mmreg.workflows.train import METHODS, doubts, method_named, train
 
 _IMAGES = {"Images": io.IMAGE_SUFFIXES}
@@ -72,7 +74,7 @@ class Train(Panel):
         self.table.setFixedHeight(112)
         self.fixed = LayerChoice(self.workspace, "A scan in the modality of your fixed images.", layers.Image)
         self.moving = LayerChoice(self.workspace, "The same person in the other modality, aligned.", layers.Image)
-        self.fixed.layer, self.moving.layer = (self.workspace.roles[side] for side in SIDES)
+        self._proposed: list[layers.Layer | None] = []
         self.layers_button = self.button("Add layers", "Add the two layers as a pair, as they lie.", self._add_layers)
         self.files_button = self.button("Add files…", "A fixed image, then its moving partner.", self._add_files)
         self.table_button = self.button("Add table…", "A CSV file with one example a row.", self._add_table)
@@ -98,7 +100,14 @@ class Train(Panel):
         )
         self.lay_out(body, self.train_button)
         self.method.currentTextChanged.connect(self._show)
+        listen(self, self.workspace.layers_changed, self._propose_pair)
+        self._propose_pair()
         self._show()
+
+    def _propose_pair(self) -> None:
+        """The fixed and the moving image, whenever those change."""
+        if (pair := [self.workspace.roles[side] for side in SIDES]) != self._proposed:
+            self.fixed.layer, self.moving.layer = self._proposed = pair
 
     def _listed(self) -> list[Entry]:
         """The examples that the chosen method can use."""
@@ -154,9 +163,7 @@ class Train(Panel):
             self.runner.start("Reading the table", lambda job: read(path), self.add_examples)
 
     def _remove(self) -> None:
-        if (index := self.table.indexOfTopLevelItem(self.table.currentItem())) < 0:
-            raise InputError("No example is highlighted; click on one in the list.")
-        self.examples.remove(self._listed()[index])
+        self.examples.remove(self._listed()[highlighted(self.table, "example")])
         self._show()
 
     def train(self) -> None:

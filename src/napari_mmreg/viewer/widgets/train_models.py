@@ -12,7 +12,7 @@ from napari_mmreg.similarity.model import SUFFIX, Model, load_model
 from napari_mmreg.similarity.regression import RegressionModel
 from napari_mmreg.viewer.layers import add_layer, layer_data
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import choice, form, listen, row, stack, text_label
+from napari_mmreg.viewer.widgets.controls import choice, form, listen, refill, row, stack, text_label
 from napari_mmreg.viewer.widgets.panel import Panel
 
 _KINDS = {"Models": (SUFFIX,)}
@@ -58,11 +58,7 @@ class Models(QWidget):
         return model
 
     def _list(self) -> None:
-        before = self.chosen.currentText()
-        with signals_blocked(self.chosen):
-            self.chosen.clear()
-            self.chosen.addItems([name for name, model in self._workspace.models.items() if isinstance(model, Model)])
-            self.chosen.setCurrentText(before)
+        refill(self.chosen, [name for name, model in self._workspace.models.items() if isinstance(model, Model)])
         self._describe()
 
     def _describe(self) -> None:
@@ -92,9 +88,7 @@ class Models(QWidget):
 
     def _save(self) -> None:
         model = self._model()
-        if path := dialogs.ask_save(self, "Save the model", model.name, _KINDS):
-            model.save(path)
-            self._panel.runner.say(f"Saved {path}.")
+        self._panel.save("Save the model", model.name, _KINDS, model.save)
 
     def _simulate(self) -> None:
         model, fixed, moving = self._model(), *map(self._workspace.snapshot, ("fixed", "moving"))

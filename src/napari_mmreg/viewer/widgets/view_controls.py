@@ -1,6 +1,7 @@
 """Controls for what the display shows. Any number of them can stand for the same choice."""
 
 from enum import StrEnum
+from functools import partial
 
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
@@ -8,13 +9,15 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QPushButton, QSlider, QVBoxLayout, QWidget
 
 from napari_mmreg.overlays import PLANES
-from napari_mmreg.viewer.display import Compare, Display, Lines, Map
+from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.orientation import Orientation
-from napari_mmreg.viewer.widgets.controls import listen, narrow, row, text_label
+from napari_mmreg.viewer.view import Compare, Lines, Map
+from napari_mmreg.viewer.widgets.controls import listen, narrow, push_button, row, text_label
 
-TIPS: dict[StrEnum, str] = {
+_TIPS: dict[StrEnum, str] = {
     Compare.FUSION: "Fixed in green, moving in magenta. Coloured fringes along an outline mean that it is off.",
     Compare.CHECKERBOARD: "Squares from each image in turn. Outlines should run on across their borders.",
+    Compare.BOTH: "Colour fusion in the left half of the picture, and the checkerboard in the right half.",
     Compare.SWIPE: "Fixed to the left of the mouse pointer, moving to its right.",
     Compare.SPYGLASS: "The moving image in a circle around the mouse pointer.",
     Compare.EDGES: "The fixed image's outlines, drawn over the moving image.",
@@ -39,7 +42,7 @@ class ViewChoice(QComboBox):
         options: type[StrEnum] = type(getattr(display.view, field))
         for index, option in enumerate(options):
             self.addItem(option.value)
-            self.setItemData(index, TIPS.get(option), Qt.ItemDataRole.ToolTipRole)
+            self.setItemData(index, _TIPS.get(option), Qt.ItemDataRole.ToolTipRole)
         narrow(self).setToolTip(tip)
         self._follow()
         listen(self, display.view.events[field], self._follow)
@@ -57,18 +60,14 @@ class ViewButtons(QWidget):
 
     def __init__(self, display: Display, *options: Compare) -> None:
         super().__init__()
-        self._view, self.buttons, layout = (
-            display.view,
-            {option: QPushButton(option) for option in options},
-            QGridLayout(self),
-        )
+        self._view, self.buttons, layout = display.view, dict[Compare, QPushButton](), QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
-        for index, (option, button) in enumerate(self.buttons.items()):
+        for index, option in enumerate(options):
+            text = "Both" if option == Compare.BOTH else option.value
+            button = self.buttons[option] = push_button(text, _TIPS[option], partial(self._choose, option))
             button.setCheckable(True)
-            button.setToolTip(TIPS[option])
-            button.clicked.connect(lambda _=False, option=option: self._choose(option))
-            layout.addWidget(button, *divmod(index, 3))
+            layout.addWidget(button, *divmod(index, 3), 1, 3 if option == Compare.OFF else 1)
         self._follow()
         listen(self, display.view.events.compare, self._follow)
 
@@ -82,11 +81,11 @@ class ViewButtons(QWidget):
 
 
 def plane_buttons(orientation: Orientation) -> QWidget:
-    buttons = [QPushButton(plane.capitalize()) for plane in PLANES]
-    for plane, button in zip(PLANES, buttons, strict=True):
+    buttons = []
+    for plane in PLANES:
         seen = "from the patient's left" if plane == "sagittal" else "with the patient's right on your left"
-        button.setToolTip(f"Show {plane} slices, {seen}.")
-        button.clicked.connect(lambda _=False, plane=plane: orientation.show(plane))
+        tip = f"Show {plane} slices, {seen}."
+        buttons.append(push_button(plane.capitalize(), tip, partial(orientation.show, plane)))
     return row(*buttons)
 
 

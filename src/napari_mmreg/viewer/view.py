@@ -1,0 +1,50 @@
+"""What the user chose to see of a run."""
+
+from enum import StrEnum
+
+from psygnal import EventedModel
+
+
+class Compare(StrEnum):
+    FUSION = "Colour fusion"
+    CHECKERBOARD = "Checkerboard"
+    BOTH = "Fusion and checkerboard"
+    SWIPE = "Swipe"
+    SPYGLASS = "Spyglass"
+    EDGES = "Edges"
+    SIDE_BY_SIDE = "Side by side"
+    FIXED = "Fixed alone"
+    MOVING = "Moving alone"
+    OFF = "Off"
+
+
+class Lines(StrEnum):
+    OFF = "No lines"
+    GRID = "Deformed grid"
+    ARROWS = "Arrows"
+
+
+class Map(StrEnum):
+    OFF = "No map"
+    MAGNITUDE = "Movement"
+    JACOBIAN = "Size change"
+    UNCERTAINTY = "Uncertainty"
+
+
+class View(EventedModel, validate_assignment=True):
+    compare: Compare = Compare.BOTH
+    lines: Lines = Lines.OFF
+    map: Map = Map.OFF
+    tiles: int = 8
+    """Of the checkerboard; the spyglass is a tile in radius."""
+    before: bool = False
+    with_pose: bool = False
+    """Whether lines and movement include the overall shift and turn."""
+
+    def make_grey(self) -> None:
+        """For a colour map, which the fusion's colours would mix with, and which side by side has no place for."""
+        if self.compare in (Compare.FUSION, Compare.BOTH, Compare.SIDE_BY_SIDE):
+            self.compare = Compare.FIXED
+
+    def turn_off(self) -> None:
+        self.compare, self.lines, self.map = Compare.OFF, Lines.OFF, Map.OFF
