@@ -7,7 +7,7 @@ from napari_mmreg.geometry import Grid
 from napari_mmreg.overlays.pair import Pair
 from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
 
-_HIGHLIGHT = (255, 200, 0)
+_BORDER_COLOUR, _EDGE_COLOUR = (255, 200, 0), (0, 255, 0)
 
 
 def _rgb(*brightness: np.ndarray) -> np.ndarray:
@@ -65,7 +65,7 @@ def _divided(pair: Pair, block: Grid, inside_mm: np.ndarray) -> np.ndarray:
     """Moving where a signed distance is positive and fixed elsewhere, with the border drawn."""
     picture = _either(pair, block, inside_mm > 0)
     border = np.abs(inside_mm) < block.spacing_mm[shown_axes(block)[1]] / 2
-    picture[np.broadcast_to(border, block.shape)] = _HIGHLIGHT
+    picture[np.broadcast_to(border, block.shape)] = _BORDER_COLOUR
     return picture
 
 
@@ -89,5 +89,5 @@ def edges(pair: Pair, block: Grid) -> np.ndarray:
     sigma = float(np.clip(pair.fixed.grid.spacing_mm.min() / block.spacing_mm[list(shown)].min(), 1.2, 4))
     for index in np.ndindex(fixed.shape[:-2]):
         # A step of height h has a Sobel response of about 3.2 h / σ: edges start at a sixth of the window.
-        pixels[index][canny(fixed[index], sigma, 0.25 / sigma, 0.5 / sigma, mode="nearest")] = _HIGHLIGHT
+        pixels[index][canny(fixed[index], sigma, 0.25 / sigma, 0.5 / sigma, mode="nearest")] = _EDGE_COLOUR
     return picture

@@ -14,7 +14,7 @@ from napari_mmreg.evaluation.overlap import label_counts
 from napari_mmreg.geometry import Grid
 from napari_mmreg.io.labels import Colour, Labels
 from napari_mmreg.learning.segmenter import MAX_CLASSES
-from napari_mmreg.viewer.layers import label_style
+from napari_mmreg.viewer.layers import SEE_THROUGH, label_style
 from napari_mmreg.viewer.workspace import SIDES, Workspace, is_input
 from napari_mmreg.workflows.labelled import BACKGROUND, are_strokes
 
@@ -140,7 +140,9 @@ class Classes:
         self._restyle()
 
     def show_alone(self, image: layers.Layer) -> None:
-        """Show a scan with its labels, and hide the other scans with theirs."""
+        """Show a scan plainly, with its labels, and hide the other scans with theirs."""
+        if {"colormap": image.colormap.name, "opacity": image.opacity} == SEE_THROUGH:
+            image.colormap, image.opacity = "gray", 1
         for scan in self._workspace.viewer.layers:
             if isinstance(scan, layers.Image) and is_input(scan):
                 for layer in (scan, self.labels_of(scan)):

@@ -10,7 +10,7 @@ from napari.utils.notifications import show_warning
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
-from napari_mmreg.viewer.layers import LABELS_OF, LayerData, layer_data, snapshot
+from napari_mmreg.viewer.layers import LABELS_OF, SEE_THROUGH, LayerData, layer_data, snapshot
 from napari_mmreg.viewer.opening import read_layers, sources_in
 from napari_mmreg.workflows.demo import DEMO_SHAPE, phantom_case
 from napari_mmreg.workflows.phantom import phantom
@@ -58,6 +58,6 @@ def phantom_layers() -> list[LayerData]:
     organs = {case.fixed.name: case.fixed_labels, case.moving.name: case.moving_labels}
     return [
         layer_data(case.fixed),
-        layer_data(case.moving, colormap="magenta", blending="additive"),
+        layer_data(case.moving, None, **SEE_THROUGH),
         *(layer_data(labels, visible=False, metadata={LABELS_OF: name}) for name, labels in organs.items() if labels),
     ]

@@ -24,7 +24,7 @@ from napari_mmreg.viewer.world import plane_axes, to_lps
 _PICTURE_PIXELS, _LINE_PIXELS = 320, 520
 _CAPTIONS = {
     Compare.FUSION: "fixed is green, moving is magenta",
-    Compare.BOTH: "fixed green, moving magenta | checkerboard",
+    Compare.BOTH: "fixed is green, moving is magenta",
     Compare.SWIPE: "fixed on the left, moving on the right",
     Compare.SPYGLASS: "moving is inside the circle",
     Compare.EDGES: "fixed outlines on the moving image",

@@ -30,6 +30,8 @@ LABELS_OF = "mmreg labels of"
 """A key of `layer.metadata` for the name of the image layer that a labels layer outlines."""
 MULTISCALE_VOXELS = 2**27
 """A multiscale layer is read at the finest level that has no more voxels."""
+SEE_THROUGH = {"colormap": "magenta", "opacity": 0.5}
+"""The style of a newly opened moving image, which would otherwise hide the fixed one."""
 _ORIGIN = "mmreg origin"
 
 

@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 from napari import layers
+from napari.components import ViewerModel
 from napari.utils.colormaps import Colormap
 
 from napari_mmreg.geometry import Grid
@@ -35,6 +36,11 @@ class _SteadySliders:
     def _restore(self, _: Any) -> None:
         if len(self._point) == self._dims.ndim:
             self._dims.point = self._point
+
+
+def _own_options(grid: Grid, viewer: ViewerModel) -> dict[str, Any]:
+    """Without depth, or in 3D mode the scans beneath would show through in blotches."""
+    return {"blending": "translucent_no_depth", "metadata": {OVERLAY: True}, **placement(grid, viewer)}
 
 
 class _OwnLayer(Generic[Kind]):
@@ -79,7 +85,7 @@ class MarksLayer(_OwnLayer[layers.Points]):
             return self.layer
         self.remove()
         viewer, self._grid = self._workspace.viewer, grid
-        options |= {"blending": "translucent_no_depth", "metadata": {OVERLAY: True}, **placement(grid, viewer)}
+        options |= _own_options(grid, viewer)
         layer = self._insert(layers.Points(ndim=grid.ndim, **options), len(viewer.layers))
         prepare(layer)
         return layer
@@ -111,9 +117,9 @@ class OverlayLayer(_OwnLayer[layers.Image]):
         if self.layer is not None and (self.layer.ndim, self.layer.multiscale) != (grid.ndim, multiscale):
             self.remove()
         if self.layer is None:
-            self._grid, options = grid, {"contrast_limits": (0, 255), **self._options, **placement(grid, viewer)}
+            self._grid, options = grid, {"contrast_limits": (0, 255), **self._options, **_own_options(grid, viewer)}
             data, rgb = self._data(grid, multiscale), bool(self._channels)
-            layer = layers.Image(data, name=name, rgb=rgb, multiscale=multiscale, metadata={OVERLAY: True}, **options)
+            layer = layers.Image(data, name=name, rgb=rgb, multiscale=multiscale, **options)
             images = [index for index, other in enumerate(viewer.layers) if isinstance(other, layers.Image)]
             top = max(images, default=-1) + 1 if below is None else viewer.layers.index(below)
             self._insert(layer, top)

@@ -22,7 +22,8 @@ class SideBySide:
             self._before = viewer.canvas.grid.model_dump(), {layer: layer.visible for layer in viewer.layers}
             for layer in viewer.layers:
                 layer.visible = layer in both
-            viewer.canvas.grid.update({"shape": (1, 2), "stride": 1, "enabled": True})
+            viewer.canvas.grid.update({"shape": (1, 2), "stride": 1, "spacing": 6, "enabled": True})
+            viewer.fit_to_view()
 
     def end(self, viewer: ViewerModel) -> None:
         if self._before is not None:
@@ -30,3 +31,4 @@ class SideBySide:
             viewer.canvas.grid.update(grid)
             for layer, was_visible in visible.items():
                 layer.visible = was_visible
+            viewer.fit_to_view()

@@ -42,9 +42,9 @@ class View(EventedModel, validate_assignment=True):
     """Whether lines and movement include the overall shift and turn."""
 
     def make_grey(self) -> None:
-        """For a colour map, which the fusion's colours would mix with, and which side by side has no place for."""
-        if self.compare in (Compare.FUSION, Compare.BOTH, Compare.SIDE_BY_SIDE):
+        """For a colour map, which other colours would mix with, and which side by side has no place for."""
+        if self.compare in (Compare.FUSION, Compare.BOTH, Compare.EDGES, Compare.SIDE_BY_SIDE):
             self.compare = Compare.FIXED
 
-    def turn_off(self) -> None:
-        self.compare, self.lines, self.map = Compare.OFF, Lines.OFF, Map.OFF
+    def show_only(self, compare: Compare) -> None:
+        self.compare, self.lines, self.map = compare, Lines.OFF, Map.OFF

@@ -13,7 +13,7 @@ from napari_mmreg import io, overlays
 from napari_mmreg.errors import InputError
 from napari_mmreg.io.source import size_text
 from napari_mmreg.viewer import contributions, launch, opening, session, session_file
-from napari_mmreg.viewer.layers import add_layer
+from napari_mmreg.viewer.layers import SEE_THROUGH, add_layer
 from napari_mmreg.viewer.orientation import Orientation
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, form, heading, listen, row, stack, text_label
@@ -95,6 +95,7 @@ class Load(Panel):
         if self.runner.busy:
             raise InputError("The Load widget is at work; try again when it has finished.")
         self.workspaces.ways_on.hide()
+        self._offer([])
         paths = [Path(path).absolute() for path in paths]
         workspaces = [path for path in paths if path.suffix == session_file.SUFFIX]
         if not workspaces:
@@ -117,9 +118,8 @@ class Load(Panel):
             for side, layer in zip(SIDES, images, strict=False):
                 self.workspace.assign(side, layer)
         fixed, moving = (self.workspace.roles[side] for side in SIDES)
-        if moving is not None and moving in images:  # so that it does not hide the fixed image
-            moving.opacity, moving.blending = (0.5, "translucent") if moving.rgb else (1.0, "additive")
-            moving.colormap = "gray" if moving.rgb else "magenta"
+        if moving is not None and moving in images:
+            moving.colormap, moving.opacity = SEE_THROUGH["colormap"], SEE_THROUGH["opacity"]
         if images:
             look_at(self.viewer, fixed if fixed in images else None)
         for add in opened.runs:

@@ -16,6 +16,7 @@ from napari_mmreg.parallel import Progress, check_cancelled
 from napari_mmreg.registration import RegistrationProgress, RegistrationSettings
 from napari_mmreg.similarity.model import Model
 from napari_mmreg.viewer import kernels
+from napari_mmreg.viewer.classes import Classes
 from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.matching_points import fitted_pose
 from napari_mmreg.viewer.run import Run
@@ -113,9 +114,11 @@ class Register(Panel):
     def _prepare_view(self, *, deformable: bool) -> None:
         view = self.display.view
         view.before = False
+        if (labels := self.workspace.part(Classes).labels_of(self.moving.layer)) is not None:
+            labels.visible = False  # they would stay behind, and invite strokes in the wrong place
         if view.compare in (Compare.OFF, Compare.FIXED):
             view.compare = Compare.BOTH
-        if deformable and view.lines == Lines.OFF and not self.workspace.runs:
+        if deformable and view.lines == Lines.OFF and not any(map(self.workspace.is_current, self.workspace.runs)):
             view.lines = Lines.GRID
 
     def _done(self, run: Run, pair: Pair, asked_for: object) -> None:

@@ -1,7 +1,7 @@
 """Review's Figures tab."""
 
 from napari.components import ViewerModel
-from qtpy.QtGui import QShowEvent
+from qtpy.QtGui import QPaintEvent
 from qtpy.QtWidgets import QTreeWidgetItem
 
 from napari_mmreg.errors import InputError
@@ -9,7 +9,7 @@ from napari_mmreg.evaluation import TITLES, Figures
 from napari_mmreg.evaluation.figures import figure_text
 from napari_mmreg.geometry import Transform
 from napari_mmreg.parallel import Progress
-from napari_mmreg.viewer.widgets.controls import RoleChoice, form, listen, stack, table
+from napari_mmreg.viewer.widgets.controls import RoleChoice, form, listen, one_shot, stack, table
 from napari_mmreg.viewer.widgets.review_tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
 
@@ -38,18 +38,21 @@ class FiguresTab(Tab):
         self.measure_button = self.button("Measure", "Measure again, for instance after painting.", self._measure_anew)
         self._known: dict[Transform | None, Figures] = {}
         self._measured_by: object = None
+        self._outdated, self._refresh_soon = True, one_shot(self, self._refresh)
         labels = form({"Fixed labels": self.fixed_labels, "Moving labels": self.moving_labels})
         self.lay_out(stack(labels, self.table), self.measure_button)
         for signal in (self.workspace.shown_changed, self.workspace.layers_changed, self.workspace.points_changed):
             listen(self, signal, self._refresh)
 
-    def showEvent(self, event: QShowEvent | None) -> None:
-        self._refresh()
+    def paintEvent(self, event: QPaintEvent | None) -> None:
+        """Unlike a show event, it also comes when the dock's tab is brought to the front."""
+        if self._outdated:
+            self._refresh_soon.start()
 
     def _refresh(self) -> None:
         """Measure what is missing, unless nobody is looking or a run is under way."""
-        shown = self.workspace.shown
-        if shown is None or self.visibleRegion().isEmpty() or shown.is_live:
+        shown, self._outdated = self.workspace.shown, self.visibleRegion().isEmpty()
+        if shown is None or self._outdated or shown.is_live:
             self.table.clear()
         else:
             self.attempt(self._measure)

@@ -13,6 +13,7 @@ from napari_mmreg.similarity.comparison import Comparison, Mahalanobis
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.cost_maps import CostMap, CostMaps
 from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.view import Map
 from napari_mmreg.viewer.widgets.controls import choice, form, listen, one_shot, refill, row, stack, text_label
 from napari_mmreg.viewer.widgets.curve import Curve
 from napari_mmreg.viewer.widgets.panel import column
@@ -63,8 +64,14 @@ class MapsTab(Tab):
         listen(self, self.workspace.models_changed, self._list_similarities)
         listen(self, self.workspace.shown_changed, self._update)
         listen(self, self.maps.outdated, self._draw_soon)
+        listen(self, self.display.view.events.map, self._give_way)
         self._list_similarities()
         self._draw()
+
+    def _give_way(self) -> None:
+        """Two colour maps would mix."""
+        if self.display.view.map != Map.OFF:
+            self.kind.setCurrentText(CostMap.OFF)
 
     def _list_similarities(self) -> None:
         refill(self.similarity, [_OF_RUN, *self.workspace.models, *similarity.NAMES, *_RAW])
@@ -72,11 +79,14 @@ class MapsTab(Tab):
 
     def _on_kind(self) -> None:
         self.maps.kind = CostMap(self.kind.currentText())
+        if not self.runner.busy:
+            self.runner.say("")
         if self.maps.kind == CostMap.OFF:
             self.maps.comparison = self._fitted = None
             self._draw()
             return
         self.display.view.make_grey()
+        self.display.view.show_only(self.display.view.compare)
         self._draw()
         self.with_images(self._update)
 

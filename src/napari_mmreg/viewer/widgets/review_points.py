@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from napari.components import ViewerModel
@@ -57,7 +58,7 @@ class PointsTab(Tab):
         self.reuse_button = self.button("Change use", "Give the highlighted pair the use chosen above.", self._reuse)
         self.load_button = self.button("Load…", "A file of fixed points, then one of their partners.", self._load)
         self.save_button = self.button("Save…", "Two files: the fixed points and the moving points.", self._save)
-        self._compare_before: Compare | None = None
+        self._view_before: dict[str, Any] | None = None
         self._settle = one_shot(self, lambda: self.attempt(self._take_edits), _SETTLE_MS)
         buttons = row(self.remove_button, self.reuse_button, self.load_button, self.save_button)
         self.lay_out(stack(form({"Use": self.use}), row(self.add_button, self.undo_button), self.table, buttons))
@@ -89,7 +90,8 @@ class PointsTab(Tab):
         if self.workspace.shown and self.workspace.shown.is_live:
             raise InputError("A run is under way; add points when it ends.")
         view = self.display.view
-        self._compare_before, view.compare, view.before = view.compare, Compare.FIXED, False
+        self._view_before, view.before = view.model_dump(include={"compare", "lines", "map"}), False
+        view.show_only(Compare.FIXED)
         self.viewer.dims.ndisplay = 2
         self.markers.start_adding()
         self.add_button.setChecked(True)
@@ -97,10 +99,10 @@ class PointsTab(Tab):
 
     def _stop_adding(self) -> None:
         self.add_button.setChecked(False)
-        before, self._compare_before = self._compare_before, None
+        before, self._view_before = self._view_before, None
         if before is not None:
             self.markers.stop_adding()
-            self.display.view.compare = before
+            self.display.view.update(before)
 
     def _on_edited(self) -> None:
         self._settle.start()

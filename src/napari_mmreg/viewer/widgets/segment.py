@@ -13,6 +13,7 @@ from napari_mmreg.viewer.autosave import Autosave
 from napari_mmreg.viewer.classes import BACKGROUND_ID, Classes, Survey
 from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.layers import LABELS_OF, LayerData, add_layer, layer_data, snapshot
+from napari_mmreg.viewer.view import Compare
 from napari_mmreg.viewer.widgets import segment_files
 from napari_mmreg.viewer.widgets.class_table import ClassTable
 from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, form, heading, listen, row, text_label
@@ -83,6 +84,7 @@ class Segment(Panel):
         self.labels.activated.connect(lambda: self.attempt(self._adopt))
         self.side.textActivated.connect(lambda side: self.classes.set_side(self.image_layer(), side))
         self.table.picked.connect(self._on_picked)
+        self.table.clicked.connect(self._take_brush)
         listen(self, self.classes.changed, self._follow)
         listen(self, self.workspace.layers_changed, self._follow)
         listen(self, self.classes.painted, self._on_stroke)
@@ -132,7 +134,7 @@ class Segment(Panel):
     def _show_alone(self) -> None:
         """Strokes would go astray if another scan, or a registered copy of this one, were seen in its place."""
         image = self.image_layer()
-        self.workspace.part(Display).view.turn_off()
+        self.workspace.part(Display).view.show_only(Compare.OFF)
         self.classes.show_alone(image)
         low, high = image.extent.world
         if not ((low <= self.viewer.dims.point[-image.ndim :]) & (self.viewer.dims.point[-image.ndim :] <= high)).all():
@@ -144,6 +146,14 @@ class Segment(Panel):
     def _on_picked(self) -> None:
         if self._painted is not None:
             self.classes.pick(self._painted, self.table.label)
+
+    def _take_brush(self) -> None:
+        """Back to painting, from whatever the user has looked at since."""
+        if (layer := self._painted) is not None:
+            self._show_alone()
+            self._on_picked()
+            if layer.mode == "pan_zoom":
+                layer.mode = "paint"
 
     def take(self, image: layers.Layer, made: LayerData, *, strokes: bool) -> layers.Labels:
         """Add a labels layer, in place of the one that outlined `image`, which is hidden."""
@@ -174,7 +184,8 @@ class Segment(Panel):
             return layer_data(blank(scan.grid, f"{scan.name} strokes"))
 
         def done(made: LayerData) -> None:
-            self.take(image, made, strokes=True).mode = "paint"
+            self.take(image, made, strokes=True)
+            self._take_brush()
 
         self.runner.start("Making the layer", work, done)
 
@@ -238,6 +249,7 @@ class Segment(Panel):
         def done(made: LayerData) -> None:
             accepted = self.take(image, made, strokes=False)
             autosave.painted(accepted)
+            self._take_brush()
 
             def undo() -> None:
                 autosave.saved(accepted)
