@@ -1,4 +1,5 @@
 import shutil
+import struct
 
 import numpy as np
 import pydicom
@@ -7,7 +8,7 @@ import SimpleITK as sitk
 from pydicom import uid
 
 import napari_mmreg as mmreg
-from napari_mmreg import InputError
+from napari_mmreg import Grid, InputError
 from napari_mmreg.geometry import sample
 
 AXIAL, SAGITTAL = [1, 0, 0, 0, 1, 0], [0, 1, 0, 0, 0, -1]
@@ -151,6 +152,67 @@ def test_enhanced_frames_have_their_own_positions_and_slopes(tmp_path):
     groups = {"SharedFunctionalGroupsSequence": [shared], "PerFrameFunctionalGroupsSequence": frames}
     image = mmreg.read_image(write_slice(tmp_path, [9, 9, 9], pixels=np.ones((3, 6, 8), np.uint16), **groups))
     assert sample(image, [[2, 21, -10], [4, 0, 0], [6, 0, 0]]).tolist() == [2.5, 4.5, 6.5]
+
+
+def siemens_header(**fields):
+    """The private image header, in its second version: each field, and then its values as text."""
+    packed = struct.pack("<8s2I", b"SV10", len(fields), 77)
+    for name, (kind, values) in fields.items():
+        packed += struct.pack("<64si4s3i", name.encode(), len(values), kind.encode(), 0, len(values), 77)
+        packed += b"".join(struct.pack("<4i12s", 12, 12, 77, 12, str(value).encode()) for value in values)
+    return packed
+
+
+@pytest.mark.filterwarnings("ignore:The DICOM readers")
+@pytest.mark.parametrize("direction", [1, -1])
+def test_each_siemens_mosaic_is_a_volume_that_lies_where_nibabel_puts_it(tmp_path, direction):
+    from nibabel.nicom.dicomwrappers import MosaicWrapper
+
+    header = siemens_header(NumberOfImagesInMosaic=("US", [7]), SliceNormalVector=("FD", [direction, 0, 0]))
+    fields = {"ImageType": ["ORIGINAL", "MOSAIC"], "ImageOrientationPatient": SAGITTAL, "SpacingBetweenSlices": 3}
+    for time in (1, 2):
+        tiled = np.random.default_rng(time).integers(0, 4000, (12, 15)).astype(np.uint16)
+        file = pydicom.dcmread(path := write_slice(tmp_path, [5, 6, 7], pixels=tiled, AcquisitionNumber=time, **fields))
+        file.private_block(0x29, "SIEMENS CSA HEADER", create=True).add_new(0x10, "OB", header)
+        file.save_as(path)
+    image, reference = mmreg.read_image(tmp_path, volume=2), MosaicWrapper(file)
+    assert image.array.shape == (7, 4, 5)
+    assert np.allclose(sample(image, Grid((4, 5, 7), reference.affine).points()), reference.get_data(), atol=0.1)
+
+
+def assert_as_simpleitk_reads(path, scale=1):
+    file, image = sitk.ReadImage(path, sitk.sitkFloat32), mmreg.read_image(path, notify=pytest.fail)
+    assert image.array.size == file.GetNumberOfPixels()
+    assert np.allclose(sample(image, Grid.from_sitk(file).points()), scale * sitk.GetArrayFromImage(file), atol=0.1)
+
+
+@pytest.mark.parametrize("offsets", [[0, 2.5, 5], [7, 9.5, 12], [0, -2.5, -5]], ids=["relative", "absolute", "down"])
+def test_a_dose_is_in_grays_at_its_planes(tmp_path, offsets):
+    stored = np.random.default_rng(0).integers(0, 4000, (3, 6, 8)).astype(np.uint16)
+    fields = {"GridFrameOffsetVector": offsets, "FrameIncrementPointer": 0x3004000C, "DoseGridScaling": 0.25}
+    path = write_slice(tmp_path, [5, 6, 7], pixels=stored, SOPClassUID=uid.RTDoseStorage, **fields)
+    assert_as_simpleitk_reads(path, 0.25)  # which leaves out the scaling
+
+
+@pytest.mark.parametrize("step", [4, -4])
+def test_a_spect_volume_is_placed_by_its_detector_and_its_signed_step(tmp_path, step):
+    stored = np.random.default_rng(0).integers(0, 4000, (3, 6, 8)).astype(np.uint16)
+    fields = {"SOPClassUID": uid.NuclearMedicineImageStorage, "SliceVector": [1, 2, 3], "SpacingBetweenSlices": step}
+    detector = dataset(ImagePositionPatient=[5, 6, 7], ImageOrientationPatient=SAGITTAL)
+    path = write_slice(tmp_path, [0, 0, 0], pixels=stored, DetectorInformationSequence=[detector], **fields)
+    assert_as_simpleitk_reads(path)
+    with pytest.raises(InputError, match="where its slices lie"):
+        mmreg.read_image(write_slice(tmp_path, [], pixels=stored, **fields))
+
+
+def test_a_file_without_an_image_is_skipped_in_a_folder_and_named_on_its_own(tmp_path):
+    file = pydicom.dcmread(write_slice(tmp_path, [0, 0, 0]))
+    del file.PixelData
+    file.SOPClassUID = file.file_meta.MediaStorageSOPClassUID = uid.RTStructureSetStorage
+    file.save_as(tmp_path / "contours")
+    assert len(mmreg.list_images(tmp_path)) == 1
+    with pytest.raises(InputError, match="no image, such as a structure set"):
+        mmreg.read_image(tmp_path / "contours")
 
 
 def test_unused_high_bits_are_ignored(tmp_path):

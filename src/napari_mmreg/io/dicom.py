@@ -11,7 +11,8 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
-from napari_mmreg.io.dicom_frames import Frame, Pixels, read_frames
+from napari_mmreg.io.dicom_frames import Frame, read_frames
+from napari_mmreg.io.dicom_pixels import Pixels
 from napari_mmreg.io.source import Notify, Source, check_size, size_text
 from napari_mmreg.parallel import check_cancelled, map_items
 
@@ -37,7 +38,8 @@ def sources(path: Path) -> list[Source]:
     known: dict[Any, Any] = {}
     for file in files_in(path) if path.is_dir() else [path]:
         check_cancelled()
-        frames.update({(frame.series, frame.instance): frame for frame in read_frames(file, known)})
+        for frame in read_frames(file, known):  # a second copy takes the place of the first
+            frames[frame.series, frame.uid, frame.number, frame.index, *frame.position] = frame
     ordered = sorted(frames.values(), key=lambda frame: (frame.series, frame.acquisition, frame.number, frame.index))
     all_series = _grouped(ordered, lambda frame: frame.series[1])
     found = []
@@ -45,7 +47,7 @@ def sources(path: Path) -> list[Source]:
         volumes = [volume for stack in _stacks(series) for volume in _volumes(stack)]
         for count, volume in enumerate(volumes, 1):
             first, shape = volume[0], (len(volume), *volume[0].shape)
-            plane = ("sagittal", "coronal", "axial")[int(np.argmax(np.abs(_normal(first))))]
+            plane = ("sagittal", "coronal", "axial")[int(np.argmax(np.abs(first.normal)))]
             about = f"{first.modality or ''} {first.description}".strip()
             found.append(
                 Source(
@@ -68,11 +70,6 @@ def _grouped(frames: Iterable[Frame], key: Callable[[Frame], Any]) -> list[list[
     return list(groups.values())
 
 
-def _normal(frame: Frame) -> np.ndarray:
-    normal = np.cross(frame.steps[1], frame.steps[0])
-    return normal / (np.linalg.norm(normal) or 1)
-
-
 def _stacks(frames: list[Frame]) -> list[list[Frame]]:
     """Frames that share their size, spacing and orientation."""
     stacks: list[list[Frame]] = []
@@ -89,7 +86,7 @@ def _stacks(frames: list[Frame]) -> list[list[Frame]]:
 
 def _places(frames: list[Frame]) -> list[list[Frame]]:
     """The frames at each position, along the normal."""
-    heights = np.array([frame.position for frame in frames]) @ _normal(frames[0])
+    heights = np.array([frame.position for frame in frames]) @ frames[0].normal
     order = np.argsort(heights, kind="stable")
     runs = np.split(order, np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE_MM) + 1)
     return [[frames[index] for index in sorted(run)] for run in runs]
@@ -107,9 +104,9 @@ def _volumes(stack: list[Frame]) -> list[list[Frame]]:
 
 
 def _stacked(path: Path, frames: list[Frame], notify: Notify) -> Image:
-    first, normal = frames[0], _normal(frames[0])
+    first, normal = frames[0], frames[0].normal
     if first.fault:
-        raise InputError(f"{path} cannot be stacked, as {first.fault}; convert it to NIfTI first")
+        raise InputError(f"{path} cannot be stacked, as {first.fault}; export the series again")
     if len(_places(frames)) < len(frames):
         raise InputError(f"{path} has several slices at some positions and fewer at others; export the series again")
     offsets = np.array([frame.position for frame in frames]) - first.position

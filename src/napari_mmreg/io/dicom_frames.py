@@ -1,7 +1,9 @@
-"""The frames of one DICOM file: where each lies, and its pixels. Nothing about the patient is kept."""
+"""The slices of one DICOM file, and where each lies. Nothing about the patient is kept."""
 
-import tempfile
-from dataclasses import dataclass
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -10,81 +12,25 @@ import numpy as np
 import pydicom
 from pydicom.dataelem import RawDataElement
 from pydicom.misc import is_dicom
-from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
 from pydicom.tag import Tag
-from pydicom.uid import UID, ImplicitVRLittleEndian, MultiFrameGrayscaleWordSecondaryCaptureImageStorage, RLELossless
+from pydicom.uid import UID, ImplicitVRLittleEndian
 
 from napari_mmreg.errors import InputError
+from napari_mmreg.io.dicom_pixels import LAYOUT, Pixels
 from napari_mmreg.io.source import check_size, reading
 
 MAX_FRAMES = 100_000
 
-_LAYOUT = ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation")
 _tag = cache(Tag)
-
-
-@dataclass(frozen=True)
-class Pixels:
-    """Where a file keeps its pixels, and in what form."""
-
-    path: Path
-    offset: int
-    syntax: UID
-    photometric: str
-    frames: int
-    layout: tuple[int, ...]
-    """The values of `_LAYOUT`."""
-
-    def read(self) -> tuple[np.ndarray, bool]:
-        """All frames, shaped (frames, rows, columns[, 3]), and whether they are rescaled already."""
-        rows, columns, samples, allocated, stored, signed = self.layout
-        grey, rescaled = self.photometric.startswith("MONOCHROME"), False
-        with reading(self.path):
-            if grey and not self.syntax.is_compressed and self.offset and allocated in (8, 16, 32):
-                dtype = f"{'<' if self.syntax.is_little_endian else '>'}{'i' if signed else 'u'}{allocated // 8}"
-                array = np.fromfile(self.path, dtype, self.frames * rows * columns, offset=self.offset)
-                if stored < allocated:  # the unused high bits may hold anything
-                    array <<= allocated - stored
-                    array >>= allocated - stored
-            elif grey and self.syntax.is_compressed and self.syntax != RLELossless:
-                rescaled = self.frames == 1 and self.photometric == "MONOCHROME2"
-                array = _decode_with_itk(self.path) if rescaled else self._decode_bare()
-            elif get_decoder(self.syntax).is_available:
-                file = pydicom.dcmread(self.path, force=True)
-                file.file_meta.TransferSyntaxUID = self.syntax
-                array = apply_color_lut(pixel_array(file), file) if samples == 1 and not grey else pixel_array(file)
-            else:
-                raise InputError(f"{self.path} is in colour, compressed as {self.syntax.name}; export it uncompressed")
-            return array.reshape(self.frames, rows, columns, *array.shape[-1:] * (not grey)), rescaled
-
-    def _decode_bare(self) -> np.ndarray:
-        """ITK would scale all frames by one slope, and invert MONOCHROME1. So it gets a file of pixels alone."""
-        file, bare = pydicom.dcmread(self.path, force=True), pydicom.Dataset()
-        for keyword in (*_LAYOUT, "HighBit", "PixelData"):
-            bare[keyword] = file[keyword]
-        bare.PhotometricInterpretation, bare.NumberOfFrames = "MONOCHROME2", self.frames
-        bare.SOPClassUID, bare.SOPInstanceUID = MultiFrameGrayscaleWordSecondaryCaptureImageStorage, "2.25.1"
-        bare.file_meta = pydicom.dataset.FileMetaDataset()
-        bare.file_meta.TransferSyntaxUID = self.syntax
-        with tempfile.TemporaryDirectory() as scratch:
-            bare.save_as(Path(scratch, "pixels.dcm"), enforce_file_format=True)
-            return _decode_with_itk(Path(scratch, "pixels.dcm"))
-
-
-def _decode_with_itk(path: Path) -> np.ndarray:
-    """ITK has the JPEG codecs that pydicom leaves to other packages."""
-    import SimpleITK as sitk
-
-    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     pixels: Pixels
     index: int
-    """Its place among the frames of its file."""
-    instance: tuple[Any, ...]
-    """Equal for copies of one frame."""
+    """Its place among the slices of its file."""
+    uid: Any
+    """Of its file, and of any copy of that."""
     series: tuple[int, str]
     """The series' number and UID."""
     modality: str | None
@@ -97,12 +43,22 @@ class Frame:
     number: int
     slope: float
     intercept: float
-    fault: str
+    fault: str = ""
     """Why it cannot be used, if so."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.pixels.layout[:2]
+        return self.pixels.shape
+
+    @property
+    def normal(self) -> np.ndarray:
+        normal = np.cross(self.steps[1], self.steps[0])
+        return normal / (np.linalg.norm(normal) or 1)
+
+    def repeated(self, heights_mm: Iterable[float]) -> list["Frame"]:
+        """The slices of a file that places only this one, its first, and gives their heights along its normal."""
+        normal = self.normal
+        return [replace(self, index=n, position=self.position + up * normal) for n, up in enumerate(heights_mm)]
 
 
 def read_frames(path: Path, known: dict[Any, Any]) -> list[Frame]:
@@ -127,12 +83,20 @@ def read_frames(path: Path, known: dict[Any, Any]) -> list[Frame]:
             syntax,
             _value(file, "PhotometricInterpretation", known),
             int(_value(file, "NumberOfFrames", known) or 1),
-            tuple(int(_value(file, keyword, known)) for keyword in _LAYOUT),
+            tuple(int(_value(file, keyword, known)) for keyword in LAYOUT),
         )
         check_size(path, (pixels.frames, *pixels.layout[:2]))
         if pixels.frames > MAX_FRAMES:
             raise InputError(f"{path} claims {pixels.frames:,} frames, and the limit is {MAX_FRAMES:,}; split it")
-        return [_frame(file, pixels, index, known) for index in range(pixels.frames)]
+        first = _frame(file, pixels, 0, known)
+        if "MOSAIC" in (_value(file, "ImageType", known) or ()):
+            return _tiles(file, first)
+        if _tag("PerFrameFunctionalGroupsSequence") not in file and pixels.frames > 1:
+            if _value(file, "GridFrameOffsetVector", known):
+                return _dose_planes(file, first)
+            if _value(file, "SliceVector", known):
+                return _tomographic_slices(file, first)
+        return [first, *(_frame(file, pixels, index, known) for index in range(1, pixels.frames))]
 
 
 def _value(holder: pydicom.Dataset, keyword: str, known: dict[Any, Any]) -> Any:
@@ -155,35 +119,60 @@ def _frame(file: pydicom.Dataset, pixels: Pixels, index: int, known: dict[Any, A
         found = _value(holder, keyword, known)
         return default if found is None or (isinstance(found, str) and not found) else found
 
-    cosines = np.fromiter(value("ImageOrientationPatient", "PlaneOrientationSequence", [1, 0, 0, 0, 1, 0]), float)
-    spacing = np.fromiter(
-        value("PixelSpacing", "PixelMeasuresSequence") or value("ImagerPixelSpacing", "", [1, 1]), float
-    )
-    position = np.fromiter(value("ImagePositionPatient", "PlanePositionSequence", [0, 0, 0]), float, 3)
-    kind = tuple(value("FrameType", "MRImageFrameTypeSequence") or value("ImageType", "", ()))
-    number = int(value("InstanceNumber", "", 0))
-    fault = ""
-    if "MOSAIC" in kind:
-        fault = "its slices are tiled in a Siemens mosaic"
-    elif not groups and (value("GridFrameOffsetVector") or value("SliceVector")):
-        fault = "its frames have no positions of their own"
+    cosines = value("ImageOrientationPatient", "PlaneOrientationSequence", [1, 0, 0, 0, 1, 0])
+    spacing = value("PixelSpacing", "PixelMeasuresSequence") or value("ImagerPixelSpacing", "", [1, 1])
     return Frame(
         pixels=pixels,
         index=index,
-        instance=(value("SOPInstanceUID", "", pixels.path), number, index, *position),
+        uid=value("SOPInstanceUID", "", pixels.path),
         series=(int(value("SeriesNumber", "", 0)), str(value("SeriesInstanceUID"))),
         modality=value("Modality"),
         description=" ".join(str(value("SeriesDescription", "", "")).split()),
-        position=position,
-        steps=cosines.reshape(2, 3)[::-1] * spacing[:, None],
+        position=np.fromiter(value("ImagePositionPatient", "PlanePositionSequence", [0, 0, 0]), float, 3),
+        steps=_steps(cosines, spacing),
         acquisition=(
             float(value("TemporalPositionIndex", "FrameContentSequence") or value("TemporalPositionIdentifier", "", 0)),
             float(value("EffectiveEchoTime", "MREchoSequence") or value("EchoTime", "", 0)),
-            kind,
+            tuple(value("FrameType", "MRImageFrameTypeSequence") or value("ImageType", "", ())),
             int(value("AcquisitionNumber", "", 0)),
         ),
-        number=number,
-        slope=float(value("RescaleSlope", "PixelValueTransformationSequence", 1)),
+        number=int(value("InstanceNumber", "", 0)),
+        slope=float(value("DoseGridScaling") or value("RescaleSlope", "PixelValueTransformationSequence", 1)),
         intercept=float(value("RescaleIntercept", "PixelValueTransformationSequence", 0)),
-        fault=fault,
     )
+
+
+def _steps(cosines: Iterable[float], spacing_mm: Iterable[float]) -> np.ndarray:
+    return np.fromiter(cosines, float).reshape(2, 3)[::-1] * np.fromiter(spacing_mm, float)[:, None]
+
+
+def _dose_planes(file: pydicom.Dataset, first: Frame) -> list[Frame]:
+    """An RT dose's offsets start from 0 or from its first plane's z (PS3.3, C.8.8.3.2)."""
+    offsets = np.fromiter(file.GridFrameOffsetVector, float, first.pixels.frames)
+    return first.repeated(offsets - offsets[0])
+
+
+def _tomographic_slices(file: pydicom.Dataset, first: Frame) -> list[Frame]:
+    """A SPECT volume is placed by its detector, and a signed step (PS3.3, C.8.4.11 and C.8.4.15)."""
+    detector = (file.get("DetectorInformationSequence") or [file])[0]
+    position, cosines = detector.get("ImagePositionPatient"), detector.get("ImageOrientationPatient")
+    if not (position and cosines and file.get("PixelSpacing") and file.get("SpacingBetweenSlices")):
+        return [replace(first, fault="it does not say where its slices lie")]
+    placed = replace(first, position=np.fromiter(position, float, 3), steps=_steps(cosines, file.PixelSpacing))
+    numbers = np.fromiter(file.SliceVector, int, first.pixels.frames)
+    return placed.repeated((numbers - 1) * float(file.SpacingBetweenSlices))
+
+
+def _tiles(file: pydicom.Dataset, whole: Frame) -> list[Frame]:
+    """A Siemens mosaic is placed as one large slice, centred on its first. A private header has the rest."""
+    with warnings.catch_warnings(action="ignore"):  # that nibabel's own DICOM reader is experimental
+        from nibabel.nicom import csareader
+
+    header = csareader.get_csa_header(file) or {"tags": {}}
+    count, direction = csareader.get_n_mosaic(header), csareader.get_slice_normal(header)
+    if not count or count > min(MAX_FRAMES, math.prod(whole.shape)) or direction is None:
+        return [replace(whole, fault="it is a Siemens mosaic whose private header was removed or damaged")]
+    pixels = replace(whole.pixels, tiles=math.ceil(math.sqrt(count)))
+    position = whole.position + np.subtract(whole.shape, pixels.shape) / 2 @ whole.steps
+    step_mm = float(file.get("SpacingBetweenSlices") or file.SliceThickness) * np.sign(direction @ whole.normal)
+    return replace(whole, pixels=pixels, position=position).repeated(np.arange(count) * step_mm)

@@ -31,11 +31,15 @@ def list_images(path: StrPath) -> list[Source]:
             from napari_mmreg.io import itk
 
             return itk.sources(path)
+        from pydicom.misc import is_dicom
+
         from napari_mmreg.io import dicom
 
         found = dicom.sources(path)
     if not found and path.is_dir():
         raise InputError(f"{path} holds no DICOM images; choose a folder of them, or a single image file")
+    if not found and is_dicom(path):
+        raise InputError(f"{path} is DICOM with no image, such as a structure set or an index; choose its folder")
     if not found:
         raise InputError(f"{path} is not an image in a known format; use DICOM or {', '.join(IMAGE_SUFFIXES)}")
     return found
