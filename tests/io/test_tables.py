@@ -41,6 +41,7 @@ def test_tables_as_spreadsheets_save_them_give_the_clean_result(tmp_path, conten
         ("fixed,moving,Fixed\na,b,c", "two columns named 'fixed'"),
         ("fixed,moving\nDoe, J.nii,b", "line 2 has more cells"),
         ("fixed,moving\na,b\n\nc,", "line 4 has nothing under 'moving'"),
+        ('fixed,moving,note\na,b,"fine\nc,d,\n', "never closed"),
         ("fixed,moving\n" + "a,b\n" * 99, "the limit"),
     ],
 )
@@ -49,6 +50,12 @@ def test_a_faulty_table_is_refused_with_the_cause(tmp_path, text, cause, monkeyp
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         [row.path("moving") for row in read_table(tmp_path / "a.csv", ["fixed", "moving"])]
+
+
+def test_only_a_lone_tilde_is_the_home_folder(tmp_path):
+    (tmp_path / "a.csv").write_text("fixed,moving\n~/a.nii,~b.nii")
+    (row,) = read_table(tmp_path / "a.csv", ["fixed", "moving"])
+    assert (row.file("fixed"), row.file("moving")) == (Path.home() / "a.nii", tmp_path / "~b.nii")
 
 
 def test_mangled_tables_give_rows_or_an_input_error(tmp_path, mangled):

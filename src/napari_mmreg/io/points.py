@@ -3,7 +3,6 @@
 import json
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -80,7 +79,7 @@ def _from_csv(path: StrPath, text: str, grid: Grid | None) -> Points:
         if grid is None or grid.ndim != len(axes):
             raise InputError(f"{path} holds voxel indices, which need their {len(axes)}D image; or give x, y, z in mm")
         return Points(grid.to_world(values[:, ::-1]), names if any(names) else ())
-    bare = split_rows(path, text, next((mark for mark in ";\t," if mark in text), " "))
+    bare = list(split_rows(path, text, next((mark for mark in ";\t," if mark in text), " ")))
     if {len(cells) for _, cells in bare} not in ({2}, {3}) or re.search("[a-df-z]", text, re.IGNORECASE):
         raise InputError(f"{path} has no columns of coordinates; name them x, y, z (LPS mm) or i, j, k (voxels)")
     return Points(np.array([_numbers(cells, f"{path}, line {line}") for line, cells in bare]))
@@ -135,4 +134,4 @@ def write_points(points: Points, path: StrPath) -> None:
         markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": placed}
         text = json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=2)
     with atomic(path) as scratch:
-        Path(scratch).write_text(text + "\n", encoding="utf-8")
+        scratch.write_text(text + "\n", encoding="utf-8")

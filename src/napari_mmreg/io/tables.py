@@ -3,8 +3,9 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -47,7 +48,8 @@ class Row:
 
     def file(self, column: str) -> Path:
         """`path`, for a required column."""
-        return self.table.parent / Path(self.text(column).replace("\\", "/")).expanduser()
+        path = Path(self.text(column).replace("\\", "/"))
+        return self.table.parent / (path.expanduser() if path.parts[:1] == ("~",) else path)
 
     def integer(self, column: str) -> int | None:
         text = self.text(column)
@@ -68,14 +70,15 @@ def read_text(path: StrPath) -> str:
     return str(min(readings, key=lambda match: match.encoding == "cp1252")).removeprefix("\ufeff")
 
 
-def split_rows(path: StrPath, text: str, separator: str) -> list[tuple[int, list[str]]]:
+def split_rows(path: StrPath, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """The line number and the trimmed cells of each row that is not blank."""
     if max(map(text.count, "\r\n")) > MAX_LINES or text.count(separator) > MAX_CELLS:
         raise InputError(f"{path} is past the limit of {MAX_LINES:,} lines or {MAX_CELLS:,} cells; split it")
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
     with reading(path):
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    return [(line, cells) for line, cells in rows if any(cells)]
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield reader.line_num, cells
 
 
 def column_name(cell: str) -> str:
@@ -86,23 +89,26 @@ def column_name(cell: str) -> str:
 def find_rows(path: StrPath, text: str, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row] | None:
     """The rows under the first line that names all the required columns; None if no line does."""
     for separator in _SEPARATORS:
-        rows = split_rows(path, text, separator)
-        for index, (_, header) in enumerate(rows[:_TITLE_ROWS]):
+        lines = split_rows(path, text, separator)
+        for _, header in islice(lines, _TITLE_ROWS):
             names = [column_name(cell) for cell in header]
-            if set(required) <= set(names):
-                if twice := [name for name in (*required, *optional) if names.count(name) > 1]:
-                    raise InputError(f"{path} has two columns named '{twice[0]}'; remove one")
-                body = [(line, cells) for line, cells in rows[index + 1 :] if cells != header]
-                for line, cells in body:
-                    if any(cells[len(names) :]):
-                        raise InputError(
-                            f"{path}, line {line} has more cells than the header; "
-                            f"put quotes around cells that hold '{separator}'"
-                        )
-                return [
-                    Row(Path(path), line, dict(zip(names, cells + [""] * len(names), strict=False)), tuple(required))
-                    for line, cells in body
-                ]
+            if not set(required) <= set(names):
+                continue
+            if twice := [name for name in (*required, *optional) if names.count(name) > 1]:
+                raise InputError(f"{path} has two columns named '{twice[0]}'; remove one")
+            rows = []
+            for line, cells in lines:
+                if any(cells[len(names) :]):
+                    raise InputError(
+                        f"{path}, line {line} has more cells than the header; "
+                        f"put quotes around cells that hold '{separator}'"
+                    )
+                if "\n" in cells[-1] and text.count('"') % 2:  # which swallows the rows that follow
+                    raise InputError(f"{path} has a quote that is never closed, before line {line}; remove it")
+                if cells != header:
+                    named = dict(zip(names, cells + [""] * len(names), strict=False))
+                    rows.append(Row(Path(path), line, named, tuple(required)))
+            return rows
     return None
 
 
