@@ -64,6 +64,16 @@ def test_a_sheared_sform_beats_the_qform_in_a_scaled_big_endian_file(tmp_path, o
     assert_as_nibabel_reads(mmreg.read_image(tmp_path / "a.nii"), tmp_path / "a.nii")
 
 
+def test_scaled_integers_are_read_in_parts_into_float32(tmp_path, oblique, monkeypatch):
+    monkeypatch.setattr(nifti, "_VALUES_PER_READ", 64)
+    file = nibabel.Nifti1Image(np.stack([oblique.array, -oblique.array], -1), np.eye(4))
+    file.header.set_slope_inter(0.25, -1024)
+    nibabel.save(file, tmp_path / "a.nii.gz")
+    image = mmreg.read_image(tmp_path / "a.nii.gz", volume=2)
+    assert image.array.dtype == np.float32
+    assert_as_nibabel_reads(image, tmp_path / "a.nii.gz", 1)
+
+
 def test_freesurfer_volumes_lie_where_nibabel_puts_them(tmp_path, oblique):
     lia = np.array([[-1.0, 0, 0, 128], [0, 0, 1, -128], [0, -1, 0, 128], [0, 0, 0, 1]])
     nibabel.save(nibabel.MGHImage(oblique.array, lia), tmp_path / "a.mgz")

@@ -80,6 +80,19 @@ def test_simpleitk_and_we_apply_an_export_to_give_our_image(tmp_path, request, n
     assert np.abs(mmreg.resample(image, grid, mmreg.read_transform(path)).array - again).mean() < 0.05
 
 
+@pytest.mark.parametrize(("pixel_mm", "shape"), [(0.5, (151, 151)), (10.0, (15, 15))])
+def test_a_large_inverse_is_stored_more_coarsely_only_if_that_changes_nothing(
+    tmp_path, phantom_2d, monkeypatch, pixel_mm, shape
+):
+    monkeypatch.setattr("napari_mmreg.io.transforms._EXACT_VOXELS", 0)
+    monkeypatch.setattr("napari_mmreg.io.transforms._TOLERANCE_VOXELS", 0.02)
+    grid, inverse = Grid.aligned([int(150 / pixel_mm)] * 2, pixel_mm, -75.0), phantom_2d.transform.inverse()
+    mmreg.write_transform(inverse, tmp_path / "a.h5", grid)
+    stored = mmreg.read_transform(tmp_path / "a.h5")
+    assert stored.parts[0].vectors_mm.grid.shape == shape
+    assert np.abs(stored.displacements(grid) - inverse.displacements(grid)).max() < 0.02 * pixel_mm
+
+
 def test_a_field_for_a_sheared_grid_opens_in_simpleitk(tmp_path):
     tilted = Grid((4, 5, 6), np.array([[0, 0, 1, 0], [0, 0.96, 0, 0], [2, -0.28, 0, 0], [0, 0, 0, 1]]))
     turn = mmreg.LinearTransform.rigid(np.ones(3) / 9)

@@ -2,15 +2,12 @@
 
 import math
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
 from isal import igzip
-from nibabel.arrayproxy import ArrayProxy
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
 from napari_mmreg.errors import InputError
@@ -22,20 +19,19 @@ SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh")
 _FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIFTI_UNITS_METER and NIFTI_UNITS_MICRON
 _VECTOR, _RAS_DISPLACEMENT = 1007, 1006  # intent codes; ITK takes plain vectors to be LPS
-_MOST_DEFLATION = 1032
+_MOST_DEFLATION = 1032  # the most that gzip can shrink anything by
+_VALUES_PER_READ = 1 << 16
 
 
 def sources(path: Path) -> list[Source]:
     file: Any = nibabel.load(path)
-    shape = tuple(int(size) for size in (*file.shape, 1, 1)[:3])
+    shape = tuple(int(size) for size in (*file.shape, 1, 1)[:3])[::-1]
     count = math.prod(int(size) for size in file.shape[3:])
 
     def load(index: int) -> Image:
-        with _voxels(path, file, (*shape, count)) as voxels:
-            array = _plain(voxels[..., index].T)
-        return Image(array, _affine(file), str(path))
+        return Image(_voxels(path, file, shape, index), _affine(file), str(path))
 
-    return volume_sources(path, shape[::-1], count, load)
+    return volume_sources(path, shape, count, load)
 
 
 def read_vectors(path: Path) -> Image:
@@ -47,10 +43,9 @@ def read_vectors(path: Path) -> Image:
             "convert fields of FSL or SPM to ITK's convention first"
         )
     check_size(path, file.shape[::-1])
-    with _voxels(path, file, file.shape) as voxels:
-        vectors = np.moveaxis(np.asarray(voxels, np.float32).T[:, 0], 0, -1)
+    vectors = np.moveaxis(_voxels(path, file, file.shape[::-1])[:, 0], 0, -1).astype(np.float32, order="C")
     if file.header["intent_code"] == _RAS_DISPLACEMENT:
-        vectors = vectors * _FLIP.diagonal()[: file.shape[4]].astype(np.float32)
+        vectors *= _FLIP.diagonal()[: file.shape[4]].astype(np.float32)
     return Image(vectors, _affine(file), str(path))
 
 
@@ -105,22 +100,26 @@ def _open(path: Path, mode: str) -> Any:
     return igzip.IGzipFile(path, mode, compresslevel=1, mtime=0) if _is_packed(path) else path.open(mode)
 
 
-@contextmanager
-def _voxels(path: Path, file: Any, shape: tuple[int, ...]) -> Iterator[ArrayProxy]:
-    """The file's scaled voxels, read on demand. The whole file must be sound, whichever part is read."""
-    stored = file.dataobj
-    needed = stored.offset + math.prod(shape) * stored.dtype.itemsize
+def _voxels(path: Path, file: Any, shape: tuple[int, ...], index: int = 0) -> np.ndarray:
+    """The scaled values of the file's `index`th block of `shape`. The whole file must be sound, whichever is read."""
+    stored, count = file.dataobj, math.prod(shape)
+    size, scaled = stored.dtype.itemsize, (stored.slope, stored.inter) != (1, 0) and not stored.dtype.names
+    needed = stored.offset + math.prod(map(int, file.shape)) * size
     cut_short = InputError(f"{path} is truncated: its header promises {needed:,} bytes; copy or export it again")
     if path.stat().st_size * (_MOST_DEFLATION if _is_packed(path) else 1) < needed:
         raise cut_short
+    values = np.empty(count, np.result_type(stored.dtype, np.float32) if scaled else stored.dtype.newbyteorder("="))
     with _open(path, "rb") as stream:
-        yield ArrayProxy(stream, (shape, stored.dtype, stored.offset, stored.slope, stored.inter), mmap=False)
+        stream.seek(stored.offset + index * count * size)
+        # In parts, as nibabel's own reading holds a second copy, and scales into float64.
+        for part in np.split(values, range(_VALUES_PER_READ, count, _VALUES_PER_READ)):
+            if len(content := stream.read(len(part) * size)) < len(part) * size:
+                raise cut_short
+            raw = np.frombuffer(content, stored.dtype)
+            part[:] = raw * np.float64(stored.slope) + stored.inter if scaled else raw
         if stream.seek(0, os.SEEK_END) < needed:  # reaching the end also verifies gzip's checksum
             raise cut_short
-
-
-def _plain(array: np.ndarray) -> np.ndarray:
-    return structured_to_unstructured(array) if array.dtype.names else array
+    return structured_to_unstructured(values.reshape(shape)) if values.dtype.names else values.reshape(shape)
 
 
 def _affine(file: Any) -> np.ndarray:

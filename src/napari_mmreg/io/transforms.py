@@ -27,6 +27,8 @@ TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat", *FIELD_SUFFIXES)
 RUN_TRANSFORM = "transform.h5"
 """The name of the transform in a run's folder."""
 
+_EXACT_VOXELS, _TOLERANCE_VOXELS = 8_000_000, 0.1
+
 
 def read_transform(path: StrPath) -> Transform:
     """Read an ITK transform file, a displacement field, or the transform in a run's folder."""
@@ -52,7 +54,7 @@ def write_transform(transform: Transform, path: StrPath, grid: Grid | None = Non
     """Write an ITK transform file or, for an image's suffix, a displacement field on `grid`.
 
     The grid is where the transform's points start: the fixed image's, or the moving image's for an inverse. ITK gets
-    the inverse of a deformation as a field too, which is exact at the grid's voxels if there is a grid.
+    the inverse of a deformation as a field too, on the grid if there is one.
     """
     if grid is not None and nifti.is_sheared(grid.affine):  # which ITK would refuse
         grid = Grid.covering(grid.corners(0.5), grid.spacing_mm.min())
@@ -65,10 +67,22 @@ def write_transform(transform: Transform, path: StrPath, grid: Grid | None = Non
         linear: Transform = LinearTransform.identity(grid.ndim)
         for part in transform.parts:
             linear = linear.then(part) if isinstance(part, LinearTransform) else linear
-        rest = transform.then(linear.inverse()).displacements(grid)
-        FieldTransform(Image(rest, grid.affine)).then(linear).save(path)
+        _as_field(transform.then(linear.inverse()), grid).then(linear).save(path)
     else:
         transform.save(path)
+
+
+def _as_field(transform: Transform, grid: Grid) -> FieldTransform:
+    """Sampled on the grid or, if that is large and it makes no difference, on every other of its finest voxels."""
+    if grid.size > _EXACT_VOXELS:
+        steps = np.where(grid.spacing_mm < 2 * grid.spacing_mm.min(), 2, 1)
+        coarse = Grid(tuple((np.array(grid.shape) // steps + steps - 1).tolist()), grid.affine * [*steps, 1])
+        field = FieldTransform(Image(transform.displacements(coarse), coarse.affine))
+        probes = grid.to_world(np.random.default_rng(0).integers(grid.shape, size=(50_000, grid.ndim)))
+        errors = grid.to_index(field.map_points(probes)) - grid.to_index(transform.map_points(probes))
+        if np.percentile(np.linalg.norm(errors, axis=1), 99.9) < _TOLERANCE_VOXELS:
+            return field
+    return FieldTransform(Image(transform.displacements(grid), grid.affine))
 
 
 def _check_whole(path: Path) -> None:
