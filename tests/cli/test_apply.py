@@ -57,6 +57,12 @@ def test_an_input_is_never_replaced_and_a_missing_grid_is_named(command, true_ru
     assert "--like" in command("apply", true_run / "transform.h5", moving, "-o", tmp_path / "a.nii").err
 
 
+def test_no_file_that_a_run_depends_on_is_replaced(command, true_run, phantom_files):
+    assert "is an input" in command("apply", true_run, phantom_files["moving"], "-o", phantom_files["fixed"]).err
+    assert "is an input" in command("export", true_run, "--inverse", "-o", true_run / "transform.h5").err
+    assert "is an input" in command("evaluate", true_run, "-o", true_run / "run.json").err
+
+
 @pytest.mark.parametrize("name", ["back.h5", "back.nii.gz"])
 def test_an_exported_inverse_maps_moving_points_to_fixed_ones_in_simpleitk(
     command, true_run, phantom_files, tmp_path, name

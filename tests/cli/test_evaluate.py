@@ -13,6 +13,13 @@ def test_a_run_is_scored_by_its_own_files(command, true_run, tmp_path):
     assert figures["after"]["landmark_mm"] < 1e-3
 
 
+def test_a_run_that_had_labels_only_to_warp_is_scored_without_them(command, phantom_files, tmp_path):
+    fixed, moving, labels = (phantom_files[name] for name in ("fixed", "moving", "moving_labels"))
+    command("register", fixed, moving, "-o", tmp_path / "run", stages="rigid", moving_labels=labels)
+    assert "mutual information" in command("evaluate", tmp_path / "run").out
+    assert "Mean Dice" in command("evaluate", tmp_path / "run", fixed_labels=phantom_files["fixed_labels"]).out
+
+
 @pytest.mark.parametrize("given", ["labels", "points"])
 def test_another_tools_field_and_affine_are_scored_together(command, phantom_2d, phantom_files, tmp_path, given):
     spline, motion = phantom_2d.transform.parts

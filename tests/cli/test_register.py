@@ -94,6 +94,26 @@ def test_bad_input_gets_one_line_and_keeps_the_previous_run(
     assert contents(true_run) == earlier
 
 
+@pytest.mark.parametrize("name", ["warped.nii.gz", "transform.h5", "run.json"])
+def test_another_programs_files_are_not_replaced(command, phantom_files, tmp_path, name):
+    (tmp_path / name).write_text("theirs")
+    earlier = contents(tmp_path)
+    ended = command("register", phantom_files["fixed"], phantom_files["moving"], "-o", tmp_path, stages="rigid")
+    assert ended.code == 1 and f"{name} is not mmreg's own" in ended.err and contents(tmp_path) == earlier
+
+
+def test_a_review_outlives_its_run_but_is_no_verdict_on_another_result(command, phantom_files, tmp_path):
+    def review_after(stages):
+        command("register", phantom_files["fixed"], phantom_files["moving"], "-o", tmp_path, stages=stages)
+        return (record := runs.read_record(tmp_path)).verdict, record.note
+
+    assert review_after("rigid") == (None, "")
+    runs.save_review(tmp_path, "rejected", "Liver is off.")
+    assert review_after("rigid") == ("rejected", "Liver is off.")
+    for stages in ("affine", "rigid"):
+        assert review_after(stages) == (None, "An earlier result was rejected. Liver is off.")
+
+
 def test_a_model_file_is_a_similarity_and_its_sides_can_be_forced(command, phantom_files, phantom_2d, tmp_path):
     mmreg.train("histogram", [(phantom_2d.fixed, phantom_2d.aligned)]).save(tmp_path / "ct-mr.mmreg")
     words = ["register", phantom_files.pop("fixed"), phantom_files.pop("moving"), "-o", tmp_path / "run"]

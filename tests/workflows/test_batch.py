@@ -56,6 +56,7 @@ def test_a_failed_pair_stops_no_other_and_text_stays_text(command, phantom_files
     assert page.index("cut.nii") < page.index("preview.jpg") and "<b>" not in page
     *words, folder = shlex.split(unescape(re.search("<code>(.*)</code>", page)[1]))
     assert (words, folder) == (["mmreg", "view"], str(out / good["folder"]))
+    assert f'<a href="{good["folder"]}/run.json">' in page
     assert mmreg.load_run(folder).result.settings.stages == ("rigid",)
 
 
@@ -76,7 +77,20 @@ def test_a_rerun_does_only_what_is_missing_or_changed(phantom_files, phantom_2d,
     os.utime(tmp_path / "b.zraw", (0, 0))
     (out / results(out)[0]["folder"] / "warped.nii.gz").unlink()
     assert redone() == ["C", "B"]
-    assert redone(seed=1) == ["C", "B", "A"]
+    os.utime(tmp_path / "moving.nii.gz", (0, 0))
+    (out / results(out)[0]["folder"] / "run.json").unlink()
+    assert redone() == ["C", "A"] and results(out)[2]["verdict"] == "accepted"
+    assert redone(stages="affine") == ["C", "B", "A"]
+    assert (results(out)[2]["verdict"], results(out)[2]["review_note"]) == ("", "An earlier result was accepted. fine")
+
+
+@pytest.mark.parametrize("name", ["results.csv", "index.html"])
+def test_the_users_own_files_are_not_replaced_by_the_summary(phantom_files, tmp_path, name):
+    (tmp_path / "a.csv").write_text(HEADER + line("a"))
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match=f"{name} is not mmreg's own"):
+        mmreg.batch(tmp_path / "a.csv", tmp_path)
+    assert (tmp_path / name).read_text() == "mine"
 
 
 def test_an_interrupted_batch_is_taken_up_where_it_stopped(phantom_files, tmp_path, address):

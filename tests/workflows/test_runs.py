@@ -7,6 +7,7 @@ import pytest
 
 import napari_mmreg as mmreg
 from napari_mmreg import InputError
+from napari_mmreg.workflows.cases import CaseFiles
 from napari_mmreg.workflows.demo import phantom_case
 from napari_mmreg.workflows.runs import read_record
 
@@ -28,6 +29,14 @@ def test_a_run_of_images_without_files_reopens_after_its_folder_moves(run, tmp_p
     assert np.array_equal(found.case.fixed_mask.array, run.case.fixed_mask.array)
     assert np.allclose(found.result.warp(found.case.moving).array, run.result.warp(run.case.moving).array, atol=0.1)
     assert found.case.evaluate(found.result.transform).summary() == pytest.approx(run.after.summary(), abs=1e-3)
+
+
+def test_a_copy_never_takes_the_place_of_another_input(run, tmp_path):
+    mmreg.save_run(run, tmp_path)
+    swapped = mmreg.Case(run.case.moving, run.case.fixed, files=CaseFiles(fixed=tmp_path / "input_moving.nii.gz"))
+    with pytest.raises(InputError, match=r"input_moving\.nii\.gz is an input"):
+        mmreg.save_run(replace(run, case=swapped), tmp_path)
+    assert np.array_equal(mmreg.load_run(tmp_path).case.moving.array, run.case.moving.array)
 
 
 def test_a_run_saved_in_format_1_still_opens():

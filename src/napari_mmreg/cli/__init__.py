@@ -1,9 +1,11 @@
 """The `mmreg` command. Each subcommand is the function `command` in the module of its name."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Annotated
 
@@ -45,9 +47,22 @@ def _say(message: str) -> None:
     say(message)
 
 
+def _load(name: str, *, whole_process: bool) -> Callable[..., None]:
+    """Import a command. Searching the libraries for garbage, now and at exit, would take a fifth of a short run."""
+    if whole_process:
+        gc.disable()
+    module = import_module(f"{__name__}.{name}")
+    if whole_process:
+        gc.freeze()
+        gc.enable()
+        atexit.register(gc.freeze)
+    return module.command
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with 0 on success, 1 on failure, 2 on misuse and 130 if interrupted."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    windowed = words[:1] in (["view"], ["demo"])
     app = typer.Typer(
         callback=_mmreg,
         no_args_is_help=True,
@@ -58,15 +73,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     for name, summary in COMMANDS.items():
         # Only the chosen command is imported, so that the list of them appears at once.
-        command = import_module(f"{__name__}.{name}").command if arguments[:1] == [name] else lambda: None
+        command = _load(name, whole_process=arguments is None and not windowed) if words[:1] == [name] else lambda: None
         app.command(name, short_help=summary)(command)
     # Being terminated unwinds the stack as Ctrl-C does, which removes half-written files. Qt's loop would swallow that.
-    windowed = arguments[:1] in (["view"], ["demo"])
     earlier = signal.signal(signal.SIGTERM, signal.SIG_DFL if windowed else signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *where: _say(f"warning: {message}")  # type: ignore[assignment]
-            app(arguments, "mmreg")
+            app(words, "mmreg")
     except (InputError, OSError, MemoryError) as error:
         _say(f"error: {cause_of(error)}")
         sys.exit(1)

@@ -7,7 +7,7 @@ import typer
 
 from napari_mmreg import io
 from napari_mmreg.cli.options import Output, Threads, check_output
-from napari_mmreg.cli.targets import Like, LikeSeries, LikeVolume, TransformFile, target_grid
+from napari_mmreg.cli.targets import Like, LikeSeries, LikeVolume, TransformFile, files_of, target_grid
 from napari_mmreg.cli.terminal import readers_muted, warn
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
@@ -35,12 +35,12 @@ def command(
     threads: Threads = None,
 ) -> None:
     """Bring INPUT from the moving image's space into the fixed image's. Points land where the image content lands."""
-    check_output(output, transform, source, like)
+    check_output(output, *files_of(transform), source, like)
     notes: list[str] = []
     with readers_muted(), job():
         forward = io.read_transform(transform)
         mapping = forward.inverse() if inverse else forward
-        if has_suffix(source, *io.POINT_SUFFIXES):
+        if has_suffix(source, *io.POINT_SUFFIXES, ".txt", ".tsv", ".json"):
             _move_points(source, mapping.inverse(), output)
             return
         grid = target_grid(transform, like, like_series, like_volume, inverse=inverse)

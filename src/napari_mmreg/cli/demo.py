@@ -31,14 +31,14 @@ def _write_demo(folder: Path) -> None:
     from napari_mmreg.workflows.demo import DEMO_SHAPE, phantom_case
     from napari_mmreg.workflows.phantom import phantom
     from napari_mmreg.workflows.report import write_report
-    from napari_mmreg.workflows.runs import REPORT, check_destination, run_case, save_run
+    from napari_mmreg.workflows.runs import REPORT, check_destination, run_case, save_run, with_earlier_review
 
-    check_destination(folder, CaseFiles())
+    check_destination(folder, CaseFiles(), [REPORT])
     say("Generating an abdomen in CT and MR, with a known deformation between them.")
     case = phantom_case(phantom(DEMO_SHAPE))
     say("Registering. The first run compiles, which takes a while.")
     with progress_bar("preparing") as progress:
-        run = run_case(case, progress=progress)
+        run = with_earlier_review(run_case(case, progress=progress), folder)
     show_figures(run.before, run.after)
     warn(run.result.warnings)
     save_run(run, folder)

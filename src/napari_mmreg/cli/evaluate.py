@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from napari_mmreg.cli.options import Threads, check_output, fields_as_options
+from napari_mmreg.cli.targets import files_of
 from napari_mmreg.cli.terminal import readers_muted, show_figures, show_table, warn
 from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation import Figures
@@ -36,11 +37,11 @@ def command(
 ) -> None:
     """Score a fixed-to-moving transform by Dice, surface distance, landmark error, Jacobian and harmonic energy."""
     given = {name: value for name, value in {"fixed": fixed, "moving": moving, **options}.items() if value is not None}
-    files = (read_record(transforms[0]).files if is_run(transforms[0]) else CaseFiles()).model_copy(update=given)
-    if output is not None and output.suffix.lower() != ".json":
-        raise InputError(f"{output} is no name for a JSON file; end it with .json")
+    files = _own_files(transforms[0], given).model_copy(update=given)
     if output is not None:
-        check_output(output, transforms[0] / "run.json", *files.paths().values())
+        if output.suffix.lower() != ".json":
+            raise InputError(f"{output} is no name for a JSON file; end it with .json")
+        check_output(output, *(file for path in transforms for file in files_of(path)), *files.paths().values())
     notes: list[str] = []
     with readers_muted():
         before, after = score_files(reduce(Transform.then, map(read_transform, transforms)), files, mask, notes.append)
@@ -55,6 +56,18 @@ def command(
     if output is not None:
         with atomic(output) as scratch:
             scratch.write_text(json.dumps({"version": 1, "before": _plain(before), "after": _plain(after)}, indent=2))
+
+
+def _own_files(transform: Path, given: dict[str, Any]) -> CaseFiles:
+    """Those files of a run that still count beside the `given` ones."""
+    if not is_run(transform):
+        return CaseFiles()
+    files = read_record(transform).files
+    dropped = [f"{side}_{choice}" for side in ("fixed", "moving") if side in given for choice in ("series", "volume")]
+    labels = ["fixed_labels", "moving_labels"]
+    if not all(given.get(name) or getattr(files, name) for name in labels):  # a run may have had labels only to warp
+        dropped += labels
+    return files.model_copy(update=dict.fromkeys(dropped))
 
 
 def _plain(figures: Figures) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from napari_mmreg.cli.options import Output, Threads, check_output
-from napari_mmreg.cli.targets import Like, LikeSeries, LikeVolume, TransformFile, target_grid
+from napari_mmreg.cli.targets import Like, LikeSeries, LikeVolume, TransformFile, files_of, target_grid
 from napari_mmreg.cli.terminal import readers_muted
 from napari_mmreg.io import read_transform, write_transform
 
@@ -20,7 +20,7 @@ def command(
     threads: Threads = None,
 ) -> None:
     """Write TRANSFORM as an ITK file (.h5, .tfm, .mat) or as a displacement field (.nii.gz, .nrrd, .mha)."""
-    check_output(output, transform, like)
+    check_output(output, *files_of(transform), like)
     with readers_muted():
         forward = read_transform(transform)
         grid = target_grid(transform, like, like_series, like_volume, inverse=inverse)

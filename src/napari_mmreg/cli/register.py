@@ -9,7 +9,7 @@ from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Swapped, Th
 from napari_mmreg.cli.terminal import progress_bar, readers_muted, say, show_figures, warn
 from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.workflows.cases import CaseFiles, similarity_from
-from napari_mmreg.workflows.runs import check_destination, run_case, save_run
+from napari_mmreg.workflows.runs import check_destination, run_case, save_run, with_earlier_review
 
 
 @fields_as_options(CaseFiles)
@@ -25,17 +25,15 @@ def command(
 ) -> None:
     """Align MOVING with FIXED. Writes transform.h5 (ITK, fixed to moving), warped.nii.gz and run.json."""
     settings = split_fields(RegistrationSettings, options)
-    RegistrationSettings(**settings)
-    files, chosen = (
-        CaseFiles(fixed=fixed, moving=moving, **split_fields(CaseFiles, options)),
-        similarity_from(similarity, swapped),
-    )
+    RegistrationSettings(**settings)  # so that a bad one is refused before the images are read
+    files = CaseFiles(fixed=fixed, moving=moving, **split_fields(CaseFiles, options))
+    chosen = similarity_from(similarity, swapped)
     check_destination(output, files)
     with readers_muted():
         case = files.load()
     with progress_bar("preparing (the first run compiles, which takes a while)") as progress:
         run = run_case(case, similarity=chosen, progress=progress, **settings)
-        save_run(run, output)
+        save_run(with_earlier_review(run, output), output)
     show_figures(run.before, run.after)
     warn(run.result.warnings)
     say(f"Registered in {run.result.seconds:.1f} s, and saved in {output}")

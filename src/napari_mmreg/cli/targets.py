@@ -7,7 +7,8 @@ import typer
 
 from napari_mmreg.geometry import Grid
 from napari_mmreg.io import read_image
-from napari_mmreg.workflows.runs import is_run, read_record
+from napari_mmreg.io.transforms import RUN_TRANSFORM
+from napari_mmreg.workflows.runs import RECORD, is_run, read_record
 
 TransformFile = Annotated[Path, typer.Argument(help="A run's folder, an ITK transform, or a displacement field.")]
 Like = Annotated[
@@ -16,6 +17,13 @@ Like = Annotated[
 ]
 LikeSeries = Annotated[int | None, typer.Option(help="Which DICOM series of --like, from 1.")]
 LikeVolume = Annotated[int | None, typer.Option(help="Which volume of --like, from 1.")]
+
+
+def files_of(transform: Path) -> list[Path]:
+    """The transform's file or, for a run's folder, every file that the run depends on."""
+    if not is_run(transform):
+        return [transform, transform / RUN_TRANSFORM]
+    return [transform / RECORD, transform / RUN_TRANSFORM, *read_record(transform).files.paths().values()]
 
 
 def target_grid(

@@ -23,7 +23,7 @@ from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.similarity import NAMES
 from napari_mmreg.workflows.cases import CaseFiles, read_cases, similarity_from
 from napari_mmreg.workflows.cluster import connected, run_each
-from napari_mmreg.workflows.cohort import RESULTS, Outcome, write_summary
+from napari_mmreg.workflows.cohort import RESULTS, Outcome, check_summary, write_summary
 from napari_mmreg.workflows.report import write_preview
 from napari_mmreg.workflows.runs import (
     PREVIEW,
@@ -33,6 +33,7 @@ from napari_mmreg.workflows.runs import (
     read_record,
     run_case,
     save_run,
+    with_earlier_review,
 )
 
 
@@ -76,7 +77,7 @@ def batch(
         raise InputError("workers sizes the local cluster, but a scheduler was given; leave out one of them")
     if Path(table).resolve() == (folder / RESULTS).resolve():
         raise InputError(f"{table} is the input, and the results would replace it; rename it, or choose another folder")
-    check_destination(folder, CaseFiles())
+    check_summary(folder)
     outcomes = [Outcome(row, folder / name) for row, name in zip(rows, _folder_names(rows), strict=True)]
     model = [] if named else [Path(chosen.similarity)]
     waiting: list[tuple[Outcome, _Task]] = []
@@ -127,10 +128,10 @@ def _run(task: _Task, threads: int | None) -> str:
     """Register one pair on a worker. Returns the cause of a failure, or nothing."""
     try:
         set_threads(threads)
-        check_destination(task.folder, task.files)
+        check_destination(task.folder, task.files, [PREVIEW])
         options = dict(task.settings) | {"similarity": similarity_from(task.settings.similarity, task.swapped)}
         run = run_case(task.files.load(), **options)
-        save_run(run, task.folder, task.fingerprint)
+        save_run(with_earlier_review(run, task.folder), task.folder, task.fingerprint)
         write_preview(run, task.folder / PREVIEW)
     except Exception as error:
         return cause_of(error)

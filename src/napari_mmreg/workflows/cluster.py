@@ -24,6 +24,7 @@ _LOCAL_CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 256 << 20,
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
 }
+_KILLED = "its worker died each time, perhaps for lack of memory; use fewer workers"
 _LEAVE_CTRL_C_TO_THE_PARENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
@@ -68,29 +69,20 @@ def run_each(
     client: Any, work: Callable[..., str], tasks: Sequence[tuple[Any, ...]], cancel: threading.Event | None
 ) -> Iterator[tuple[int, str]]:
     """Run `work(*task)` for each task, and yield its index and its cause of failure, if any, as it ends."""
-    from distributed import KilledWorker
-
     suspects = []
-    for index, future in _as_they_end(client, work, dict(enumerate(tasks)), cancel):
-        if future.status == "error" and isinstance(future.exception(), KilledWorker):
+    for index, cause in _as_they_end(client, work, dict(enumerate(tasks)), cancel):
+        if cause == _KILLED:
             suspects.append(index)
         else:
-            yield index, _cause(future)
+            yield index, cause
     # Dask blames every task that a dying worker held, so each gets a turn on its own.
     for suspect in suspects:
-        for index, future in _as_they_end(client, work, {suspect: tasks[suspect]}, cancel):
-            killed = future.status == "error" and isinstance(future.exception(), KilledWorker)
-            yield (
-                index,
-                "its worker died each time, perhaps for lack of memory; use fewer workers"
-                if killed
-                else _cause(future),
-            )
+        yield from _as_they_end(client, work, {suspect: tasks[suspect]}, cancel)
 
 
 def _as_they_end(
     client: Any, work: Callable[..., str], tasks: dict[int, tuple[Any, ...]], cancel: threading.Event | None
-) -> Iterator[tuple[int, Any]]:
+) -> Iterator[tuple[int, str]]:
     ended: SimpleQueue[Any] = SimpleQueue()
     pending = {client.submit(work, *task, pure=False): index for index, task in tasks.items()}
     for future in pending:
@@ -102,11 +94,15 @@ def _as_they_end(
             future = ended.get(timeout=0.2)
         except Empty:
             continue
-        yield pending.pop(future), future
+        yield pending.pop(future), _cause(future)
 
 
 def _cause(future: Any) -> str:
+    from distributed import KilledWorker
+
     try:
         return future.result()
+    except KilledWorker:  # even after it had finished, if the worker died before it handed the result over
+        return _KILLED
     except Exception as error:  # the scheduler went away, or the worker could not import this package
         return cause_of(error)

@@ -13,8 +13,9 @@ import numpy as np
 from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation import TITLES
 from napari_mmreg.io import Row, write_table
+from napari_mmreg.workflows.destinations import check_absent, check_folder, is_marked
 from napari_mmreg.workflows.pages import write_page
-from napari_mmreg.workflows.runs import PREVIEW, REPORT, read_record
+from napari_mmreg.workflows.runs import PREVIEW, RECORD, REPORT, read_record
 
 RESULTS, INDEX = "results.csv", "index.html"
 
@@ -91,6 +92,13 @@ def doubts(outcomes: list[Outcome]) -> list[tuple[float, list[str]]]:
     return list(zip(scores.tolist(), reasons, strict=True))
 
 
+def check_summary(folder: Path) -> None:
+    """Refuse a folder that cannot take the summary, or has files of the user's own under its names."""
+    check_folder(folder)
+    marks = {RESULTS: "review_note", INDEX: "<title>Registrations of "}
+    check_absent(folder / name for name, mark in marks.items() if not is_marked(folder / name, mark))
+
+
 def write_summary(outcomes: list[Outcome], folder: Path) -> None:
     doubted = doubts(outcomes)
     figures = [name for key in (*TITLES, "seconds") for name in (f"{key}_before", key)]
@@ -120,6 +128,7 @@ def write_summary(outcomes: list[Outcome], folder: Path) -> None:
             "reasons": reasons,
             "preview": quote(f"{outcome.folder.name}/{PREVIEW}"),
             "report": quote(f"{outcome.folder.name}/{REPORT}") if (outcome.folder / REPORT).exists() else "",
+            "record": quote(f"{outcome.folder.name}/{RECORD}"),
             "command": join(["mmreg", "view", str(outcome.folder)]),
         }
         for outcome, (_, reasons) in sorted(

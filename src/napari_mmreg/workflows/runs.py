@@ -1,6 +1,7 @@
 """A finished registration with its figures and its review, and the folder that keeps it."""
 
 import platform
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -24,11 +25,15 @@ from napari_mmreg.parallel import job
 from napari_mmreg.registration import RegistrationSettings, Result, warp
 from napari_mmreg.workflows.adaptive import AdaptiveResult
 from napari_mmreg.workflows.cases import Case, CaseFiles
+from napari_mmreg.workflows.destinations import check_absent, check_folder, is_marked
 
 RECORD, WARPED, WARPED_LABELS = "run.json", "warped.nii.gz", "warped_labels.nii.gz"
 REPORT, PREVIEW, LEARNED = "report.html", "preview.jpg", "learned.mmreg"
 
 Verdict = Literal["accepted", "rejected"]
+
+_FORMAT = "napari-mmreg run"
+_EARLIER = "An earlier result"
 
 
 def current_versions() -> dict[str, str]:
@@ -62,7 +67,7 @@ def run_case(case: Case, **options: Any) -> Run:
 class Record(BaseModel):
     """What run.json holds. Paths within the run's folder are stored relative to it."""
 
-    format: str = "napari-mmreg run"
+    format: str = _FORMAT
     version: int = 1
     files: CaseFiles
     names: tuple[str, str]
@@ -93,16 +98,37 @@ def is_run(path: StrPath) -> bool:
     return Path(path, RECORD).is_file()
 
 
-def check_destination(folder: StrPath, files: CaseFiles) -> None:
-    """Refuse a folder that cannot take a run, or in which saving would replace one of the run's own images."""
-    nearest = next(parent for parent in (Path(folder), *Path(folder).absolute().parents) if parent.exists())
-    if not nearest.is_dir():
-        raise InputError(f"{nearest} is a file, so it cannot hold a run; name a folder")
-    with staged(nearest):  # raises if it is not writable
-        outputs = {Path(folder, name).resolve() for name in (WARPED, WARPED_LABELS, PREVIEW)}
+def _holds_our_run(folder: Path) -> bool:
+    """Even one that has lost its record."""
+    return is_marked(folder / RECORD, _FORMAT) or all((folder / name).is_file() for name in (RUN_TRANSFORM, WARPED))
+
+
+def _check_inputs_stay(outputs: Iterable[Path], files: CaseFiles) -> None:
+    replaced = {path.resolve() for path in outputs}
     for path in files.paths().values():
-        if path.resolve() in outputs:
+        if path.resolve() in replaced:
             raise InputError(f"{path} is an input, and saving the run would replace it; choose another folder")
+
+
+def check_destination(folder: Path, files: CaseFiles, further: Iterable[str] = ()) -> None:
+    """Refuse a folder that cannot take a run and `further` files, or could only by replacing the user's own."""
+    check_folder(folder)
+    _check_inputs_stay((folder / name for name in (WARPED, WARPED_LABELS, PREVIEW)), files)
+    if not _holds_our_run(folder):
+        check_absent(folder / name for name in (RECORD, RUN_TRANSFORM, WARPED, WARPED_LABELS, *further))
+
+
+def with_earlier_review(run: Run, folder: Path) -> Run:
+    """The run with the review of the one that it is to replace. Of another result, a verdict is kept only as a note."""
+    try:
+        earlier = read_record(folder)
+    except InputError:
+        return run
+    if earlier.after == run.after:
+        return replace(run, verdict=earlier.verdict, note=earlier.note)
+    if not earlier.verdict and (not earlier.note or earlier.note.startswith(_EARLIER)):
+        return replace(run, note=earlier.note)
+    return replace(run, note=f"{_EARLIER} was {earlier.verdict or 'reviewed'}. {earlier.note}".strip())
 
 
 def warp_for_saving(image: Image, transform: Transform, grid: Grid) -> Image:
@@ -118,8 +144,8 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
     An adaptive run adds its model, which later runs of other kinds leave alone, as they may be using it.
     """
     folder, case, result = Path(folder).absolute(), run.case, run.result
-    check_destination(folder, case.files)
-    stale = {REPORT, PREVIEW, WARPED_LABELS} if is_run(folder) else set()
+    check_folder(folder)
+    stale = {REPORT, PREVIEW, WARPED_LABELS} if is_marked(folder / RECORD, _FORMAT) else set()
     # run.json moves into place last, so that it never describes files that are not there yet.
     with job(), atomic(folder / RECORD) as record, staged(folder) as scratch:
         result.transform.save(scratch / RUN_TRANSFORM)
@@ -132,8 +158,11 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
             stale.discard(WARPED_LABELS)
         if isinstance(result, AdaptiveResult) and result.model:
             result.model.save(scratch / LEARNED)
+        copies = _write_copies(case, folder, scratch)
+        kept = case.files.model_copy(update=dict.fromkeys(copies))
+        _check_inputs_stay((folder / name for name in stale | {file.name for file in scratch.iterdir()}), kept)
         saved = Record(
-            files=_with_copies(case, folder, scratch),
+            files=kept.with_paths(Path.absolute).model_copy(update=copies),
             names=(case.fixed.name, case.moving.name),
             settings=result.settings,
             seconds=result.seconds,
@@ -152,8 +181,8 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
         (folder / name).unlink(missing_ok=True)
 
 
-def _with_copies(case: Case, folder: Path, scratch: Path) -> CaseFiles:
-    """The case's files, once each part that has none is written to `scratch`."""
+def _write_copies(case: Case, folder: Path, scratch: Path) -> dict[str, Path]:
+    """Write each part of the case that has no file to `scratch`, and return where they will lie in `folder`."""
     known, copies = case.files.paths(), {}
     if "initial" in known and known["initial"].resolve() in (folder.resolve(), folder.resolve() / RUN_TRANSFORM):
         del known["initial"]  # which this run is about to replace
@@ -168,9 +197,7 @@ def _with_copies(case: Case, folder: Path, scratch: Path) -> CaseFiles:
         elif part is not None:
             copies[name] = f"input_{name}.csv"
             write_points(Points(part), scratch / copies[name])
-    return case.files.with_paths(Path.absolute).model_copy(
-        update={name: folder / file for name, file in copies.items()}
-    )
+    return {name: folder / file for name, file in copies.items()}
 
 
 def _write_record(record: Record, folder: Path, path: Path) -> None:
