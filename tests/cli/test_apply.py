@@ -54,6 +54,8 @@ def test_points_land_where_the_image_content_lands(command, true_run, phantom_fi
 def test_an_input_is_never_replaced_and_a_missing_grid_is_named(command, true_run, phantom_files, tmp_path):
     moving = phantom_files["moving"]
     assert "is an input" in command("apply", true_run, moving, "-o", moving).err
+    assert "is a folder" in command("apply", true_run, moving, "-o", tmp_path).err
+    assert "is a file" in command("apply", true_run, moving, "-o", moving / "a.nii").err
     assert "--like" in command("apply", true_run / "transform.h5", moving, "-o", tmp_path / "a.nii").err
 
 

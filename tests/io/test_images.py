@@ -141,6 +141,35 @@ def test_microscope_tiffs_keep_their_voxel_size_and_channels(tmp_path, options):
     assert np.allclose(image.grid.spacing_mm, [3e-3, 0.25e-3, 0.5e-3])
 
 
+@pytest.mark.parametrize("dtype", [float, np.int64, bool])
+def test_arrays_that_python_saved_as_tiff_come_back_with_simpleitks_spacing(tmp_path, oblique, dtype):
+    array, options = (oblique.array % 3).astype(dtype), {"resolution": (20, 40), "resolutionunit": "centimeter"}
+    tifffile.imwrite(tmp_path / "a.tif", array, **options)
+    tifffile.imwrite(tmp_path / "bytes.tif", array.astype(np.uint8), **options)
+    assert_same(mmreg.read_image(tmp_path / "a.tif"), by_simpleitk(tmp_path / "bytes.tif").with_array(array))
+
+
+def test_a_tiffs_fourth_axis_is_no_part_of_its_depth_and_its_colour_planes_keep_their_bits(tmp_path, oblique):
+    tifffile.imwrite(tmp_path / "a.tif", np.stack([oblique.array, -oblique.array]))
+    assert np.array_equal(mmreg.read_image(tmp_path / "a.tif", volume=2).array, -oblique.array)
+    planes = oblique.array[:3].astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
+    assert np.array_equal(mmreg.read_image(tmp_path / "a.tif").array, np.dstack(planes))
+
+
+def test_an_imagej_stack_with_unnamed_slices_and_lzw_is_a_volume(tmp_path, oblique):
+    first, *others = map(PIL.Image.fromarray, stack := oblique.array.astype(np.uint8))
+    about = "ImageJ=1.54\nimages=5\nspacing=3\n"
+    first.save(tmp_path / "a.tif", save_all=True, append_images=others, compression="tiff_lzw", description=about)
+    assert_same(mmreg.read_image(tmp_path / "a.tif"), Image(stack, Grid.aligned(stack.shape, [3, 1, 1]).affine))
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mha"])
+def test_a_name_in_capitals_is_read(tmp_path, oblique, suffix):
+    mmreg.write_image(oblique, tmp_path / f"a{suffix}")
+    assert_same(mmreg.read_image((tmp_path / f"a{suffix}").rename(tmp_path / f"B{suffix.upper()}")), oblique)
+
+
 def test_a_plain_tiff_stack_is_a_volume(tmp_path):
     stack = Image(np.random.default_rng(0).random((5, 6, 7), np.float32), Grid.aligned((5, 6, 7)).affine)
     mmreg.write_image(stack, tmp_path / "a.tiff")

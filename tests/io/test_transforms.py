@@ -103,10 +103,22 @@ def test_a_field_for_a_sheared_grid_opens_in_simpleitk(tmp_path):
     )
 
 
+def test_a_text_transform_is_read_as_an_editor_saved_it_and_never_in_part(tmp_path):
+    (turn := mmreg.LinearTransform.rigid(np.ones(3) / 9, 4.0)).save(tmp_path / "a.tfm")
+    text = (tmp_path / "a.tfm").read_text()
+    (tmp_path / "B.TFM").write_text(text, encoding="utf-8-sig", newline="\r")
+    assert np.allclose(mmreg.read_transform(tmp_path / "B.TFM").matrix, turn.matrix)
+    (tmp_path / "a.tfm").write_text(text + text)
+    with pytest.raises(InputError, match="2 transforms, but not as a composite"):
+        mmreg.read_transform(tmp_path / "a.tfm")
+    np.savetxt(tmp_path / "flirt.mat", np.eye(4))
+    with pytest.raises(InputError, match="matrix of FSL"):
+        mmreg.read_transform(tmp_path / "flirt.mat")
+
+
 def test_what_is_no_itk_transform_is_refused(tmp_path, oblique, phantom_2d):
     mmreg.write_image(oblique, tmp_path / "image.nrrd")
     nibabel.save(nibabel.Nifti1Image(np.zeros((4, 4, 4, 3)), np.eye(4)), tmp_path / "fsl.nii")
-    np.savetxt(tmp_path / "flirt.mat", np.eye(4))
     for name in ("cut.h5", "cut.tfm"):
         phantom_2d.transform.save(tmp_path / name)
         (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:3000])

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.parallel import set_threads
+from napari_mmreg.workflows.destinations import check_folder
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -75,5 +76,9 @@ def split_fields(model: type[BaseModel], options: dict[str, Any]) -> dict[str, A
 
 
 def check_output(output: Path, *inputs: Path | None) -> None:
+    """Refuse, before any work, a file that could not be written or must not be replaced."""
+    if output.is_dir():
+        raise InputError(f"{output} is a folder; name the file to write")
+    check_folder(output.parent)
     if any(path is not None and path.exists() and output.exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is an input, and would be replaced; choose another output")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from napari_mmreg.cli.options import Threads
+from napari_mmreg.cli.options import Threads, check_output
 from napari_mmreg.cli.terminal import readers_muted, say
 from napari_mmreg.errors import InputError
 from napari_mmreg.workflows.report import write_report
@@ -24,6 +24,7 @@ def command(
     output = output or folder / REPORT
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{output} is no name for a web page; end it with .html")
+    check_output(output)
     with readers_muted():
         run = load_run(folder)
     if accept is not None:

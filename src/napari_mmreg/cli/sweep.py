@@ -10,7 +10,6 @@ from napari_mmreg.cli.terminal import progress_bar, say, show_table
 from napari_mmreg.errors import InputError
 from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.workflows.curves import PLOT, TABLE, curves, measured, write_sweep
-from napari_mmreg.workflows.destinations import check_folder
 from napari_mmreg.workflows.sweep import MEASURES, SMOOTHNESS, sweep
 
 
@@ -41,7 +40,6 @@ def command(
         for text in similarity or ["auto,nmi,mind"]
         for name in ([text] if Path(text).exists() else text.split(","))
     ]
-    check_folder(output)
     check_output(output / TABLE, table)
     with progress_bar("starting", log=True) as progress:
         points = sweep(table, names, values, progress=progress, **settings)

@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Learn a similarity from the examples in TABLE. Use it with `mmreg register --similarity MODEL`."""
     check_output(output, table)
-    if output.is_dir() or (output.exists() and output.suffix != SUFFIX):
+    if output.exists() and output.suffix != SUFFIX:
         raise InputError(f"{output} exists and is not a {SUFFIX} file; choose another output")
     given = {key: value for key, value in options.items() if value is not None}
     with progress_bar("reading the examples") as progress:

@@ -17,6 +17,8 @@ def header(path: Path) -> Any:
     """A reader that has read the header, and found the size within the limit."""
     reader = sitk.ImageFileReader()
     reader.SetFileName(str(path))
+    if path.suffix.lower() in (".mha", ".mhd"):  # which ITK knows only in lower case
+        reader.SetImageIO("MetaImageIO")
     reader.ReadImageInformation()
     components = reader.GetNumberOfComponents()
     check_size(path, reader.GetSize()[::-1] + (components,) * (components > 1))

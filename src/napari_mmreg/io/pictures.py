@@ -1,28 +1,25 @@
-"""What ITK misses in PNG, JPEG and TIFF files: truncation, some colour modes, and microscopes' metadata."""
+"""What ITK misses in pictures: truncation, some colour modes, and values that a format would lose."""
 
-import math
-import struct
 from pathlib import Path
 
 import numpy as np
-import tifffile
 from PIL import Image as Pillow
 from PIL import JpegImagePlugin, PngImagePlugin
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
+from napari_mmreg.io import tiff
 from napari_mmreg.io.source import Source, check_size, size_text, volume_sources
 
 JPEG, TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
 
 _PLAIN_MODE = {"LA": "L", "CMYK": "RGB"}
-_MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "nm": 1e-6} | dict.fromkeys(("um", "µm", "micron", "\\u00B5m"), 1e-3)
 
 
 def sources(path: Path) -> list[Source]:
     """The file's images if ITK would misread them; nothing if it can be left to ITK."""
     if path.suffix.lower() in TIFF:
-        return _tiff_sources(path)
+        return tiff.sources(path)
     jpeg = path.suffix.lower() in JPEG
     # Pillow's own `open` would apply a size limit that is lower than ours.
     kind = JpegImagePlugin.JpegImageFile if jpeg else PngImagePlugin.PngImageFile
@@ -44,43 +41,6 @@ def palette_indices(path: Path) -> np.ndarray | None:
     """The indices of a PNG with a palette, which ITK replaces with their colours."""
     with PngImagePlugin.PngImageFile(path) as picture:
         return np.array(picture) if picture.mode == "P" else None
-
-
-def _tiff_sources(path: Path) -> list[Source]:
-    with tifffile.TiffFile(path) as file:
-        if _is_truncated(file):
-            raise InputError(f"{path} is truncated: some of its pixels are missing; copy or export it again")
-        if file.imagej_metadata:
-            about = file.imagej_metadata
-            steps = [about.get("spacing", 1.0), *(1 / density for density in file.pages.first.resolution[::-1])]
-            spacing = np.array(steps) * _MM_PER_UNIT.get(about.get("unit", ""), 1.0)
-        elif file.ome_metadata:
-            about = tifffile.xml2dict(file.ome_metadata, prefix=("", ""))["OME"]["Image"]
-            pixels = (about[0] if isinstance(about, list) else about)["Pixels"]
-            units = [_MM_PER_UNIT[pixels.get(f"PhysicalSize{axis}Unit", "µm")] for axis in "ZYX"]
-            spacing = np.array([pixels.get(f"PhysicalSize{axis}", 1000.0) for axis in "ZYX"]) * units
-        else:
-            return []
-        axes = file.series[0].axes
-        sizes = dict(zip(axes, file.series[0].shape, strict=True))
-    kept = [axis for axis in "ZYXS" if axis in axes]
-    shape = [sizes[axis] for axis in kept if axis != "S"]
-    check_size(path, list(sizes.values()))
-
-    def load(index: int) -> Image:
-        array = np.moveaxis(tifffile.imread(path), [axes.index(axis) for axis in kept], range(-len(kept), 0))
-        volume = array.reshape(-1, *array.shape[-len(kept) :])[index].copy()
-        return Image(volume, Grid.aligned(shape, spacing[-len(shape) :]).affine, str(path))
-
-    return volume_sources(path, shape, math.prod(size for axis, size in sizes.items() if axis not in kept), load)
-
-
-def _is_truncated(file: tifffile.TiffFile) -> bool:
-    """Whether the last page points to another one, or any page to pixels past the end."""
-    ends = [sum(part) for page in file.pages for part in zip(page.dataoffsets, page.databytecounts, strict=True)]
-    file.filehandle.seek(file.pages.next_page_offset or 0)
-    (following,) = struct.unpack(file.tiff.offsetformat, file.filehandle.read(file.tiff.offsetsize))
-    return following != 0 or max(ends) > file.filehandle.size
 
 
 def storable_values(image: Image, path: Path) -> np.ndarray:

@@ -11,12 +11,13 @@ from napari_mmreg.files import StrPath, atomic
 from napari_mmreg.geometry import Grid
 from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.source import reading
-from napari_mmreg.io.tables import find_rows, read_text, split_rows, write_table
+from napari_mmreg.io.tables import SEPARATORS, find_rows, read_text, split_rows, write_table
 
 POINT_SUFFIXES = (".csv", ".fcsv", ".mrk.json")
 
 _TO_LPS = {"LPS": (1.0, 1.0, 1.0), "RAS": (-1.0, -1.0, 1.0)}
 _CSV_AXES = {"xyz": "LPS", "lps": "LPS", "ras": "RAS", "ijk": None, "xy": "LPS", "ij": None}
+_SUMMARIES = {"total", "sum", "mean", "average"}
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
     "markups-schema-v1.0.3.json#"
@@ -63,30 +64,41 @@ def _numbers(cells: list[str], where: str) -> list[float]:
 
 
 def _from_csv(path: StrPath, text: str, grid: Grid | None) -> Points:
+    text = text.removeprefix("#")  # as numpy writes a header
     for axes, system in _CSV_AXES.items():
-        if (rows := find_rows(path, text, list(axes))) is None:
+        if (rows := find_rows(path, text, list(axes), separators=f"{SEPARATORS} ")) is None:
             continue
         cells = [[row.text(axis) for axis in axes] for row in rows]
         joined = "".join(cell for row in cells for cell in row)
         if "," in joined and "." in joined:
             raise InputError(f"{path} mixes commas and full stops in its numbers; save it without thousands separators")
-        values = np.reshape(
-            [_numbers(*pair) for pair in zip(cells, (row.where for row in rows), strict=True)], (-1, len(axes))
-        )
+        values = np.reshape([_numbers(at, row.where) for at, row in zip(cells, rows, strict=True)], (-1, len(axes)))
         names = tuple(row.text("label") or row.text("name") for row in rows)
+        if rows and _SUMMARIES & {cell.casefold() for cell in rows[-1].cells.values()}:
+            raise InputError(f"{rows[-1].where} sums up the others, so it is no point; remove the row")
         if system is not None:
             return Points(values * _TO_LPS[system][: len(axes)], names if any(names) else ())
         if grid is None or grid.ndim != len(axes):
             raise InputError(f"{path} holds voxel indices, which need their {len(axes)}D image; or give x, y, z in mm")
         return Points(grid.to_world(values[:, ::-1]), names if any(names) else ())
-    bare = list(split_rows(path, text, next((mark for mark in ";\t," if mark in text), " ")))
-    if {len(cells) for _, cells in bare} not in ({2}, {3}) or re.search("[a-df-z]", text, re.IGNORECASE):
-        raise InputError(f"{path} has no columns of coordinates; name them x, y, z (LPS mm) or i, j, k (voxels)")
-    return Points(np.array([_numbers(cells, f"{path}, line {line}") for line, cells in bare]))
+    return _from_bare_numbers(path, text)
+
+
+def _from_bare_numbers(path: StrPath, text: str) -> Points:
+    separator = next((mark for mark in ";\t," if mark in text), " ")
+    rows = list(split_rows(path, text, separator))
+    if not any(cells[-1] for _, cells in rows):  # each line ends with the separator
+        rows = [(line, cells[:-1]) for line, cells in rows]
+    unnamed = InputError(f"{path} has no columns of coordinates; name them x, y, z (LPS mm) or i, j, k (voxels)")
+    if {len(cells) for _, cells in rows} not in ({2}, {3}) or re.search("[a-df-z]", text, re.IGNORECASE):
+        raise unnamed
+    if rows[0][1] in (["0", "1"], ["0", "1", "2"]) and "." in text:  # how pandas heads columns that have no names
+        raise unnamed
+    return Points(np.array([_numbers(cells, f"{path}, line {line}") for line, cells in rows]))
 
 
 def _from_fiducials(path: StrPath, text: str) -> Points:
-    stated = re.search(r"^#\s*CoordinateSystem\s*=\s*(\w+)", text, re.MULTILINE)
+    stated = re.search(r"#\s*CoordinateSystem\s*=\s*(\w+)", text)
     system = {"0": "RAS", "1": "LPS"}.get(stated[1], stated[1]) if stated else "RAS"  # as older Slicer wrote
     if system not in _TO_LPS:
         raise InputError(f"{path} has the coordinate system {system}; save it in LPS or RAS")

@@ -1,6 +1,7 @@
 """What all image formats share: an entry for a chooser, the size limit, and one kind of error."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -96,7 +97,8 @@ def reading(path: StrPath) -> Iterator[None]:
     except (PermissionError, IsADirectoryError) as error:
         raise InputError(f"{path} cannot be opened: {error.strerror}") from error
     except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1][:160]
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
+        cause = re.sub(r"^ITK ERROR: \S+: ", "", cause.strip())[:160]
         raise InputError(f"{path} is truncated, damaged or of another kind ({cause}); export it again") from error
 
 

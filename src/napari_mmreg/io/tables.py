@@ -18,7 +18,7 @@ MAX_TEXT_BYTES = 50_000_000
 MAX_LINES, MAX_CELLS = 500_000, 5_000_000
 
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets write; almost any bytes pass for the last
-_SEPARATORS = ",;\t|"
+SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
 
 
@@ -59,6 +59,7 @@ class Row:
 
 
 def read_text(path: StrPath) -> str:
+    """A text file, with any kind of line ending as a line feed."""
     with reading(path):
         if (size := Path(path).stat().st_size) > MAX_TEXT_BYTES:
             raise InputError(
@@ -67,14 +68,15 @@ def read_text(path: StrPath) -> str:
         readings = from_bytes(Path(path).read_bytes(), cp_isolation=_ENCODINGS, threshold=10)
     if not readings:
         raise InputError(f"{path} is not text; save it as CSV in UTF-8")
-    return str(min(readings, key=lambda match: match.encoding == "cp1252")).removeprefix("\ufeff")
+    text = str(min(readings, key=lambda match: match.encoding == "cp1252")).removeprefix("\ufeff")
+    return io.StringIO(text, newline=None).read()
 
 
 def split_rows(path: StrPath, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     """The line number and the trimmed cells of each row that is not blank."""
-    if max(map(text.count, "\r\n")) > MAX_LINES or text.count(separator) > MAX_CELLS:
+    if text.count("\n") > MAX_LINES or text.count(separator) > MAX_CELLS:
         raise InputError(f"{path} is past the limit of {MAX_LINES:,} lines or {MAX_CELLS:,} cells; split it")
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=separator != "\t")
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
     with reading(path):
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
@@ -86,9 +88,11 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\W_]+", "_", cell.casefold()).strip("_").removesuffix("_mm")
 
 
-def find_rows(path: StrPath, text: str, required: Sequence[str], optional: Sequence[str] = ()) -> list[Row] | None:
+def find_rows(
+    path: StrPath, text: str, required: Sequence[str], optional: Sequence[str] = (), separators: str = SEPARATORS
+) -> list[Row] | None:
     """The rows under the first line that names all the required columns; None if no line does."""
-    for separator in _SEPARATORS:
+    for separator in separators:
         lines = split_rows(path, text, separator)
         for _, header in islice(lines, _TITLE_ROWS):
             names = [column_name(cell) for cell in header]
@@ -117,7 +121,7 @@ def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] =
     text = read_text(path)
     rows = find_rows(path, text, required, optional)
     if rows is None:
-        present = {column_name(cell) for cell in re.split(rf"[{_SEPARATORS}\r\n]", text[:10_000])}
+        present = {column_name(cell) for cell in re.split(rf"[{SEPARATORS}\n]", text[:10_000])}
         missing = [name for name in required if name not in present] or required
         raise InputError(f"{path} has no column '{missing[0]}'; its header must name {', '.join(required)}")
     if not rows:

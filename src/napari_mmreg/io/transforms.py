@@ -1,5 +1,7 @@
 """ITK transform files and displacement fields, as SimpleITK, ANTs and 3D Slicer read and write them."""
 
+import codecs
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +47,13 @@ def read_transform(path: StrPath) -> Transform:
             return FieldTransform(_finite(vectors, path))
         if not has_suffix(path, *TRANSFORM_SUFFIXES):
             raise InputError(f"{path} is not an ITK transform; its name must end with {', '.join(TRANSFORM_SUFFIXES)}")
-        if has_suffix(path, ".tfm", ".txt"):
-            _check_whole(path)
-        return _from_sitk(sitk.ReadTransform(str(path)), path)
+        if has_suffix(path, ".mat") and b"\0" not in path.read_bytes():  # ITK's own is binary
+            raise _foreign(path)
+        if not has_suffix(path, ".tfm", ".txt"):
+            return _from_sitk(sitk.ReadTransform(str(path)), path)
+        with tempfile.TemporaryDirectory() as scratch:
+            (copy := Path(scratch, "transform.tfm")).write_bytes(_checked_text(path))
+            return _from_sitk(sitk.ReadTransform(str(copy)), path)
 
 
 def write_transform(transform: Transform, path: StrPath, grid: Grid | None = None) -> None:
@@ -85,14 +91,24 @@ def _as_field(transform: Transform, grid: Grid) -> FieldTransform:
     return FieldTransform(Image(transform.displacements(grid), grid.affine))
 
 
-def _check_whole(path: Path) -> None:
-    """ITK reads a text transform that lacks its parameters as the identity."""
-    text = path.read_bytes()
+def _checked_text(path: Path) -> bytes:
+    """A text transform as ITK needs it. ITK would take one without parameters for the identity, or ignore a second."""
+    text = b"\n".join(path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()) + b"\n"
     listed = text.count(b"Transform:") - text.count(b"CompositeTransform")
     if not listed:
-        raise InputError(f"{path} is not an ITK transform; convert a bare matrix to ITK's convention first")
+        raise _foreign(path)
     if min(text.count(b"\nParameters:"), text.count(b"FixedParameters:")) < listed:
         raise InputError(f"{path} is truncated: a transform in it lacks its parameters; copy or export it again")
+    if listed > 1 and b"CompositeTransform" not in text:
+        raise InputError(f"{path} holds {listed} transforms, but not as a composite; save them as one, or each alone")
+    return text
+
+
+def _foreign(path: Path) -> InputError:
+    return InputError(
+        f"{path} is not an ITK transform; convert a matrix of FSL or greedy to ITK's convention, "
+        "or export elastix's parameters as a displacement field"
+    )
 
 
 def _finite(vectors: Image, path: Path) -> Image:
