@@ -59,6 +59,18 @@ def test_an_input_is_never_replaced_and_a_missing_grid_is_named(command, true_ru
     assert "--like" in command("apply", true_run / "transform.h5", moving, "-o", tmp_path / "a.nii").err
 
 
+def test_a_4d_file_needs_no_choice_to_give_a_grid_and_the_option_is_named_where_it_does(command, tmp_path):
+    series, still = tmp_path / "series.nii", tmp_path / "still.tfm"
+    sitk.WriteImage(sitk.GetImageFromArray(np.ones((2, 3, 4, 5), np.float32), isVector=False), series)
+    mmreg.LinearTransform.identity(3).save(still)
+    assert command("apply", still, series, "-o", tmp_path / "a.nii", like=series, volume=2).code == 0
+    assert "with --volume (1 to 2)" in command("apply", still, series, "-o", tmp_path / "a.nii", like=series).err
+    assert "with --fixed-volume" in command("register", series, series, "-o", tmp_path).err
+    assert "has no series 2" in command("register", series, series, "-o", tmp_path, fixed_series=2).err
+    mmreg.LinearTransform.identity(2).save(still)
+    assert "transform is 2D" in command("export", still, "-o", tmp_path / "a.nii", like=series).err
+
+
 def test_no_file_that_a_run_depends_on_is_replaced(command, true_run, phantom_files):
     assert "is an input" in command("apply", true_run, phantom_files["moving"], "-o", phantom_files["fixed"]).err
     assert "is an input" in command("export", true_run, "--inverse", "-o", true_run / "transform.h5").err

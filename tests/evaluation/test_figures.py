@@ -90,10 +90,9 @@ def test_folds_are_counted_within_the_mask():
     vectors[2, 3, 0] = 5
     transform = FieldTransform(Image(vectors, grid.affine))
     assert mmreg.evaluate(transform, grid).deformation.folded_voxels == 1
-    assert (
-        mmreg.evaluate(transform, grid, mask=Image(grid.points()[..., 1] > 5, grid.affine)).deformation.folded_voxels
-        == 0
-    )
+    below = grid.points()[..., 1] > 5
+    for mask in (below, np.dstack([below] * 3), np.where(below, 1, np.nan)):
+        assert mmreg.evaluate(transform, grid, mask=Image(mask, grid.affine)).deformation.folded_voxels == 0
 
 
 def test_input_that_cannot_be_scored_is_refused(phantom_2d):

@@ -1,4 +1,5 @@
 import gzip
+import os
 import sys
 
 import nibabel
@@ -239,17 +240,23 @@ def test_a_header_that_claims_too_much_gives_the_size_and_the_limit(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on memory")
-def test_a_small_file_that_claims_gigabytes_is_refused_under_a_memory_cap(tmp_path):
+def test_gigabytes_that_a_file_lacks_or_memory_cannot_hold_are_refused_under_a_memory_cap(tmp_path):
     import resource
 
     header = nibabel.Nifti1Header()
     header.set_data_shape((1000, 1000, 1000))
     (tmp_path / "a.nii.gz").write_bytes(gzip.compress(header.binaryblock + bytes(99)))
+    (tmp_path / "a.nrrd").write_text(
+        "NRRD0004\ntype: float\ndimension: 3\nsizes: 1000 1000 1000\nendian: little\nencoding: gzip\n\n0000"
+    )
+    (tmp_path / "whole.nii").write_bytes(header.binaryblock)
+    os.truncate(tmp_path / "whole.nii", 2**32)  # with a hole, which takes no room
     limits = resource.getrlimit(resource.RLIMIT_AS)
     resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 2**29, limits[1]))
     try:
-        with pytest.raises(InputError, match="promises 4,000,000"):
-            mmreg.read_image(tmp_path / "a.nii.gz")
+        for path in tmp_path.iterdir():
+            with pytest.raises(InputError, match="more memory" if path.stem == "whole" else "promises 4,000,000"):
+                mmreg.read_image(path)
     finally:
         resource.setrlimit(resource.RLIMIT_AS, limits)
 

@@ -1,3 +1,5 @@
+import re
+
 import nibabel
 import numpy as np
 import pytest
@@ -114,6 +116,17 @@ def test_a_text_transform_is_read_as_an_editor_saved_it_and_never_in_part(tmp_pa
     np.savetxt(tmp_path / "flirt.mat", np.eye(4))
     with pytest.raises(InputError, match="matrix of FSL"):
         mmreg.read_transform(tmp_path / "flirt.mat")
+
+
+@pytest.mark.parametrize("kind", ["spline", "field", "all"])
+def test_a_lattice_with_numbers_missing_or_decimal_commas_is_refused(tmp_path, oblique, kind):
+    sitk.WriteTransform(foreign(kind, oblique.grid), path := tmp_path / "a.tfm")
+    assert_maps_alike(mmreg.read_transform(path), foreign(kind, oblique.grid), oblique.grid)
+    text = path.read_text()
+    for edited in (re.sub(r" \S+\nFixed", "\nFixed", text), text.replace(".", ",")):
+        path.write_text(edited)
+        with pytest.raises(InputError, match="lacks some numbers"):
+            mmreg.read_transform(path)
 
 
 def test_what_is_no_itk_transform_is_refused(tmp_path, oblique, phantom_2d):

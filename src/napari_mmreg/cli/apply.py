@@ -11,7 +11,7 @@ from napari_mmreg.cli.targets import Like, LikeSeries, LikeVolume, TransformFile
 from napari_mmreg.cli.terminal import readers_muted, warn
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
-from napari_mmreg.io.images import has_suffix
+from napari_mmreg.io.images import find_image, has_suffix
 from napari_mmreg.io.labels import has_legend, looks_like_labels
 from napari_mmreg.parallel import job
 from napari_mmreg.registration import warp
@@ -49,7 +49,7 @@ def command(
             raise InputError(f"{source} needs a grid to be warped onto; give the {side} image with --like")
         image = None
         if not labels and (labels is False or not has_legend(source)):
-            image = io.read_image(source, series=series, volume=volume, notify=notes.append)
+            image = find_image(source, series, volume, "--{}").read(notes.append)
         if image is not None and (labels is False or not looks_like_labels(image)):
             io.write_image(warp_for_saving(image, mapping, grid), output)
         else:

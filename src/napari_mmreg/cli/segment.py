@@ -9,6 +9,7 @@ from napari_mmreg import io
 from napari_mmreg.cli.options import Output, Threads, check_output
 from napari_mmreg.cli.terminal import readers_muted, warn
 from napari_mmreg.errors import InputError
+from napari_mmreg.io.images import find_image
 from napari_mmreg.similarity.model import load_model
 from napari_mmreg.similarity.segmentation import SegmentationModel
 
@@ -32,6 +33,6 @@ def command(
         raise InputError(f"{model} was trained by {loaded.info.method}, which finds no organs; train by segmentation")
     notes: list[str] = []
     with readers_muted():
-        scan = io.read_image(image, series=series, volume=volume, notify=notes.append)
+        scan = find_image(image, series, volume, "--{}").read(notes.append)
     io.write_labels(loaded.segment(scan, side), output)
     warn(notes)

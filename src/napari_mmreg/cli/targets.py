@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from napari_mmreg.geometry import Grid
-from napari_mmreg.io import read_image
+from napari_mmreg.io.images import IMAGE_SUFFIXES, find_image, has_suffix
 from napari_mmreg.io.transforms import RUN_TRANSFORM
 from napari_mmreg.workflows.runs import RECORD, is_run, read_record
 
@@ -35,4 +35,8 @@ def target_grid(
         if not inverse:
             return record.fixed_grid
         like, series, volume = record.files.moving, record.files.moving_series, record.files.moving_volume
-    return None if like is None else read_image(like, series=series, volume=volume, notify=lambda note: None).grid
+    if like is None:
+        return None
+    if volume is None and has_suffix(like, *IMAGE_SUFFIXES):  # only in DICOM can volumes differ in their grids
+        volume = 1
+    return find_image(like, series, volume, "--like-{}").read(lambda note: None).grid

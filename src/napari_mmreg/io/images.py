@@ -53,22 +53,30 @@ def read_image(
     Where there are several, `series` and `volume` choose one by its number in `list_images`, from 1. `notify` is
     told if slices had to be resampled.
     """
-    found = _choose(path, list_images(path), "series", series)
-    return _choose(path, found, "volume", volume)[0].read(notify)
+    return find_image(path, series, volume).read(notify)
 
 
-def _choose(path: StrPath, sources: list[Source], kind: str, number: int | None) -> list[Source]:
+def find_image(path: StrPath, series: int | None, volume: int | None, option: str = "") -> Source:
+    """The chosen entry of `list_images`. `option` is how the user chooses, with {} for "series" or "volume"."""
+    found = _choose(path, list_images(path), "series", series, option)
+    return _choose(path, found, "volume", volume, option)[0]
+
+
+def _choose(path: StrPath, sources: list[Source], kind: str, number: int | None, option: str) -> list[Source]:
     options: dict[int, list[Source]] = {}
     for source in sources:
         options.setdefault(getattr(source, kind) or 1, []).append(source)
     if number in options or (number is None and len(options) == 1):
         return options[1 if number is None else number]
+    if len(options) == 1:
+        raise InputError(f"{path} holds a single {kind}, so it has no {kind} {number}; leave that choice out")
     listed = "; ".join(f"{key}: {group[0].description}" for key, group in list(options.items())[:12])
-    named = not sources[0].description.startswith("volume") and len(options) > 1
+    named = not sources[0].description.startswith("volume")
     choices = listed + "; ..." * (len(options) > 12) if named else f"1 to {len(options)}"
-    plural = "volumes" if kind == "volume" and len(options) > 1 else kind
+    plural = "volumes" if kind == "volume" else kind
     cause = " that differ in orientation, size, echo or time" if named and kind == "volume" else ""
-    raise InputError(f"{path} holds {len(options)} {plural}{cause}; choose one by its {kind} number ({choices})")
+    way = f"with {option.format(kind)}" if option else f"by its {kind} number"
+    raise InputError(f"{path} holds {len(options)} {plural}{cause}; choose one {way} ({choices})")
 
 
 def write_image(image: Image, path: StrPath) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import SimpleITK as sitk
 
 from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io import pictures
-from napari_mmreg.io.source import PICTURE_SUFFIXES, Source, check_size, volume_sources
+from napari_mmreg.io.source import PICTURE_SUFFIXES, Source, check_length, check_size, volume_sources
 
 
 def header(path: Path) -> Any:
@@ -22,7 +23,15 @@ def header(path: Path) -> Any:
     reader.ReadImageInformation()
     components = reader.GetNumberOfComponents()
     check_size(path, reader.GetSize()[::-1] + (components,) * (components > 1))
+    if path.suffix.lower() == ".nrrd" and not _is_detached(path):  # ITK would first fill all that it promises
+        value_bytes = sitk.Image([1, 1], reader.GetPixelID()).GetSizeOfPixelComponent()
+        check_length(path, math.prod(reader.GetSize()) * components * value_bytes, packed=True)
     return reader
+
+
+def _is_detached(path: Path) -> bool:
+    with path.open("rb") as file:
+        return any(line.startswith((b"data file:", b"datafile:")) for line in takewhile(bytes.strip, file))
 
 
 def read(path: Path) -> Image:

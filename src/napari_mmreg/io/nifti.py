@@ -12,14 +12,13 @@ from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_s
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
-from napari_mmreg.io.source import Source, check_size, volume_sources
+from napari_mmreg.io.source import Source, check_length, check_size, cut_short, volume_sources
 
 SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh")
 
 _FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIFTI_UNITS_METER and NIFTI_UNITS_MICRON
 _VECTOR, _RAS_DISPLACEMENT = 1007, 1006  # intent codes; ITK takes plain vectors to be LPS
-_MOST_DEFLATION = 1032  # the most that gzip can shrink anything by
 _VALUES_PER_READ = 1 << 16
 
 
@@ -105,20 +104,18 @@ def _voxels(path: Path, file: Any, shape: tuple[int, ...], index: int = 0) -> np
     stored, count = file.dataobj, math.prod(shape)
     size, scaled = stored.dtype.itemsize, (stored.slope, stored.inter) != (1, 0) and not stored.dtype.names
     needed = stored.offset + math.prod(map(int, file.shape)) * size
-    cut_short = InputError(f"{path} is truncated: its header promises {needed:,} bytes; copy or export it again")
-    if path.stat().st_size * (_MOST_DEFLATION if _is_packed(path) else 1) < needed:
-        raise cut_short
+    check_length(path, needed, packed=_is_packed(path))
     values = np.empty(count, np.result_type(stored.dtype, np.float32) if scaled else stored.dtype.newbyteorder("="))
     with _open(path, "rb") as stream:
         stream.seek(stored.offset + index * count * size)
         # In parts, as nibabel's own reading holds a second copy, and scales into float64.
         for part in np.split(values, range(_VALUES_PER_READ, count, _VALUES_PER_READ)):
             if len(content := stream.read(len(part) * size)) < len(part) * size:
-                raise cut_short
+                raise cut_short(path, needed)
             raw = np.frombuffer(content, stored.dtype)
             part[:] = raw * np.float64(stored.slope) + stored.inter if scaled else raw
         if stream.seek(0, os.SEEK_END) < needed:  # reaching the end also verifies gzip's checksum
-            raise cut_short
+            raise cut_short(path, needed)
     return structured_to_unstructured(values.reshape(shape)) if values.dtype.names else values.reshape(shape)
 
 

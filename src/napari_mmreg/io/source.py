@@ -18,6 +18,7 @@ from napari_mmreg.geometry import Image
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 MAX_VALUES = 2**30
 """The most values in one image: 1024³, or 4 GiB as float32."""
+_MOST_DEFLATION = 1032  # the most that gzip can shrink anything by
 
 Notify = Callable[[str], object]
 """Receives a sentence that the user should see, such as that slices were resampled."""
@@ -85,6 +86,16 @@ def check_size(path: StrPath, shape: Sequence[int]) -> None:
         raise InputError(f"{path} has the size {size_text(shape)}, which holds nothing; export it again")
 
 
+def cut_short(path: StrPath, promised: int) -> InputError:
+    return InputError(f"{path} is truncated: its header promises {promised:,} bytes; copy or export it again")
+
+
+def check_length(path: Path, promised: int, *, packed: bool) -> None:
+    """Refuse a file that is too short for its voxels, before memory is set aside for them."""
+    if path.stat().st_size * (_MOST_DEFLATION if packed else 1) < promised:
+        raise cut_short(path, promised)
+
+
 @contextmanager
 def reading(path: StrPath) -> Iterator[None]:
     """Turn whatever a library raises on a damaged file into an `InputError` that names the file."""
@@ -99,6 +110,8 @@ def reading(path: StrPath) -> Iterator[None]:
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1]
         cause = re.sub(r"^ITK ERROR: \S+: ", "", cause.strip())[:160]
+        if isinstance(error, MemoryError) or cause.startswith("Failed to allocate"):  # as ITK puts it
+            raise InputError(f"{path} needs more memory than there is; free some, or crop or downsample it") from error
         raise InputError(f"{path} is truncated, damaged or of another kind ({cause}); export it again") from error
 
 

@@ -1,6 +1,8 @@
 """ITK transform files and displacement fields, as SimpleITK, ANTs and 3D Slicer read and write them."""
 
 import codecs
+import math
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -62,6 +64,8 @@ def write_transform(transform: Transform, path: StrPath, grid: Grid | None = Non
     The grid is where the transform's points start: the fixed image's, or the moving image's for an inverse. ITK gets
     the inverse of a deformation as a field too, on the grid if there is one.
     """
+    if grid is not None and grid.ndim != transform.ndim:
+        raise InputError(f"the transform is {transform.ndim}D and the grid for {path} {grid.ndim}D; they must agree")
     if grid is not None and nifti.is_sheared(grid.affine):  # which ITK would refuse
         grid = Grid.covering(grid.corners(0.5), grid.spacing_mm.min())
     if has_suffix(path, *FIELD_SUFFIXES):
@@ -92,16 +96,30 @@ def _as_field(transform: Transform, grid: Grid) -> FieldTransform:
 
 
 def _checked_text(path: Path) -> bytes:
-    """A text transform as ITK needs it. ITK would take one without parameters for the identity, or ignore a second."""
+    """A text transform as ITK needs it. ITK takes one without parameters for the identity, and ignores a second."""
     text = b"\n".join(path.read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()) + b"\n"
-    listed = text.count(b"Transform:") - text.count(b"CompositeTransform")
-    if not listed:
+    entries = [entry.lstrip() for entry in text.split(b"Transform:")[1:]]
+    simple = [entry for entry in entries if not entry.startswith(b"Composite")]
+    if not simple:
         raise _foreign(path)
-    if min(text.count(b"\nParameters:"), text.count(b"FixedParameters:")) < listed:
-        raise InputError(f"{path} is truncated: a transform in it lacks its parameters; copy or export it again")
-    if listed > 1 and b"CompositeTransform" not in text:
-        raise InputError(f"{path} holds {listed} transforms, but not as a composite; save them as one, or each alone")
+    if len(entries) == len(simple) > 1:
+        raise InputError(f"{path} holds {len(simple)} transforms, but not as a composite; save each one alone")
+    if not all(map(_is_whole, simple)):
+        raise InputError(f"{path} is truncated or edited: a transform in it lacks some numbers; export it again")
     return text
+
+
+def _is_whole(entry: bytes) -> bool:
+    """ITK counts a linear transform's numbers, but crashes on a lattice that has too few."""
+    values, fixed = (
+        re.search(rb"\n\s*%s *:([-+.\deE \t]*)\n" % key, entry) for key in (b"Parameters", b"FixedParameters")
+    )
+    if not (values and fixed):
+        return False
+    if lattice := re.match(rb"(?:BSpline|\w*DisplacementField)\w*?_(\d)", entry):
+        n = int(lattice[1])
+        return len(values[1].split()) == n * math.prod(map(float, fixed[1].split()[:n]))
+    return True
 
 
 def _foreign(path: Path) -> InputError:

@@ -15,6 +15,7 @@ from napari_mmreg.evaluation.figures import thinning
 from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Image, LinearTransform, Transform
 from napari_mmreg.io import Row, read_image, read_labels, read_points, read_table, read_transform
+from napari_mmreg.io.images import find_image
 from napari_mmreg.io.source import Notify
 from napari_mmreg.registration import Result
 from napari_mmreg.similarity import NAMES, Similarity
@@ -72,7 +73,7 @@ class CaseFiles(BaseModel):
         if (path := getattr(self, side)) is None:
             raise InputError(f"the case has no {side} image; name its file")
         series, volume = getattr(self, f"{side}_series"), getattr(self, f"{side}_volume")
-        return read_image(path, series=series, volume=volume, notify=notify)
+        return find_image(path, series, volume, f"--{side}-{{}}, or a table's column of that name").read(notify)
 
     def load(self) -> "Case":
         """Read every file. What the readers have to tell the user is in the case's `notes`."""
