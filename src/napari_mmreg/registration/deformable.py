@@ -6,7 +6,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
 from napari_mmreg.registration.folding import faded_out, unfolded
 from napari_mmreg.registration.lattice import Lattice
-from napari_mmreg.registration.objective import sample_points
+from napari_mmreg.registration.objective import nearby_points, sample_points
 from napari_mmreg.registration.refine import Refinement
 from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.search import search
@@ -37,7 +37,10 @@ def deform(run: Run) -> Transform:
         run.report(0.3 * (index + 1) / len(searches), partial(lattice.in_world, pair.grid))
 
     refinements, rounds = _refinements(run.top, finest), _ROUNDS * (3 if run.landmarks else 1)
+    first_finest = [level for level, _, _ in refinements].index(0)
     for index, (level, spacing, cell) in enumerate(refinements):
+        if index == first_finest:
+            pair.hand_over(nearby_points(pair, run.rng), lattice.moved)
         objectives = run.objectives(level, int(_POINTS_PER_CELL * pair.fixed.mass / cell**pair.ndim), insist=True)
         fit = Refinement(lattice.respaced(spacing), objectives, stiffness.adapted(lattice, probes, level), 2**level)
         for step, _ in enumerate(fit.rounds(rounds, _STEPS)):

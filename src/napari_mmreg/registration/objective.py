@@ -11,6 +11,7 @@ from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
 from napari_mmreg.similarity.pair import Pair, Scan
 
 _ESTIMATE_POINTS = 16_000  # enough for a histogram or a correlation
+_NEARBY_POINTS, _NEARBY_VOXELS = 8000, 4
 
 
 class Objective(ABC):
@@ -141,6 +142,13 @@ def sample_points(
     points, phases = rng.random((count, 3), np.float32), rng.random(count, np.float32)
     _place(interest, summed / count, phases, np.float32(2**coarse), last, points)
     return points, np.full(count, mass / count, np.float32)
+
+
+def nearby_points(pair: Pair, rng: np.random.Generator) -> np.ndarray:
+    """(2, count, 3) pairs of fixed points, for `Pair.hand_over`."""
+    points = sample_points(pair.fixed, 0, _NEARBY_POINTS, rng, pair.interest(1))[0]
+    steps = rng.standard_normal(points.shape, np.float32) * (np.arange(3) >= 3 - pair.ndim)
+    return np.stack([points, points + _NEARBY_VOXELS * steps])
 
 
 @kernel

@@ -20,6 +20,7 @@ from napari_mmreg.registration.result import RegistrationProgress, Result
 from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.settings import RegistrationSettings
 from napari_mmreg.similarity import Similarity, named
+from napari_mmreg.similarity.intensity import blurrier_side
 from napari_mmreg.similarity.pair import Pair
 
 _NO_OVERLAP = 0.01
@@ -153,8 +154,7 @@ def _drop_faint_pose(run: Run) -> None:
     The pose that it started from is then the safer base for the deformation.
     """
     pair, fitted = run.pair, run.pair.linear
-    blurrier, sharper = sorted((pair.fixed.sharpness, pair.moving.sharpness))
-    if fitted is not run.home and blurrier < min(0.95, sharper / 1.2) and not run.landmarks:
+    if fitted is not run.home and blurrier_side(pair.fixed.volume, pair.moving.volume) and not run.landmarks:
         gained, pair.linear = run.evidence(pair), run.home
         pair.linear = fitted if gained > _WORTHWHILE_GAIN * run.evidence(pair) else run.home
 

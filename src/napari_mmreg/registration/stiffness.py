@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from napari_mmreg.registration.lattice import Lattice
+from napari_mmreg.similarity.intensity import sharpness
 from napari_mmreg.similarity.pair import Pair
 
 _STRENGTH = {2: 0.4, 3: 0.3}  # a control point has fewer voxels to go by in 2D
@@ -31,7 +32,7 @@ class Stiffness:
 
     @classmethod
     def of(cls, pair: Pair, smoothness: float) -> "Stiffness":
-        blur = 1 / np.clip(min(pair.fixed.sharpness, pair.moving.sharpness), 0.5, 1).item()
+        blur = 1 / np.clip(min(sharpness(pair.fixed.volume), sharpness(pair.moving.volume)), 0.5, 1).item()
         doubt = blur**3 * partial_view(pair)  # a blurred scan holds fewer observations than voxels
         strength = _STRENGTH[pair.ndim] * smoothness * pair.similarity.smoothness * doubt
         size = pair.grid.size ** (1 / pair.ndim)

@@ -8,12 +8,24 @@ import numpy as np
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.contrast import local_contrast
 from napari_mmreg.features.mind import mind
+from napari_mmreg.similarity.detail import Detail
 from napari_mmreg.similarity.intensity import intensity_range, rescaled
-from napari_mmreg.similarity.interface import Measure, Side, Similarity, TableMeasure, VectorMeasure, bin_centres
+from napari_mmreg.similarity.interface import (
+    Matches,
+    Measure,
+    Side,
+    Similarity,
+    TableMeasure,
+    VectorMeasure,
+    bin_centres,
+    correlation_table,
+    standardised_bins,
+)
 from napari_mmreg.similarity.labels import LabelOverlap
 from napari_mmreg.similarity.volume import Volume
 
 _TINY = 1e-7
+_UNRELATED = 0.15  # a correlation
 
 
 @dataclass
@@ -40,25 +52,18 @@ class _Statistical(TableMeasure):
         return rescaled(volume, equalise=self.equalise)
 
 
-def _standardised(marginal: np.ndarray) -> np.ndarray:
-    centred = bin_centres() - marginal @ bin_centres()
-    return centred / np.sqrt(marginal @ centred**2 + _TINY)
-
-
 class Correlation(_Statistical):
     """Normalised cross-correlation (eq. 2.22)."""
 
     def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
-        f, m = _standardised(joint.sum(1)), _standardised(joint.sum(0))
-        rho = float(f @ joint @ m)
-        return (max(rho, 0.1) * m**2 / 2 - np.outer(f, m)) / (1.01 - rho**2), -rho
+        return correlation_table(joint)
 
 
 class CorrelationRatio(_Statistical):
     """The share of the moving scan's variance that the fixed scan's intensity explains."""
 
     def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
-        m = _standardised(joint.sum(0))
+        m = standardised_bins(joint.sum(0))
         residuals = (m - (joint @ m / (joint.sum(1) + _TINY))[:, None]) ** 2
         unexplained = float(np.sum(joint * residuals))
         return (residuals / (unexplained + 1e-3) - m**2) / 2, unexplained - 1
@@ -80,6 +85,14 @@ class MutualInformation(_Statistical):
             return log_independent - log_joint, float(joint_entropy - marginal_entropy)
         nmi = float(marginal_entropy / joint_entropy)
         return log_independent - nmi * log_joint, -nmi
+
+
+class _InformationThenDetail(MutualInformation):
+    """Hands over to `Detail`, unless no curve relates the two scans' detail."""
+
+    def successor(self, matches: Matches) -> Measure:
+        detail = Detail(matches)
+        return detail if detail.correlation > _UNRELATED else self
 
 
 class LocalCorrelation(VectorMeasure):
@@ -112,7 +125,7 @@ class Classic(Similarity):
         return _MEASURES[self.name]
 
 
-_AUTO = [(1.0, Mind()), (0.6, MutualInformation(equalise=0.5))]
+_AUTO = [(1.0, Mind()), (0.6, _InformationThenDetail(equalise=0.5))]
 _MEASURES: dict[str, list[tuple[float, Measure]]] = {
     "auto": _AUTO,
     "adaptive": _AUTO,  # where it starts; `workflows.adaptive` does the learning

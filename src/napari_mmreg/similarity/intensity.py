@@ -5,22 +5,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import ndimage
 
+from napari_mmreg.features.normalisation import through_curve
 from napari_mmreg.features.pooling import pool
-from napari_mmreg.parallel import kernel, map_chunks
+from napari_mmreg.similarity.interface import Side
 from napari_mmreg.similarity.volume import Volume
 
 _STEPS = 4096
 _BACKGROUND = 0.03
 _rescaled: WeakKeyDictionary[Volume, dict[tuple[float, ...], np.ndarray]] = WeakKeyDictionary()
-
-
-@kernel
-def _look_up(values: np.ndarray, low: float, scale: float, curve: np.ndarray, out: np.ndarray) -> None:
-    last = np.float32(len(curve) - 1.001)
-    for i in range(len(values)):
-        at = min(max((values[i] - np.float32(low)) * np.float32(scale), np.float32(0)), last)
-        step = np.uint32(at)
-        out[i] = curve[step] + (at - np.float32(step)) * (curve[step + 1] - curve[step])
+_sharpness: WeakKeyDictionary[Volume, float] = WeakKeyDictionary()
 
 
 def intensity_range(volume: Volume) -> tuple[float, float]:
@@ -43,10 +36,7 @@ def rescaled(volume: Volume, *, equalise: float = 0.0, within: tuple[float, floa
         density = np.diff(np.searchsorted(volume.sorted_values, np.linspace(low, high, _STEPS + 1), side="right"))
         density = ndimage.gaussian_filter1d(density.astype(float), _STEPS / 256)
         curve = np.append(0, np.cumsum((density + 1e-3 * density.mean() + 1e-9) ** equalise))
-        curve = (curve / curve[-1]).astype(np.float32)
-        values, out = volume.intensity.ravel(), np.empty(volume.intensity.size, np.float32)
-        map_chunks(lambda a, b: _look_up(values[a:b], low, _STEPS / (high - low), curve, out[a:b]), len(out), 1 << 17)
-        known[equalise, low, high] = out.reshape(volume.intensity.shape)
+        known[equalise, low, high] = through_curve(volume.intensity, low, high, curve / curve[-1])
     return known[equalise, low, high]
 
 
@@ -61,6 +51,8 @@ def foreground(volume: Volume) -> np.ndarray:
 
 def sharpness(volume: Volume) -> float:
     """Second differences over first ones, along the two sharpest axes: 1.7 for noise, 1.2 for CT or MR, 0.6 for PET."""
+    if volume in _sharpness:
+        return _sharpness[volume]
     values, ratios = rescaled(volume, equalise=0.5), []
     for axis in range(3):
         if values.shape[axis] > 2:
@@ -69,4 +61,12 @@ def sharpness(volume: Volume) -> float:
             )
             slopes = np.diff(values[some], axis=axis)
             ratios.append(float(np.abs(np.diff(slopes, axis=axis)).mean() / (np.abs(slopes).mean() + 1e-12)))
-    return float(np.mean(sorted(ratios)[-2:])) if ratios else 1.0
+    return _sharpness.setdefault(volume, float(np.mean(sorted(ratios)[-2:])) if ratios else 1.0)
+
+
+def blurrier_side(fixed: Volume, moving: Volume) -> Side | None:
+    """The scan that is blurred, and much more so than the other, as PET is beside CT or MR."""
+    lower, higher = sorted((sharpness(fixed), sharpness(moving)))
+    if lower >= min(0.95, higher / 1.2):
+        return None
+    return "fixed" if sharpness(fixed) == lower else "moving"

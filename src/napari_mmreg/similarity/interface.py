@@ -5,7 +5,7 @@ The optimisers and the maps see only this, so a new similarity works in every st
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,15 @@ from napari_mmreg.similarity.volume import Volume
 
 Side = Literal["fixed", "moving"]
 BINS = 32
+
+
+class Matches(NamedTuple):
+    """Pairs of points, a few voxels apart, in two nearly aligned scans: float32 (2, count, 3) indices into each."""
+
+    fixed: Volume
+    moving: Volume
+    in_fixed: np.ndarray
+    in_moving: np.ndarray
 
 
 class Measure(ABC):
@@ -32,6 +41,10 @@ class Measure(ABC):
     def weights(self, fixed: Volume) -> np.ndarray | None:
         """How much each fixed voxel counts in this measure, as float32 (z, y, x); None for all alike."""
         return None
+
+    def successor(self, matches: Matches) -> "Measure":
+        """What takes over at the finest level of a deformation. It can learn from the alignment so far."""
+        return self
 
 
 class VectorMeasure(Measure):
@@ -76,6 +89,19 @@ class Similarity(ABC):
 def bin_centres() -> np.ndarray:
     """The channel value at each bin. The outermost bins lie beyond 0 and 1, to hold the Parzen window's tails."""
     return (np.arange(BINS) - 1) / (BINS - 3)
+
+
+def standardised_bins(marginal: np.ndarray) -> np.ndarray:
+    """`bin_centres` with a mean of 0 and a variance of 1 under a histogram."""
+    centred = bin_centres() - marginal @ bin_centres()
+    return centred / np.sqrt(marginal @ centred**2 + 1e-7)
+
+
+def correlation_table(joint: np.ndarray) -> tuple[np.ndarray, float]:
+    """`TableMeasure.table` for the normalised cross-correlation (Michel 2013, eq. 2.22)."""
+    f, m = standardised_bins(joint.sum(1)), standardised_bins(joint.sum(0))
+    rho = float(f @ joint @ m)
+    return (max(rho, 0.1) * m**2 / 2 - np.outer(f, m)) / (1.01 - rho**2), -rho
 
 
 def pack(vectors: np.ndarray) -> np.ndarray:

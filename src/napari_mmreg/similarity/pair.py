@@ -5,6 +5,7 @@ position is in the same coordinates, taken before the pair's current linear tran
 """
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, get_args
@@ -15,8 +16,8 @@ from scipy import ndimage
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.parallel import map_items
-from napari_mmreg.similarity.intensity import foreground, sharpness
-from napari_mmreg.similarity.interface import Measure, Side, Similarity, TableMeasure
+from napari_mmreg.similarity.intensity import foreground
+from napari_mmreg.similarity.interface import Matches, Measure, Side, Similarity, TableMeasure
 from napari_mmreg.similarity.lookup import Lookup
 from napari_mmreg.similarity.pyramid import Pyramid, to_indices, to_world
 from napari_mmreg.similarity.scan import clean_pair, working_spacing_mm
@@ -24,6 +25,7 @@ from napari_mmreg.similarity.terms import TableTerm, Term, VectorTerm
 from napari_mmreg.similarity.volume import Volume, shrink_onto
 
 _MARGIN = 0.125  # of the fixed scan's size: how far beyond it a resampled moving scan is kept
+_FEWEST_MATCHES = 500
 _SMALL_TURN = 0.1  # the largest change of a linear transform's entries that oriented channels put up with
 
 
@@ -69,10 +71,6 @@ class Scan:
         return self.interest.grid(1).to_world(
             np.array(ndimage.center_of_mass(self.interest.array(1)))[-self.volume.grid.ndim :]
         )
-
-    @cached_property
-    def sharpness(self) -> float:
-        return sharpness(self.volume)
 
     @cached_property
     def mass(self) -> float:
@@ -150,6 +148,22 @@ class Pair:
         weights = [measure.weights(self.fixed.volume) for _, measure in self.measures]
         return [None if array is None else Pyramid(array, self.grid) for array in weights]
 
+    def hand_over(self, nearby: np.ndarray, moved: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Replace each measure by its `successor`. `moved` aligns the (2, count, 3) pairs of `nearby` points."""
+        points = nearby.reshape(-1, 3)
+        positions, moving = moved(points), self.at_moving(self.moving.weights, 0)
+        weights = self.at_fixed(self.fixed.weights, 0).at(points, zero_outside=True)
+        both = (weights * moving.at(positions, zero_outside=True) > 0.5).reshape(2, -1).all(0)
+        if np.count_nonzero(both) < _FEWEST_MATCHES:
+            return
+        in_moving = (positions @ moving.to_index[:, :3].T + moving.to_index[:, 3]).reshape(nearby.shape)
+        matches = Matches(self.fixed.volume, self.moving.volume, nearby[:, both], in_moving[:, both])
+        for index, (weight, measure) in enumerate(self.measures):
+            if (successor := measure.successor(matches)) is not measure:
+                self.measures[index] = weight, successor
+                for side in get_args(Side):
+                    self._channels.pop((side, index), None)
+
     def _surroundings(self) -> Grid:
         return Grid.covering(self.grid.corners(round(_MARGIN * max(self.shape))), self.grid.spacing_mm)
 
@@ -212,6 +226,12 @@ class Pair:
     def moving_to_pair(self, world_points: np.ndarray) -> np.ndarray:
         """The pair coordinates of (count, n) points of the moving scan's world."""
         return self.to_pair(self.transform().inverse().map_points(world_points))
+
+    def follow(self, transform: Transform, world_points: np.ndarray) -> None:
+        """Set `linear` to the affine transform that comes nearest to `transform` at (count, n) fixed points."""
+        centre, moves = world_points.mean(0), transform.map_points(world_points) - world_points
+        change = np.linalg.lstsq(world_points - centre, moves - moves.mean(0), 1e-6)[0]
+        self.linear = LinearTransform.affine(np.eye(self.ndim) + change.T, moves.mean(0), centre)
 
     def centred(self) -> LinearTransform:
         """The current linear transform, shifted so that the scans' centres meet."""

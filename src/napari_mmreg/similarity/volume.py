@@ -61,13 +61,19 @@ def as_stack(array: np.ndarray) -> np.ndarray:
     return np.require(array, np.float32, ("C", "W")).reshape((1, *array.shape)[-3:])
 
 
+def coarsened(image: Image, spacing_mm: float) -> Image:
+    """Block means of the image along the axes where its voxels are much finer than `spacing_mm`."""
+    factors = np.maximum(1, spacing_mm / image.grid.spacing_mm + 0.25).astype(int)
+    if factors.max() == 1:
+        return image
+    coarse = pooled_grid(image.grid, factors)
+    averaged = pool(as_stack(image.array), (1, *factors.tolist())[-3:])
+    return replace(image, array=averaged.reshape(coarse.shape), affine=coarse.affine)
+
+
 def shrink_onto(image: Image, grid: Grid, transform: Transform | None = None, *, fill: float = 0.0) -> np.ndarray:
     """`resample` as a (z, y, x) stack, with voxels averaged first where `grid` is much coarser."""
-    factors = np.maximum(1, grid.spacing_mm[0] / image.grid.spacing_mm + 0.25).astype(int)
-    if factors.max() > 1:
-        coarse = pooled_grid(image.grid, factors)
-        averaged = pool(as_stack(image.array), (1, *factors.tolist())[-3:])
-        image = replace(image, array=averaged.reshape(coarse.shape), affine=coarse.affine)
+    image = coarsened(image, grid.spacing_mm[0])
     if transform is None and image.grid.shape == grid.shape and np.allclose(image.affine, grid.affine, 0, 1e-9):
         return as_stack(image.array)
     return as_stack(resample(image, grid, transform, fill=fill).array)
