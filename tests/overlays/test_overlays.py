@@ -100,6 +100,12 @@ def test_planes_are_upright_in_radiological_convention():
     assert overlays.marks(0, 2, rows_up=True) == {"top": "S", "bottom": "I", "left": "R", "right": "L"}
 
 
+def test_merging_voxels_keeps_the_edges_and_the_other_axes():
+    grid = Grid.aligned((10, 40, 40), np.array([1, 0.5, 4]))
+    merged = overlays.no_finer(grid, (1, 2), 2)
+    assert merged.shape == (10, 10, 40) and np.allclose(merged.corners(0.5), grid.corners(0.5))
+
+
 def test_the_automatic_window_ignores_padding_and_non_finite_values():
     values = np.random.default_rng(0).uniform(-1000, 1000, (30, 30, 30))
     values[:10], values[10], values[11] = -3024, np.nan, np.inf

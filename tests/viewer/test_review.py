@@ -8,6 +8,7 @@ import SimpleITK as sitk
 from napari_mmreg import io, overlays
 from napari_mmreg.geometry import LinearTransform, resample, sample
 from napari_mmreg.viewer.display import Display
+from napari_mmreg.viewer.launch import open_widget
 from napari_mmreg.viewer.lazy import VOXELS_IN_3D
 from napari_mmreg.viewer.orientation import Orientation
 from napari_mmreg.viewer.view import Compare, Lines, Map
@@ -94,6 +95,16 @@ def test_a_large_picture_is_computed_at_the_zoom_level(model, qapp, finish):
     finish(tab)
     levels = model.layers["Checkerboard"].data
     assert levels[0].shape == (1500, 1500, 3) and levels[-1].shape[0] <= 128
+
+
+def test_figures_are_measured_when_their_dock_comes_back_to_the_front(pair_3d, viewer, dock, qtbot):
+    review, _ = dock("Review"), dock("Register")
+    viewer.show()
+    review.tabs.setCurrentWidget(review.figures)
+    pair_3d.add_run(pair_3d.unregistered()())
+    assert not review.figures.runner.busy
+    open_widget(viewer, "Review")
+    qtbot.waitUntil(lambda: review.figures.table.columnCount() == 4, timeout=120_000)
 
 
 def test_the_button_goes_to_the_least_certain_place(review, pair_2d, finish):

@@ -1,13 +1,17 @@
+import gc
 import threading
+import weakref
 from types import SimpleNamespace
 from typing import Literal
 
+import numpy as np
 import pytest
 from pydantic import Field
 from qtpy.QtCore import QEvent, Qt
 from qtpy.QtWidgets import QApplication
 
 from napari_mmreg import InputError, RegistrationSettings
+from napari_mmreg.errors import Cancelled
 from napari_mmreg.parallel import Progress
 from napari_mmreg.registration.settings import Settings
 from napari_mmreg.viewer.widgets.dialogs import ask_save
@@ -44,6 +48,21 @@ def test_an_error_is_one_line_of_plain_text(panel, finish):
     panel.runner.start("Working", work, pytest.fail, failed=lambda: failures.append(1))
     assert finish(panel) == "<b>scan</b> is constant"
     assert panel.runner.message.textFormat() == Qt.TextFormat.PlainText and failures == [1]
+
+
+def test_a_cancelled_job_frees_its_arrays_at_once(panel, finish):
+    made = []
+
+    def work(job):
+        made.append(weakref.ref(array := np.zeros(5)))
+        raise Cancelled(len(array))
+
+    gc.disable()
+    try:
+        panel.runner.start("Working", work, pytest.fail)
+        assert finish(panel).startswith("Cancelled") and made[0]() is None
+    finally:
+        gc.enable()
 
 
 def test_a_new_job_replaces_the_one_under_way(panel, finish):

@@ -43,8 +43,15 @@ def resized(grid: Grid, shape: Sequence[int] | np.ndarray) -> Grid:
 def refined(grid: Grid, axes: Sequence[int], pixels: int) -> Grid:
     """Split each voxel along `axes` as often as fits `pixels` across, so that lines and borders are drawn sharply."""
     shape, axes = np.array(grid.shape), list(axes)
-    pixel_mm = (shape * grid.spacing_mm)[axes].max() / pixels
+    pixel_mm = (shape * grid.spacing_mm)[axes].max(initial=0) / pixels
     shape[axes] *= np.maximum(grid.spacing_mm[axes] / pixel_mm + 1e-6, 1).astype(int)
+    return resized(grid, shape)
+
+
+def no_finer(grid: Grid, axes: Sequence[int], spacing_mm: float) -> Grid:
+    """Merge voxels along those of `axes` on which they are smaller than `spacing_mm`."""
+    shape, axes = np.array(grid.shape), list(axes)
+    shape[axes] = np.minimum(shape, np.ceil(shape * grid.spacing_mm / spacing_mm - 1e-6))[axes]
     return resized(grid, shape)
 
 

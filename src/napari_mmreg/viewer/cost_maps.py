@@ -18,6 +18,7 @@ from napari_mmreg.viewer.workspace import Workspace
 from napari_mmreg.viewer.world import axis_across, plane_axes, to_lps
 
 _PROFILE_STEPS = np.arange(-74, 75) / 2  # in voxels
+_MOST_PIXELS_ACROSS = 320  # so that a map of a large image still follows the mouse
 _DISTANCE_COLOURS = Colormap(ensure_colormap("viridis").colors[::-1], name="reversed viridis")
 _MARKS = {
     "name": "Point and best match",
@@ -49,8 +50,8 @@ class CostMaps:
         """The best match in the slice on screen; None if the point or the slice lies outside the data."""
         self.marks = MarksLayer(workspace, self._on_deleted)
         self.map = OverlayLayer(workspace, 0, self._on_deleted, opacity=0.75)
-        for event in (workspace.viewer.dims.events.point, workspace.viewer.dims.events.order):
-            event.connect(self._on_slice)
+        workspace.viewer.dims.events.point.connect(self._on_slice)
+        workspace.viewer.dims.events.order.connect(self._on_plane)
 
     def draw(self) -> None:
         run, comparison = self._workspace.shown, self.comparison
@@ -66,13 +67,15 @@ class CostMaps:
             points = block.points()
             return comparison.costs(points if marks is None else self.point, run.transform.map_points(points))
 
-        known = None if marks is None else self._mark(marks, grid, costs)
+        pixel_mm = max(comparison.fixed.spacing_mm, (grid.spacing_mm * grid.shape).max() / _MOST_PIXELS_ACROSS)
+        drawn = overlays.no_finer(grid, plane_axes(self._workspace.viewer, grid.ndim), pixel_mm)
+        known = None if marks is None else self._mark(marks, grid, drawn, costs)
 
         def render(block: Grid) -> np.ndarray:
             values = known[1] if known and overlays.same_grid(known[0], block) else costs(block)
             return np.nan_to_num((values - low) / (high - low), nan=float(marks is not None))
 
-        self.map.draw(self.kind.value, grid, render, below=marks)
+        self.map.draw(self.kind.value, drawn, render, below=marks)
         self.map.colour("inferno" if marks is None else _DISTANCE_COLOURS, (0, 1))
 
     def profile(self) -> tuple[np.ndarray, float]:
@@ -95,11 +98,11 @@ class CostMaps:
         size = np.array([1.5, 1]) * mark_size(grid)
         return self.marks.on(grid, prepare, data=np.zeros((2, grid.ndim)), size=size, **_MARKS)
 
-    def _mark(self, marks: layers.Points, grid: Grid, costs: Render) -> tuple[Grid, np.ndarray]:
+    def _mark(self, marks: layers.Points, grid: Grid, drawn: Grid, costs: Render) -> tuple[Grid, np.ndarray]:
         """Mark the point and the lowest cost on screen. Returns the block that was searched, and its costs."""
-        viewer, block = self._workspace.viewer, grid
-        if (axis := axis_across(viewer)) is not None:
-            block = overlays.plane_through(grid, list(overlays.PLANES)[axis], to_lps(viewer, viewer.dims.point, 3))
+        viewer, block = self._workspace.viewer, drawn
+        if grid.ndim == 3 and (axis := axis_across(viewer)) is not None:
+            block = overlays.plane_through(drawn, list(overlays.PLANES)[axis], to_lps(viewer, viewer.dims.point, 3))
         values = costs(block := coarsened(block, VOXELS_IN_3D))
         lowest = None if np.isnan(values).all() else np.unravel_index(np.nanargmin(values), block.shape)
         self.best = None if lowest is None else block.to_world(np.array(lowest))
@@ -122,6 +125,10 @@ class CostMaps:
 
     def _on_slice(self, _: Any) -> None:
         if self.marks.layer is not None:
+            self.outdated.emit()
+
+    def _on_plane(self, _: Any) -> None:
+        if self.map.layer is not None:
             self.outdated.emit()
 
     def _on_deleted(self) -> None:

@@ -143,12 +143,13 @@ class Display:
     def _deformation(self, pair: Pair) -> Pair:
         return pair if self.view.with_pose else overlays.without_pose(pair)
 
-    def _for_plane(self, grid: Grid, pixels: int, most: float = np.inf) -> Grid:
-        """Finer, or coarser, only within the plane on show, so that the slider keeps its step."""
-        axes = plane_axes(self._workspace.viewer, grid.ndim)
-        shape = np.array((overlays.refined(grid, axes, pixels) if axes else grid).shape)
-        shape[axes] = np.ceil(shape[axes] * min(1, most / shape[axes].max(initial=1)))
-        return overlays.resized(grid, shape)
+    def _sharp(self, grid: Grid, pixels: int) -> Grid:
+        """Finer only within the plane on show, so that the slider keeps its step."""
+        return overlays.refined(grid, plane_axes(self._workspace.viewer, grid.ndim), pixels)
+
+    def _capped(self, grid: Grid, pair: Pair) -> Grid:
+        """For a deformation, which is smooth, and for a run under way, which is drawn several times a second."""
+        return overlays.no_finer(grid, plane_axes(self._workspace.viewer, grid.ndim), pair.extent_mm / _LINE_PIXELS)
 
     def _draw_comparison(self, run: Run, pair: Pair) -> None:
         view = self.view
@@ -173,7 +174,8 @@ class Display:
         render = partial(pictures.get(view.compare, overlays.moving_alone), pair)
         above = self.lines.layer if self.map.layer is None else self.map.layer
         grid = overlays.grown_over(first, second)  # to hide the other image, whose layer lies beneath
-        self.compare.draw(view.compare.value, self._for_plane(grid, _PICTURE_PIXELS), render, below=above)
+        grid = self._sharp(grid, _PICTURE_PIXELS)
+        self.compare.draw(view.compare.value, self._capped(grid, pair) if run.is_live else grid, render, below=above)
 
     def _draw_map(self, pair: Pair) -> None:
         render: Render
@@ -192,11 +194,12 @@ class Display:
             self.legend = None
             self.map.remove()
             return
-        self.map.draw(kind.value, overlays.aligned_grid(pair.fixed.grid), render, below=self.lines.layer)
+        grid = self._capped(overlays.aligned_grid(pair.fixed.grid), pair)
+        self.map.draw(kind.value, grid, render, below=self.lines.layer)
         self.map.colour(self.legend.colormap, self.legend.limits)
 
     def _draw_lines(self, pair: Pair) -> None:
-        view, grid = self.view, self._for_plane(overlays.aligned_grid(pair.fixed.grid), _LINE_PIXELS, _LINE_PIXELS)
+        view, grid = self.view, self._sharp(overlays.aligned_grid(pair.fixed.grid), _LINE_PIXELS)
         if view.lines == Lines.OFF or view.compare == Compare.SIDE_BY_SIDE:
             self.lines.remove()
             return
@@ -206,4 +209,4 @@ class Display:
             is_volume = block.ndim == 3 and min(block.shape) > 1  # lines belong to a slice
             return np.zeros((*block.shape, 4), np.uint8) if is_volume else picture(pair, block)
 
-        self.lines.draw(view.lines.value, grid, render)
+        self.lines.draw(view.lines.value, self._capped(grid, pair), render)

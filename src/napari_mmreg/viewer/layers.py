@@ -173,11 +173,13 @@ def add_image(viewer: ViewerModel, image: Image, **options: Any) -> layers.Layer
     return add_layer(viewer, layer_data(image, **options))
 
 
-def snapshot(viewer: ViewerModel, layer: layers.Layer) -> Callable[[], Input]:
+def snapshot(viewer: ViewerModel, layer: layers.Layer, *, repeated: bool = False) -> Callable[[], Input]:
     """Note what an image or labels layer shows now, and return the function that reads it, for a worker to call.
 
     Later painting, moving or deleting does not change what it reads. Labels layers give `Labels`. Axes of length 1
     are dropped, and of more than three the leading ones are taken where their sliders stand.
+
+    A call that is `repeated` after every stroke may see later painting, which leaves the copying to the worker.
     """
     levels, matrix, n = _levels(layer), layer_matrix(viewer, layer), layer.ndim
     data = next((level for level in levels if np.prod(level.shape[:n]) <= MULTISCALE_VOXELS), levels[-1])
@@ -196,13 +198,13 @@ def snapshot(viewer: ViewerModel, layer: layers.Layer) -> Callable[[], Input]:
     to_finest[np.setdiff1d(range(n), spatial), n] += np.delete(at * factors, spatial)
     affine = (matrix @ to_finest)[np.ix_([*spatial[::-1], n], [*spatial, n])]
     legend = _legend(layer) if isinstance(layer, layers.Labels) else None
-    painted = data[key].copy() if legend and isinstance(data, np.ndarray) else None
+    painted = data[key].copy() if legend and isinstance(data, np.ndarray) and not repeated else None
 
     def read() -> Input:
         if origin and data is origin.data and not legend:
             return _native(origin, origin.image.array, affine, name, reference)
         check_size(name, np.array(data.shape)[spatial].tolist())
-        array = np.asarray(data[key]) if painted is None else painted
+        array = np.asarray(data[key], copy=repeated or None) if painted is None else painted
         seen = Labels(array, affine, name, None, *legend) if legend else Image(array, affine, name)
         if not origin or seen.grid.shape != origin.data.shape[: seen.ndim] or seen.ndim != origin.image.ndim:
             return Input(seen, layer=reference)

@@ -15,7 +15,7 @@ from napari_mmreg.viewer.lazy import VOXELS_IN_3D, LazyArray, Render, coarsened
 from napari_mmreg.viewer.workspace import Workspace
 from napari_mmreg.viewer.world import placement
 
-_MOST_PIXELS = 2**21
+_MOST_PIXELS = 2**20
 _THUMBNAIL_PIXELS = 2**14
 _MARKS_ACROSS = 42
 Kind = TypeVar("Kind", bound=layers.Layer)
@@ -129,8 +129,9 @@ class OverlayLayer(_OwnLayer[layers.Image]):
             self.layer.data = self._data(grid, multiscale)
             self.layer.scale, self.layer.translate = place["scale"], place["translate"]
             self._grid = grid
-        self.layer.refresh(extent=False)
-        if not self.layer.name.startswith(name):
+        is_other = not self.layer.name.startswith(name)
+        self.layer.refresh(extent=False, thumbnail=is_other)  # a new thumbnail repaints the whole list of layers
+        if is_other:
             self.layer.name = name
 
     def colour(self, colormap: Colormap | str, limits: tuple[float, float]) -> None:

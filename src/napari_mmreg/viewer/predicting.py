@@ -72,7 +72,7 @@ class Predictor:
         self, viewer: ViewerModel, image: layers.Layer, layer: layers.Labels, *, predict: bool
     ) -> Callable[[Report], Findings]:
         """Note the labels and the slice on screen, which is predicted first, and return the function for a worker."""
-        read, prepare = snapshot(viewer, layer), self._painter(viewer, image)
+        read, prepare = snapshot(viewer, layer, repeated=True), self._painter(viewer, image)
         first = None if (axis := axis_across(viewer)) is None else (axis, to_lps(viewer, viewer.dims.point, 3))
 
         def work(report: Report) -> Findings:

@@ -54,9 +54,9 @@ def _style(layer: layers.Layer) -> dict[str, Any]:
 
 
 def capture(workspace: Workspace, only: Sequence[layers.Layer] | None = None) -> Callable[[], Session]:
-    """Note the workspace's state, or `only` some layers, and return the function that reads it, for a worker."""
+    """Note the workspace's state or, to autosave, `only` some layers. Returns the function for a worker to read it."""
     kept = [layer for layer in workspace.viewer.layers if is_input(layer)] if only is None else list(only)
-    readers = [(snapshot(workspace.viewer, layer), _style(layer)) for layer in kept]
+    readers = [(snapshot(workspace.viewer, layer, repeated=only is not None), _style(layer)) for layer in kept]
     session = Session(roles={role: kept.index(layer) for role, layer in workspace.roles.items() if layer in kept})
     if only is None:
         places = {id(layer): index for index, layer in enumerate(kept)}

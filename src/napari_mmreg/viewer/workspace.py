@@ -214,10 +214,15 @@ class Workspace:
         pairs = [pair for pair in self.points if pair.use in uses]
         return (np.array([pair.fixed for pair in pairs]), np.array([pair.moving for pair in pairs])) if pairs else None
 
+    def pairing(self) -> Callable[[Run], Pair]:
+        """`Run.pair` for any thread. It spares the copying of voxels that are on display now."""
+        shown, pair = self.shown, self.pair
+        return lambda run: pair if shown and pair and run.has_voxels_of(shown) else run.pair()
+
     def show(self, run: Run | None, pair: Pair | None = None) -> None:
         """Display a run. A worker that has `run.pair()` at hand saves this thread from making it."""
         if run and not pair:
-            pair = self.pair if self.shown and run.has_voxels_of(self.shown) else run.pair()
+            pair = self.pairing()(run)
         self.shown, self.pair = run, replace(pair, transform=run.transform) if run and pair else None
         self.shown_changed.emit()
 

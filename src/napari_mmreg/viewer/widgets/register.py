@@ -17,10 +17,11 @@ from napari_mmreg.registration import RegistrationProgress, RegistrationSettings
 from napari_mmreg.similarity.model import Model
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.classes import Classes
+from napari_mmreg.viewer.cost_maps import CostMap, CostMaps
 from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.matching_points import fitted_pose
 from napari_mmreg.viewer.run import Run
-from napari_mmreg.viewer.view import Compare, Lines
+from napari_mmreg.viewer.view import Compare, Lines, Map
 from napari_mmreg.viewer.widgets import dialogs, exporting
 from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, heading, listen, row, stack
 from napari_mmreg.viewer.widgets.panel import Panel, column
@@ -81,7 +82,7 @@ class Register(Panel):
         read, masks = workspace.unregistered(), workspace.optional("fixed_mask", "moving_mask")
         measure = workspace.models.get(settings.similarity, settings.similarity)
         initial, landmarks = self._initial(), workspace.points_for("constraint")
-        previous, begun = workspace.shown, list[tuple[Run, Pair]]()
+        previous, pair_of, begun = workspace.shown, workspace.pairing(), list[tuple[Run, Pair]]()
         drawn, needs_layers = threading.Event(), self.display.compare.layer is None
 
         def work(job: Job) -> Run:
@@ -89,7 +90,7 @@ class Register(Panel):
             placed = {role: run.beside(role, mask) for role, mask in masks().items()}
             run = replace(run, masks=placed, initial=initial(run))
             kernels.wait_until_compiled(job.report)
-            begun.append((run, run.pair()))
+            begun.append((run, pair_of(run)))
             job.report(RegistrationProgress("preparing the images", 0, transform=run.initial or run.transform))
             if needs_layers:  # napari takes so long to add and first paint them that half of a run would go unseen
                 _wait_briefly(drawn)
@@ -116,6 +117,8 @@ class Register(Panel):
         view.before = False
         if (labels := self.workspace.part(Classes).labels_of(self.moving.layer)) is not None:
             labels.visible = False  # they would stay behind, and invite strokes in the wrong place
+        if view.map != Map.OFF or self.workspace.part(CostMaps).kind != CostMap.OFF:
+            return  # the user wants to watch that map
         if view.compare in (Compare.OFF, Compare.FIXED):
             view.compare = Compare.BOTH
         if deformable and view.lines == Lines.OFF and not any(map(self.workspace.is_current, self.workspace.runs)):

@@ -4,6 +4,7 @@ import gc
 import logging
 import threading
 import time
+import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -55,6 +56,7 @@ class Job:
                 self.output = work(self)
         except Exception as error:
             self.error = error
+            traceback.clear_frames(error.__traceback__)  # or their arrays would wait for a full collection
         finally:
             gc.unfreeze()
 
