@@ -127,13 +127,15 @@ def test_a_model_file_is_a_similarity_and_its_sides_can_be_forced(command, phant
 
 @pytest.mark.parametrize(("stop", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 130), (None, 1)])
 def test_an_interruption_or_a_full_disk_while_saving_keeps_the_previous_run(
-    command, phantom_files, true_run, monkeypatch, stop, code
+    command, phantom_files, true_run, monkeypatch, request, stop, code
 ):
     def write_image(image, path):
         if stop:
             signal.raise_signal(stop)
         raise OSError(28, "No space left on device")
 
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     earlier = contents(true_run)
     monkeypatch.setattr(runs, "write_image", write_image)
     ended = command("register", phantom_files["fixed"], phantom_files["moving"], "-o", true_run, stages="rigid")
