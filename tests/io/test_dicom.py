@@ -110,6 +110,14 @@ def test_uneven_slices_keep_their_positions_and_the_user_is_told(tmp_path, heigh
         assert_every_slice_in_place(mmreg.read_image(tmp_path), paths)
 
 
+def test_a_run_keeps_and_shows_the_warning_about_a_missing_slice(command, tmp_path):
+    for z in (0, 2, 4, 8, 10):
+        write_slice(tmp_path / "scan", [0, 0, z])
+    ended = command("register", tmp_path / "scan", tmp_path / "scan", "-o", tmp_path / "run", stages="rigid")
+    assert "slice may be missing" in ended.err
+    assert "slice may be missing" in mmreg.load_run(tmp_path / "run").result.warnings[0]
+
+
 def test_no_series_is_chosen_silently(tmp_path):
     for number, name in ((7, "AX T1"), (12, "AX T2")):
         fields = {"SeriesNumber": number, "SeriesInstanceUID": f"1.{number}", "SeriesDescription": name}

@@ -60,6 +60,11 @@ def test_a_sweep_can_be_cancelled_and_refuses_what_it_cannot_do(phantom_2d, tmp_
     (tmp_path / "a.csv").write_text("fixed,moving\na.nii,b.nii")
     with pytest.raises(InputError, match=r"line 2 names .*a\.nii"):
         mmreg.sweep(tmp_path / "a.csv")
+    mmreg.write_image(phantom_2d.fixed, tmp_path / "a.nii")
+    (tmp_path / "b.nii").write_text("no image")
+    (tmp_path / "a.csv").write_text("fixed,moving\na.nii,a.nii\na.nii,b.nii")
+    with pytest.raises(InputError, match=r"b\.nii is truncated"):
+        mmreg.sweep(tmp_path / "a.csv", progress=pytest.fail)
 
 
 def test_a_sweep_of_adaptive_learns(phantom_2d, brief_learning):

@@ -108,11 +108,16 @@ def _ids_of_picture(path: Path, colours: np.ndarray) -> np.ndarray:
 def _whole(array: np.ndarray, name: StrPath) -> np.ndarray:
     if array.dtype.kind != "f":
         return array
-    array = np.nan_to_num(array, posinf=0.5, neginf=0.5)
-    ids = np.rint(array)
-    if np.abs(array - ids).max() > 1e-2:
-        raise InputError(f"{name} holds fractions, so it is not a label map; threshold it, or choose the segmentation")
-    return ids.astype(np.result_type(np.min_scalar_type(int(ids.min())), np.min_scalar_type(int(ids.max()))))
+    planes = []
+    for plane in array:  # one at a time, as each step copies
+        values = np.nan_to_num(plane, posinf=0.5, neginf=0.5)
+        ids = np.rint(values)
+        if np.abs(values - ids).max() > 1e-2:
+            raise InputError(
+                f"{name} holds fractions, so it is not a label map; threshold it, or choose the segmentation"
+            )
+        planes.append(ids.astype(np.result_type(*(np.min_scalar_type(int(end)) for end in (ids.min(), ids.max())))))
+    return np.stack(planes)
 
 
 def _read_segments(path: Path) -> list[Labels]:
@@ -181,7 +186,7 @@ def _write_segments(layers: list[Labels], path: Path) -> None:
     segments = [
         (index, layer, label)
         for index, layer in enumerate(layers)
-        for label in sorted({*map(int, np.unique(layer.array)), *layer.names} - {0})
+        for label in sorted({*map(int, np.unique(layer.array[layer.array != 0])), *layer.names} - {0})
     ]
     for number, (index, layer, label) in enumerate(segments):
         colour = layer.colours.get(label, np.random.default_rng(abs(label)).uniform(0.2, 1, 3))

@@ -16,7 +16,7 @@ from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Image, LinearTransform, Transform
 from napari_mmreg.io import Row, read_image, read_labels, read_points, read_table, read_transform
 from napari_mmreg.io.images import find_image
-from napari_mmreg.io.source import Notify
+from napari_mmreg.io.source import Source
 from napari_mmreg.registration import Result
 from napari_mmreg.similarity import NAMES, Similarity
 from napari_mmreg.similarity.model import load_model
@@ -68,19 +68,19 @@ class CaseFiles(BaseModel):
     def with_paths(self, change: Callable[[Path], Path]) -> Self:
         return self.model_copy(update={name: change(path) for name, path in self.paths().items()})
 
-    def image(self, side: str, notify: Notify) -> Image:
-        """Read the "fixed" or the "moving" image."""
+    def source(self, side: str) -> Source:
+        """The "fixed" or the "moving" image, from its header."""
         if (path := getattr(self, side)) is None:
             raise InputError(f"the case has no {side} image; name its file")
         series, volume = getattr(self, f"{side}_series"), getattr(self, f"{side}_volume")
-        return find_image(path, series, volume, f"--{side}-{{}}, or a table's column of that name").read(notify)
+        return find_image(path, series, volume, f"--{side}-{{}}, or a table's column of that name")
 
     def load(self) -> "Case":
         """Read every file. What the readers have to tell the user is in the case's `notes`."""
         notes: list[str] = []
         parts: dict[str, Any] = {}
         for side in ("fixed", "moving"):
-            parts[side] = self.image(side, notes.append)
+            parts[side] = self.source(side).read(notes.append)
         for name, path in self.paths().items():
             side, _, kind = name.partition("_")
             if kind == "mask":

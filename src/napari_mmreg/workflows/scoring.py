@@ -19,7 +19,7 @@ def score_files(transform: Transform, files: CaseFiles, mask: Path | None, notif
     images, paths = {}, files.paths()
     for side in ("fixed", "moving"):
         if side in paths:
-            images[side] = files.image(side, notify)
+            images[side] = files.source(side).read(notify)
         if path := paths.get(f"{side}_labels"):
             given[f"{side}_labels"] = read_labels(path, notify)
         if path := paths.get(f"{side}_points"):

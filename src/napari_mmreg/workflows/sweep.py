@@ -126,7 +126,7 @@ def sweep(
 
 
 def _table_loaders(table: StrPath) -> list[Callable[[], Case | Trial]]:
-    """A loader for each row, so that one pair at a time is in memory. A missing file is found before any work."""
+    """A loader for each row, so that one pair at a time is in memory. Files and headers are checked before any work."""
 
     def load(files: CaseFiles, reference: Path | None) -> Trial:
         case = files.load()
@@ -140,5 +140,7 @@ def _table_loaders(table: StrPath) -> list[Callable[[], Case | Trial]]:
         for path in [*files.paths().values(), reference]:
             if path and not path.exists():
                 raise InputError(f"{row.where} names {path}, which does not exist; paths are relative to the table")
+        for side in ("fixed", "moving"):
+            files.source(side)
         loaders.append(partial(load, files, reference))
     return loaders
