@@ -124,16 +124,22 @@ def map_items(work: Callable[[Item], Output], items: Sequence[Item]) -> list[Out
                 pass
 
     offer = [drain]  # a cancelled task lingers in the pool's queue, and must not keep the work's arrays alive
-    assistants = [_pool(_threads - 1).submit(lambda: offer[0]()) for _ in range(min(_threads, len(items)) - 1)]
-    try:
-        drain()
-    finally:
-        failures = [assistant.exception() for assistant in assistants if not assistant.cancel()]
-        offer.clear()
+    with _one_blas_thread():
+        assistants = [_pool(_threads - 1).submit(lambda: offer[0]()) for _ in range(min(_threads, len(items)) - 1)]
+        try:
+            drain()
+        finally:
+            failures = [assistant.exception() for assistant in assistants if not assistant.cancel()]
+            offer.clear()
     for failure in failures:
         if failure is not None:
             raise failure
     return outputs
+
+
+def together(*tasks: Callable[[], Any]) -> list[Any]:
+    """What each task returns, on the pool."""
+    return map_items(lambda task: task(), tasks)
 
 
 def map_chunks(work: Callable[[int, int], Output], count: int, size: int) -> list[Output]:

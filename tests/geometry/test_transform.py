@@ -4,6 +4,7 @@ import SimpleITK as sitk
 
 import napari_mmreg as mmreg
 from napari_mmreg import BSplineTransform, Grid, Image, InputError, LinearTransform
+from napari_mmreg.geometry.field import InverseTransform
 
 
 def by_simpleitk(transform, points):
@@ -68,3 +69,14 @@ def test_misuse_is_refused(tmp_path, phantom_2d):
     ]:
         with pytest.raises(InputError, match=cause):
             call()
+
+
+def test_the_splines_fast_inverse_agrees_with_the_damped_one(ndim, rng):
+    lattice = Grid.aligned([9] * ndim, 10.0)
+    coefficients = np.pad(rng.uniform(-4, 4, (*[3] * ndim, ndim)), [(3, 3)] * ndim + [(0, 0)])
+    spline = BSplineTransform(Image(coefficients, lattice.affine), voxel_mm=2)
+    rows = Grid.aligned([24] * ndim, 4.0, -6).points().reshape(-1, ndim)
+    for points in (rows, rng.permutation(rows)):
+        damped = InverseTransform(spline, spline.inverse().grid).map_points(points)
+        assert spline.inverse().map_points(points) == pytest.approx(damped, abs=1e-3)
+    assert np.isnan(spline.inverse().map_points(np.full((2, ndim), np.nan))).all()

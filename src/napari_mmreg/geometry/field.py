@@ -7,7 +7,8 @@ import numpy as np
 from napari_mmreg.geometry.grid import Grid, Image
 from napari_mmreg.geometry.resample import as_float, sample
 from napari_mmreg.geometry.transform import Transform
-from napari_mmreg.parallel import inline, kernel
+from napari_mmreg.geometry.vectors import inverted, times
+from napari_mmreg.parallel import kernel
 
 _NEWTON_STEPS = 60
 _TOLERANCE = 1e-4  # of the inverse's voxel
@@ -61,11 +62,6 @@ class InverseTransform(Transform):
         return FieldTransform(Image(self.displacements(self.grid), self.grid.affine)).to_sitk()
 
 
-@inline
-def _triple(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> float:
-    return a[0] * (b[1] * c[2] - b[2] * c[1]) + a[1] * (b[2] * c[0] - b[0] * c[2]) + a[2] * (b[0] * c[1] - b[1] * c[0])
-
-
 @kernel
 def _newton_step(
     targets: np.ndarray,
@@ -82,24 +78,21 @@ def _newton_step(
     its solution's squared error. Returns the number of points left.
     """
     n, left = targets.shape[1], 0
-    j, miss = np.eye(3), np.zeros(3)
+    j, miss = np.eye(3), np.zeros(3)  # the Jacobian, by columns
     for k in range(len(active)):
         p, error = active[k], 0.0
         for a in range(n):
             miss[a] = mapped[0, k, a] - targets[p, a]
             error += miss[a] ** 2
             for b in range(n):
-                j[a, b] = (mapped[b + 1, k, a] - mapped[0, k, a]) / (_NUDGE * voxel_mm)
-        closer, determinant = error < state[p, n], _triple(j[:, 0], j[:, 1], j[:, 2])
+                j[b, a] = (mapped[b + 1, k, a] - mapped[0, k, a]) / (_NUDGE * voxel_mm)
+        determinant, inverse = inverted(j[0], j[1], j[2])
+        step = times(inverse, miss) if determinant > 1e-6 else (miss[0], miss[1], miss[2])  # another tool's may fold
         for a in range(n):
-            if not closer:
+            if error < state[p, n]:
+                solution[p, a], state[p, a] = trials[k, a], step[a]
+            else:
                 state[p, a] /= 2
-                continue
-            solution[p, a] = trials[k, a]
-            # Cramer's rule; but another tool's field may fold.
-            state[p, a] = (
-                _triple(miss, j[:, (a + 1) % 3], j[:, (a + 2) % 3]) / determinant if determinant > 1e-6 else miss[a]
-            )
         state[p, n] = min(error, state[p, n])
         if state[p, n] > (_TOLERANCE * voxel_mm) ** 2:
             active[left] = p

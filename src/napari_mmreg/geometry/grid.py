@@ -90,10 +90,13 @@ class Grid:
 
     def points(self) -> np.ndarray:
         """World positions of all voxels, shaped (*shape, n)."""
-        points = self.affine[:-1, -1]
-        for axis, size in enumerate(self.shape):
-            points = points[..., None, :] + np.arange(size)[:, None] * self.affine[:-1, axis]
-        return points
+        n, starts = self.ndim, self.affine[:-1, -1]
+        for axis, size in enumerate(self.shape[:-1]):
+            starts = starts[..., None, :] + np.arange(size)[:, None] * self.affine[:-1, axis]
+        # Each row's start plus the steps along it, as a product: numpy is slow at sums over a short last axis.
+        along = np.arange(self.shape[-1])[:, None] * self.affine[:-1, n - 1]
+        spread = np.vstack([np.tile(np.eye(n), len(along)), along.ravel()])
+        return (np.insert(starts.reshape(-1, n), n, 1, axis=1) @ spread).reshape(*self.shape, n)
 
     def __getitem__(self, key: slice | tuple[slice, ...]) -> "Grid":
         """The grid of `array[key]`."""

@@ -1,6 +1,7 @@
 """Reading an image at world points, and warping it onto a grid."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,36 +12,57 @@ from napari_mmreg.parallel import inline, kernel, map_chunks
 
 
 @inline
-def _between(position: float, size: int) -> tuple[int, int, np.float32]:
+def rows_of(m: np.ndarray) -> Any:
+    """A (3, 4) matrix as tuples, which a loop keeps in registers."""
+    return (
+        (m[0, 0], m[0, 1], m[0, 2], m[0, 3]),
+        (m[1, 0], m[1, 1], m[1, 2], m[1, 3]),
+        (m[2, 0], m[2, 1], m[2, 2], m[2, 3]),
+    )
+
+
+@inline
+def through(rows: Any, a: float, b: float, c: float) -> tuple[float, float, float]:
+    """A point through the `rows_of` a matrix."""
+    z, y, x = rows
+    return (
+        z[0] * a + z[1] * b + z[2] * c + z[3],
+        y[0] * a + y[1] * b + y[2] * c + y[3],
+        x[0] * a + x[1] * b + x[2] * c + x[3],
+    )
+
+
+@inline
+def _between(position: float, size: int, stride: int) -> tuple[np.uintp, np.uintp, np.float32]:
+    """The offset of the voxel below, the step to the next, and the way between them."""
     clamped = min(max(position, 0.0), size - 1.0)
     low = int(clamped)
     fraction = np.float32(clamped - low)
-    return low, low + int(fraction > 0), fraction  # a neighbour of weight 0 is not read, in case it is NaN
+    return np.uintp(low * stride), np.uintp(stride * (fraction > 0)), fraction  # a weight of 0 may meet a NaN
+
+
+@inline
+def _along_x(flat: np.ndarray, at: np.uintp, step: np.uintp, fraction: np.float32) -> np.float32:
+    return flat[at] + fraction * (flat[at + step] - flat[at])
 
 
 @kernel
 def _interpolate(voxels: np.ndarray, to_index: np.ndarray, points: np.ndarray, fill: float, out: np.ndarray) -> None:
     """Trilinear values of (z, y, x, channel) voxels. As in ITK, the image ends half a voxel past its last centre."""
-    nz, ny, nx, channels = voxels.shape
-    m, last = to_index, points.shape[1] - 1
+    (nz, ny, nx, channels), flat, rows = voxels.shape, voxels.ravel(), rows_of(to_index)
     for i in range(len(points)):
-        a, b, c = points[i, 0], points[i, 1], points[i, last]
-        z = m[0, 0] * a + m[0, 1] * b + m[0, 2] * c + m[0, 3]
-        y = m[1, 0] * a + m[1, 1] * b + m[1, 2] * c + m[1, 3]
-        x = m[2, 0] * a + m[2, 1] * b + m[2, 2] * c + m[2, 3]
-        inside = -0.5 <= z < nz - 0.5 and -0.5 <= y < ny - 0.5 and -0.5 <= x < nx - 0.5
-        if not inside:
+        z, y, x = through(rows, points[i, 0], points[i, 1], points[i, -1])
+        if not ((min(z, y, x) >= -0.5) & (z < nz - 0.5) & (y < ny - 0.5) & (x < nx - 0.5)):
             for k in range(channels):
                 out[i, k] = fill
             continue
-        z0, z1, fz = _between(z, nz)
-        y0, y1, fy = _between(y, ny)
-        x0, x1, fx = _between(x, nx)
+        z0, sz, fz = _between(z, nz, ny * nx * channels)
+        y0, sy, fy = _between(y, ny, nx * channels)
+        x0, sx, fx = _between(x, nx, channels)
         for k in range(channels):
-            v00 = voxels[z0, y0, x0, k] + fx * (voxels[z0, y0, x1, k] - voxels[z0, y0, x0, k])
-            v01 = voxels[z0, y1, x0, k] + fx * (voxels[z0, y1, x1, k] - voxels[z0, y1, x0, k])
-            v10 = voxels[z1, y0, x0, k] + fx * (voxels[z1, y0, x1, k] - voxels[z1, y0, x0, k])
-            v11 = voxels[z1, y1, x0, k] + fx * (voxels[z1, y1, x1, k] - voxels[z1, y1, x0, k])
+            at = z0 + y0 + x0 + np.uintp(k)
+            v00, v01 = _along_x(flat, at, sx, fx), _along_x(flat, at + sy, sx, fx)
+            v10, v11 = _along_x(flat, at + sz, sx, fx), _along_x(flat, at + sz + sy, sx, fx)
             v0, v1 = v00 + fy * (v01 - v00), v10 + fy * (v11 - v10)
             out[i, k] = v0 + fz * (v1 - v0)
 
@@ -48,14 +70,12 @@ def _interpolate(voxels: np.ndarray, to_index: np.ndarray, points: np.ndarray, f
 @kernel
 def _nearest(shape: tuple[int, int, int], to_index: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
     """The flat index of the voxel that holds each point, or −1 outside the image."""
-    m, last = to_index, points.shape[1] - 1
+    (nz, ny, nx), rows = shape, rows_of(to_index)
     for i in range(len(points)):
-        flat, inside = 0, True
-        for axis in range(3):
-            at = m[axis, 0] * points[i, 0] + m[axis, 1] * points[i, 1] + m[axis, 2] * points[i, last] + m[axis, 3] + 0.5
-            inside &= 0 <= at < shape[axis]
-            flat = flat * shape[axis] + (int(at) if inside else 0)
-        out[i] = flat if inside else -1
+        z, y, x = through(rows, points[i, 0], points[i, 1], points[i, -1])
+        z, y, x = z + 0.5, y + 0.5, x + 0.5
+        inside = (min(z, y, x) >= 0) & (z < nz) & (y < ny) & (x < nx)
+        out[i] = (int(z) * ny + int(y)) * nx + int(x) if inside else -1
 
 
 def index_matrix(grid: Grid) -> np.ndarray:

@@ -1,14 +1,17 @@
 """Sequential tree-reweighted message passing (Kolmogorov 2006)."""
 
+from functools import partial
+
 import numpy as np
 
 from napari_mmreg import simd
 from napari_mmreg.mrf.graph import Pairwise, arcs_by_node, checked, edge_cost
-from napari_mmreg.parallel import check_cancelled, inline, kernel
+from napari_mmreg.parallel import inline, kernel, map_items
 from napari_mmreg.simd import LANES
 
 _HUGE = np.float32(1e30)
 _FORWARD, _BACKWARD, _DECODE = range(3)
+_WORTH_SPLITTING = 20_000  # nodes times labels
 
 
 @inline
@@ -57,24 +60,26 @@ def _sweep(
     pairwise: Pairwise,
     messages: np.ndarray,
     chosen: np.ndarray,
+    ranks: np.ndarray,
     mode: int,
+    visits: np.ndarray,
 ) -> None:
-    """Visit every node once. An edge holds one message, which points at whichever of its ends comes next.
+    """Visit some nodes, in or against the order of their `ranks`.
 
-    Decoding is a forward sweep in which each node sends the cost of the one label that it chose.
+    An edge holds one message, which points at whichever of its ends comes next. Decoding is a forward sweep in which
+    each node sends the cost of the one label that it chose.
     """
-    nodes, labels = unary.shape
-    width = messages.shape[1]
+    labels, width = unary.shape[1], messages.shape[1]
     weights, offsets, steps, counts = pairwise.weights, pairwise.offsets, pairwise.steps, pairwise.step_counts
     belief = np.zeros(width, np.float32)
     work, costs = np.zeros(2 * (width + 4 * LANES), np.float32), np.zeros(LANES * LANES, np.float32)
-    for visit in range(nodes):
-        node = nodes - 1 - visit if mode == _BACKWARD else visit
+    for visit in range(len(visits)):
+        node = visits[len(visits) - 1 - visit if mode == _BACKWARD else visit]
         for label in range(np.uintp(labels)):
             belief[label] = unary[np.uintp(node), label]
         later = 0
         for slot in range(starts[node], starts[node + 1]):
-            later += heads[slot] > node
+            later += ranks[heads[slot]] > ranks[node]
             row = (arcs[slot] >> 1) * width
             for at in range(0, width, LANES):
                 simd.store(belief, at, simd.load(belief, at) + simd.load(messages, row + at))
@@ -87,7 +92,7 @@ def _sweep(
                     best, lowest = label, belief[label]
             chosen[node] = best
         for slot in range(starts[node], starts[node + 1]):
-            if (heads[slot] > node) == (mode == _BACKWARD):
+            if (ranks[heads[slot]] > ranks[node]) == (mode == _BACKWARD):
                 continue
             row = (arcs[slot] >> 1) * width
             if mode == _DECODE:
@@ -118,6 +123,18 @@ def _sweep(
                 simd.store(messages, row + at, simd.load(work, result + at) - floor)
 
 
+def _schedule(edges: np.ndarray, nodes: int, labels: int) -> list[list[np.ndarray]]:
+    """The nodes in groups of runs. No edge joins two runs of one group, so they can be swept at once.
+
+    If edges only join nodes with near numbers, as on a lattice, two runs close in on a band in the middle.
+    """
+    order, band = np.arange(nodes), int(np.abs(edges[:, 0] - edges[:, 1]).max(initial=0))
+    if nodes * labels < _WORTH_SPLITTING or 4 * band > nodes:
+        return [[order]]
+    first, middle, last = np.split(order, [(nodes - band) // 2, (nodes + band) // 2])
+    return [[first, last[::-1].copy()], [middle]]
+
+
 def trws(unary: np.ndarray, edges: np.ndarray, pairwise: Pairwise, iterations: int = 3) -> np.ndarray:
     """Labels of low energy, for any pairwise cost. An iteration sweeps the nodes forwards, then backwards.
 
@@ -127,7 +144,9 @@ def trws(unary: np.ndarray, edges: np.ndarray, pairwise: Pairwise, iterations: i
     graph = arcs_by_node(edges, len(unary))
     messages = np.zeros((len(edges), -(-unary.shape[1] // LANES) * LANES), np.float32)
     chosen = np.empty(len(unary), np.int32)
+    groups = _schedule(edges, *unary.shape)
+    ranks = np.argsort(np.concatenate([run for group in groups for run in group]))
     for mode in [_FORWARD, _BACKWARD] * iterations + [_DECODE]:
-        check_cancelled()
-        _sweep(unary, *graph, pairwise, messages, chosen, mode)
+        for runs in groups[:: -1 if mode == _BACKWARD else 1]:
+            map_items(partial(_sweep, unary, *graph, pairwise, messages, chosen, ranks, mode), runs)
     return chosen

@@ -8,14 +8,13 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
+from napari_mmreg.geometry.vectors import Vector, cross, dot
 from napari_mmreg.parallel import check_cancelled, inline, kernel
 from napari_mmreg.registration.lattice import Lattice
 
 _RESISTED = np.float32(0.25)  # refinement pushes back on determinants below this
 _ALLOWED = 0.05
 _RIM = 3  # control points at rest, so that ITK's spline ends smoothly
-
-Vector = tuple[np.float32, np.float32, np.float32]
 
 
 @inline
@@ -25,16 +24,6 @@ def _edge(c: np.ndarray, at: int, step: int, per_voxel: np.float32) -> Vector:
         (c[at + step + 1] - c[at + 1]) * per_voxel,
         (c[at + step + 2] - c[at + 2]) * per_voxel,
     )
-
-
-@inline
-def _cross(a: Vector, b: Vector) -> Vector:
-    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
-
-
-@inline
-def _dot(a: Vector, b: Vector) -> np.float32:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 
 
 @inline
@@ -50,14 +39,8 @@ def resist_folds(
 ) -> float:
     """A penalty on small determinants. Adds its gradient, and lowers `lowest` to each control point's smallest."""
     nz, ny, nx, _ = controls.shape
-    c, g, low, k, one, penalty = (
-        controls.ravel(),
-        gradient.ravel(),
-        lowest.ravel(),
-        np.float32(1 / spacing),
-        np.float32(1),
-        0.0,
-    )
+    c, g, low = controls.ravel(), gradient.ravel(), lowest.ravel()
+    k, one, penalty = np.float32(1 / spacing), np.float32(1), 0.0
     for z in range(nz):
         steps_z = (4 * ny * nx * (z < nz - 1), -4 * ny * nx * (z > 0))
         for y in range(ny):
@@ -67,23 +50,23 @@ def resist_folds(
                 ez = _edge(c, at, steps_z[0], k), _edge(c, at, steps_z[1], -k)
                 ey = _edge(c, at, steps_y[0], k), _edge(c, at, steps_y[1], -k)
                 ex = _edge(c, at, steps_x[0], k), _edge(c, at, steps_x[1], -k)
-                bound = max(_dot(ez[0], ez[0]), _dot(ez[1], ez[1])) + max(_dot(ey[0], ey[0]), _dot(ey[1], ey[1]))
-                if bound + max(_dot(ex[0], ex[0]), _dot(ex[1], ex[1])) < 0.4:  # then no determinant is below 0.25
+                bound = max(dot(ez[0], ez[0]), dot(ez[1], ez[1])) + max(dot(ey[0], ey[0]), dot(ey[1], ey[1]))
+                if bound + max(dot(ex[0], ex[0]), dot(ex[1], ex[1])) < 0.4:  # then no determinant is below 0.25
                     continue
                 for i in range(2):
                     a = ez[i][0] + one, ez[i][1], ez[i][2]
                     for j in range(2):
                         b = ey[j][0], ey[j][1] + one, ey[j][2]
-                        ab = _cross(a, b)
+                        ab = cross(a, b)
                         for m in range(2):
                             d = ex[m][0], ex[m][1], ex[m][2] + one
-                            lack = _RESISTED - _dot(ab, d)
+                            lack = _RESISTED - dot(ab, d)
                             if lack > 0:
                                 low[at // 4] = min(low[at // 4], _RESISTED - lack)
                                 penalty += weight * lack * lack
                                 size = np.float32(-2 * weight) * lack * k
-                                _push(g, at, steps_z[i], _cross(b, d), size * (1 - 2 * i))
-                                _push(g, at, steps_y[j], _cross(d, a), size * (1 - 2 * j))
+                                _push(g, at, steps_z[i], cross(b, d), size * (1 - 2 * i))
+                                _push(g, at, steps_y[j], cross(d, a), size * (1 - 2 * j))
                                 _push(g, at, steps_x[m], ab, size * (1 - 2 * m))
     return penalty
 

@@ -3,15 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.interpolate import BSpline
 
 from napari_mmreg.features.pooling import separable
 from napari_mmreg.geometry import BSplineTransform, Grid, Image
 from napari_mmreg.geometry.bspline import displacement_at, spread_at
 from napari_mmreg.parallel import kernel, map_chunks
 from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
-
-_CUBIC = BSpline.basis_element(np.arange(-2.0, 3), extrapolate=False)
 
 
 @dataclass(frozen=True)
@@ -52,8 +49,9 @@ class Lattice:
     def basis(self, axis: int, positions: np.ndarray) -> np.ndarray:
         """The (positions, control points) weights along an axis."""
         count = self.controls.shape[axis]
-        offsets = (positions[:, None] - self.origin[axis]) / self.spacing - np.arange(count)
-        return np.nan_to_num(_CUBIC(offsets)) if count > 1 else np.ones((len(positions), 1))
+        away = np.abs((positions[:, None] - self.origin[axis]) / self.spacing - np.arange(count))
+        outer, inner = np.maximum(2 - away, 0), np.maximum(1 - away, 0)
+        return (outer * outer * outer - 4 * inner * inner * inner) / 6 if count > 1 else np.ones((len(positions), 1))
 
     def _stations(self) -> list[np.ndarray]:
         return [
@@ -73,12 +71,19 @@ class Lattice:
         matrices = [new._fit(axis, at) @ self.basis(axis, at) for axis, at in enumerate(new._stations())]
         return replace(new, controls=separable(self.controls, matrices))
 
-    def after(self, update: "Lattice") -> "Lattice":
-        """The composition x ↦ self(update(x)), on this lattice's control points."""
+    def after(self, update: "Lattice", times: int = 1) -> "Lattice":
+        """The composition x ↦ self(update(x)), on this lattice's control points. `update` is applied `times` over."""
         stations = self._stations()
         points = np.stack(np.meshgrid(*stations, indexing="ij"), -1, dtype=np.float32)
         flat, vectors = points.reshape(-1, 3), np.zeros((*points.shape[:3], 4), np.float32)
-        vectors[..., :3] = self.moved(update.moved(flat)).reshape(points.shape) - points
+
+        def work(start: int, stop: int) -> None:
+            moved = flat[start:stop]
+            for lattice in [update] * times + [self]:
+                moved = lattice.moved(moved)
+            vectors.reshape(-1, 4)[start:stop, :3] = moved - flat[start:stop]
+
+        map_chunks(work, len(flat), SAMPLES_PER_CHUNK)
         return replace(self, controls=separable(vectors, [self._fit(axis, at) for axis, at in enumerate(stations)]))
 
     def in_world(self, grid: Grid) -> BSplineTransform:

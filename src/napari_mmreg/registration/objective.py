@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from napari_mmreg.parallel import kernel, map_chunks
+from napari_mmreg.parallel import kernel, map_chunks, map_items, together
 from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
 from napari_mmreg.similarity.pair import Pair, Scan
+from napari_mmreg.similarity.terms import Term
 
 _ESTIMATE_POINTS = 16_000  # enough for a histogram or a correlation
+_SMALLEST_CHUNK = 3000
 _NEARBY_POINTS, _NEARBY_VOXELS = 8000, 4
 
 
@@ -36,17 +38,21 @@ class Objective(ABC):
 
     def map(self, work: Callable[[int, int], Any]) -> list[Any]:
         count = len(self.points)
-        return map_chunks(work, count, int(np.clip(-(-count // 4), 2048, SAMPLES_PER_CHUNK)))
+        pairs = -(-count // (2 * SAMPLES_PER_CHUNK))  # of chunks, so that two threads end together
+        return map_chunks(work, count, max(-(-count // (2 * pairs)), _SMALLEST_CHUNK))
 
 
 class Matching(Objective):
     """The similarity at a level, from at most `count` fixed voxels."""
 
     def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator, polish: bool = False) -> None:
-        self.terms = pair.terms(level)
+        self.terms: list[Term]
+        self.terms, (self.points, self.weights) = together(
+            lambda: pair.terms(level),
+            lambda: sample_points(pair.fixed, level, count, rng, pair.interest(max(level, 1))),
+        )
         for term in self.terms:
             term.weight *= term.measure.polish if polish else 1
-        self.points, self.weights = sample_points(pair.fixed, level, count, rng, pair.interest(max(level, 1)))
         self.fixed = [term.fixed.at(self.points) for term in self.terms]
         self._overlap = pair.at_moving(pair.moving.weights, level)
         self._emphasis = [term.emphasis.at(self.points) if term.emphasis else np.float32(1) for term in self.terms]
@@ -62,12 +68,15 @@ class Matching(Objective):
         """Points count by where they lie now, and keep that weight as they move, so that leaving gains them nothing."""
         weights = self.weights * self._overlap.at(positions, zero_outside=True)
         self.term_weights = [weights * emphasis for emphasis in self._emphasis]
-        some, value = slice(None, None, -(-len(positions) // _ESTIMATE_POINTS)), 0.0
+        some = slice(None, None, -(-len(positions) // _ESTIMATE_POINTS))
         at = np.ascontiguousarray(positions[some])
-        for term, fixed, weights in zip(self.terms, self.fixed, self.term_weights, strict=True):
-            floor = np.float32(1e-12)  # without any overlap the estimates stay finite
-            value += term.weight * term.reestimate(fixed[some].copy(), term.moving.at(at), weights[some] + floor)
-        return value
+
+        def value(index: int) -> float:
+            term, fixed = self.terms[index], self.fixed[index][some].copy()
+            weights = self.term_weights[index][some] + np.float32(1e-12)  # finite estimates without any overlap
+            return term.weight * term.reestimate(fixed, term.moving.at(at), weights)
+
+        return sum(map_items(value, range(len(self.terms))))
 
     def gradients(self, start: int, stop: int, positions: np.ndarray) -> tuple[float, np.ndarray]:
         out, cost = np.zeros_like(positions), 0.0

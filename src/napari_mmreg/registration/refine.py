@@ -1,6 +1,6 @@
 """Gradient refinement of the B-spline deformation, to sub-voxel accuracy (Michel 2013, section 2.3.1)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -9,7 +9,7 @@ import numpy as np
 from scipy.fft import dct
 
 from napari_mmreg.features.pooling import separable
-from napari_mmreg.parallel import map_items
+from napari_mmreg.parallel import together
 from napari_mmreg.registration.folding import resist_folds
 from napari_mmreg.registration.lattice import Lattice, move, spread
 from napari_mmreg.registration.lbfgs import Descent
@@ -75,11 +75,8 @@ class Refinement:
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         self._tried = self._lattice(x)
-        tasks: list[Callable[[], list]] = [
-            *(partial(objective.map, partial(self._pull, objective)) for objective in self.objectives),
-            self._folds,
-        ]
-        *parts, (cost, _, gradient) = chain.from_iterable(map_items(lambda task: task(), tasks))
+        pulls = [partial(objective.map, partial(self._pull, objective)) for objective in self.objectives]
+        *parts, (cost, _, gradient) = chain.from_iterable(together(*pulls, self._folds))
         for part, first, sums in parts:
             cost += part
             gradient[first : first + len(sums)] += sums

@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_mmreg.features.pooling import separable
 from napari_mmreg.mrf import Pairwise, cube_labels, fastpd, lattice_edges, trws
-from napari_mmreg.parallel import map_chunks
+from napari_mmreg.parallel import map_chunks, together
 from napari_mmreg.registration.lattice import Lattice
 from napari_mmreg.registration.objective import Landmarks, Matching, Objective
 from napari_mmreg.registration.stiffness import Stiffness
@@ -47,7 +47,7 @@ def search(
     unary = np.zeros((np.prod(counts), len(labels)), np.float32)
     for objective in objectives:
         if isinstance(objective, Matching):
-            add_candidate_costs(lattice, objective, node_of, labels, step, unary)
+            _add_candidate_costs(lattice, objective, node_of, labels, step, unary)
         elif isinstance(objective, Landmarks):
             misses = (lattice.moved(objective.points) - objective.targets)[:, None] + labels * step
             np.add.at(unary, node_of(objective.points), objective.weights[:, None] * np.sum(misses**2, -1))
@@ -73,12 +73,10 @@ def search(
     moves[..., :3] = (labels[chosen] * step).reshape(*counts, 3)
     moves = np.pad(moves, [(int(count > 1),) * 2 for count in counts] + [(0, 0)], mode="edge")
     parts = int(np.ceil(np.abs(moves).max() / (MAX_UPDATE * spacing)))
-    for _ in range(parts):
-        lattice = lattice.after(replace(update, controls=moves / parts))
-    return lattice
+    return lattice.after(replace(update, controls=moves / parts), parts) if parts else lattice
 
 
-def add_candidate_costs(
+def _add_candidate_costs(
     lattice: Lattice,
     matching: Matching,
     node_of: Callable[[np.ndarray], np.ndarray],
@@ -92,24 +90,29 @@ def add_candidate_costs(
     start = ((np.array(lattice.shape) - 1) - (shape - 1) * step) / 2
     axes = [(start[axis] + step * np.arange(shape[axis])).astype(np.float32) for axis in range(3)]
     stations = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 3)
-    positions = lattice.moved(stations)
-
-    matching.reestimate(lattice.moved(matching.points))
-    index = np.clip(np.rint((matching.points - start) / step).astype(int), margin, shape - 1 - margin)
-    at = np.ravel_multi_index(tuple(index.T), shape)
-    owners = node_of(stations[at])
-    order = np.argsort(owners.astype(np.int16 if nodes < 2**15 else np.int32), kind="stable")
-    at, starts = at[order], np.append(0, np.cumsum(np.bincount(owners, minlength=nodes)))
     shifts = labels.astype(int) @ np.array([shape[1] * shape[2], shape[2], 1])
-    sides = [
-        (term.fixed.at(stations[at]), weights[order], term.moving.at(positions))
-        for term, weights in zip(matching.terms, matching.term_weights, strict=True)
-    ]
+
+    def fixed_side() -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
+        """Each point's nearest station, sorted by node; where each node's points start; each term's values."""
+        matching.reestimate(lattice.moved(matching.points))
+        index = np.clip(np.rint((matching.points - start) / step).astype(int), margin, shape - 1 - margin)
+        at = np.ravel_multi_index(tuple(index.T), shape)
+        owners = node_of(points := stations.take(at, 0))
+        order = np.argsort(owners.astype(np.int16 if nodes < 2**15 else np.int32), kind="stable")
+        points, terms = points.take(order, 0), zip(matching.terms, matching.term_weights, strict=True)
+        values = [(term.fixed.at(points), weights[order]) for term, weights in terms]
+        return at[order], np.append(0, np.cumsum(np.bincount(owners, minlength=nodes))), values
+
+    def moving_side() -> list[np.ndarray]:
+        positions = lattice.moved(stations)
+        return [term.moving.at(positions) for term in matching.terms]
+
+    (at, starts, fixed_values), moving_values = together(fixed_side, moving_side)
 
     def work(first: int, stop: int) -> None:
-        for term, (fixed, weights, moving) in zip(matching.terms, sides, strict=True):
+        for term, (fixed, weights), moving in zip(matching.terms, fixed_values, moving_values, strict=True):
             term.add_candidates(
                 Candidates(fixed, weights, moving, at, starts[first : stop + 1], shifts), unary[first:stop]
             )
 
-    map_chunks(work, nodes, -(-nodes // 32))
+    map_chunks(work, nodes, -(-nodes // 16))

@@ -77,7 +77,8 @@ def clean_pair(fixed: Image, moving: Image) -> tuple[Image, Image]:
     Otherwise blank voxels stay, since the outline of a body against them is worth aligning.
     """
     fixed, moving = map_items(clean, (fixed, moving))
-    return _without_surround(fixed, moving), _without_surround(moving, fixed)
+    fixed, moving = map_items(lambda sides: _without_surround(*sides), ((fixed, moving), (moving, fixed)))
+    return fixed, moving
 
 
 def _without_surround(image: Image, other: Image) -> Image:

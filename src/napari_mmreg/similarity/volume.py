@@ -10,6 +10,7 @@ from napari_mmreg.geometry import Grid, Image, Transform, resample
 from napari_mmreg.parallel import kernel
 
 _STATISTICS_SAMPLES = 30_000
+_SAMPLE_PLACES = np.arange(_STATISTICS_SAMPLES) + np.arange(_STATISTICS_SAMPLES) * 0.6180339887498949 % 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +53,7 @@ def even_sample(array: np.ndarray) -> np.ndarray:
     """Some tens of thousands of a contiguous array's values, at steps that follow no row or plane."""
     if array.size <= _STATISTICS_SAMPLES:
         return array.ravel()
-    golden = (np.arange(_STATISTICS_SAMPLES) * 0.6180339887498949) % 1
-    return array.ravel()[((np.arange(_STATISTICS_SAMPLES) + golden) * (array.size / _STATISTICS_SAMPLES)).astype(int)]
+    return array.ravel()[(_SAMPLE_PLACES * (array.size / _STATISTICS_SAMPLES)).astype(int)]
 
 
 def as_stack(array: np.ndarray) -> np.ndarray:
