@@ -18,6 +18,13 @@ def test_the_list_of_commands_loads_no_numerical_library():
     assert not {"numpy", "pydantic", "napari"} & set(words)
 
 
+def test_a_command_still_collects_garbage_once_it_has_started():
+    script = (
+        "import gc, atexit; atexit.register(lambda: print(gc.isenabled())); from napari_mmreg.cli import main; main()"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, "export", "--help"], text=True).endswith("True\n")
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_help_and_takes_a_thread_count(command, name):
     ended = command(name, "--help")

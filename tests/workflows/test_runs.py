@@ -62,7 +62,13 @@ def test_a_colour_picture_stays_one(run, tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"version": 2}, "upgrade"), ({"format": "other"}, "another program"), ({"seconds": "soon"}, "damaged.*seconds")],
+    [
+        ({"version": 2}, "upgrade"),
+        ({"format": "other"}, "another program"),
+        ({"seconds": "soon"}, "damaged.*seconds"),
+        ({"fixed_shape": [4, 4, 4]}, "disagree"),
+        ({"fixed_affine": [[1, 0, 0], [0, 0, 1]]}, "3×3 affine"),
+    ],
 )
 def test_a_record_that_cannot_be_read_says_why(run, tmp_path, change, cause):
     mmreg.save_run(run, tmp_path)

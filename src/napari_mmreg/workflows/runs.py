@@ -213,7 +213,10 @@ def read_record(folder: StrPath) -> Record:
         raise InputError(f"{folder} holds no {RECORD}; choose a folder that `mmreg register` wrote")
     record = parse_record(path, read_text(path), Record)
     with reading(path):
-        check_size(path, record.fixed_grid.shape)
+        check_size(path, record.fixed_shape)
+        placed = Image(np.broadcast_to(False, record.fixed_shape), record.fixed_grid.affine, str(path))
+        if placed.has_channels:
+            raise ValueError("fixed_shape and fixed_affine disagree")
     return record.model_copy(update={"files": record.files.with_paths(lambda file: Path(folder).absolute() / file)})
 
 
