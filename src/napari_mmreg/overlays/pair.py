@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.geometry import BSplineTransform, Grid, Image, LinearTransform, Transform, resample
 from napari_mmreg.geometry.resample import as_float
 
@@ -85,3 +86,4 @@ def warm_up() -> None:
     lattice = Grid.aligned((4, 4))
     vectors = Image(np.zeros((4, 4, 2), np.float32), lattice.affine)
     resample(vectors, lattice, BSplineTransform(vectors))
+    jacobian_determinants(BSplineTransform(vectors), lattice)

@@ -24,6 +24,7 @@ from napari_mmreg.viewer.widgets.controls import (
     heading,
     highlighted,
     listen,
+    one_shot,
     row,
     stack,
     table,
@@ -37,6 +38,7 @@ from napari_mmreg.viewer.workspace import SIDES, Workspace
 from napari_mmreg.workflows.train import METHODS, doubts, method_named, train
 
 _IMAGES = {"Images": io.IMAGE_SUFFIXES}
+_LAYOUT_MS = 50  # for Qt to lay out the scores and the message
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +101,8 @@ class Train(Panel):
             self.models,
         )
         self.lay_out(body, self.train_button)
+        self._scroll_to_scores = one_shot(self, lambda: body.ensureWidgetVisible(self.models, 0, 0), _LAYOUT_MS)
+        self.models.offered.connect(self._scroll_to_scores.start)
         self.method.currentTextChanged.connect(self._show)
         listen(self, self.workspace.layers_changed, self._propose_pair)
         self._propose_pair()

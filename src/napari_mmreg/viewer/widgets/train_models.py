@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import count
 
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
@@ -20,6 +21,8 @@ _SIDES = {"Tell from the images": None, "As in training": False, "The other way 
 
 
 class Models(QWidget):
+    offered = Signal()
+
     def __init__(self, panel: Panel) -> None:
         super().__init__()
         self._panel, self._workspace = panel, panel.workspace
@@ -49,6 +52,7 @@ class Models(QWidget):
         name = next(name for name in names if name.lower() not in taken)
         self._workspace.add_model(name, replace(model, name=name))
         self.chosen.setCurrentText(name)
+        self.offered.emit()
         return name
 
     def _model(self) -> Model:
