@@ -150,10 +150,8 @@ class FeatureMaps:
 
         def work(start: int, stop: int) -> None:
             z, y = np.divmod(np.arange(start, stop), ny)
-            starts, raw = (
-                z * self.strides[0] + y * self.strides[1],
-                np.empty((stop - start, nx, len(blank)), np.float32),
-            )
+            starts = z * self.strides[0] + y * self.strides[1]
+            raw = np.empty((stop - start, nx, len(blank)), np.float32)
             _network(self.values, self.offsets, starts, weights, widths, unit, blank, raw)
             out[start * nx : stop * nx] = finish(raw.reshape(-1, len(blank)))
 

@@ -81,9 +81,8 @@ def _learn_metric(lesson: Lesson, settings: options.MaxMarginSettings, *, method
     )
     for done, metric in enumerate(rounds, 1):
         lesson.report(ERROR_RATE, done / _METRIC_ROUNDS, 100 * metric.error_rate)
-    reach = (
-        np.quantile(np.abs(affine(validation.fixed, metric.fixed)), 0.995) + 1e-9
-    )  # channels are packed from −1 to 1
+    # Channels are packed from −1 to 1.
+    reach = np.quantile(np.abs(affine(validation.fixed, metric.fixed)), 0.995) + 1e-9
     info, arrays = lesson.data.model_parts(method)
     return MaxMarginModel(info, arrays | layer_arrays([metric.fixed / reach], [metric.moving / reach]))
 

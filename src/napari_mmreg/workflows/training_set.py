@@ -19,7 +19,7 @@ from napari_mmreg.registration import register
 from napari_mmreg.similarity.model import SIDES, ModelInfo
 from napari_mmreg.similarity.scan import clean_pair, working_spacing_mm
 from napari_mmreg.similarity.sides import profile_of, side_statistics, signature
-from napari_mmreg.similarity.volume import Volume, shrink_onto
+from napari_mmreg.similarity.volume import Volume, coarsened, shrink_onto
 from napari_mmreg.workflows.samples import Sampled, TooFewSamples
 
 MIN_SAMPLES = 500
@@ -37,6 +37,14 @@ class Example(NamedTuple):
     trusted: Image | None = None
 
 
+class Registered(NamedTuple):
+    """An `Example` whose `pair` is still as the user gave it, so that a table of them takes little memory."""
+
+    pair: Any
+    transform: Transform | None
+    trusted: Image | None
+
+
 def read_pairs(table: StrPath) -> list[tuple[StrPath, StrPath]]:
     rows = read_table(table, SIDES)
     for row in rows:
@@ -50,6 +58,8 @@ def as_example(pair: Any) -> Example:
     """Read a pair of images or paths."""
     if isinstance(pair, Example):
         return pair
+    if isinstance(pair, Registered):
+        return as_example(pair.pair)._replace(transform=pair.transform, trusted=pair.trusted)
     if (
         not isinstance(pair, tuple | list)
         or len(pair) != 2
@@ -75,6 +85,15 @@ class _Loaded:
     names: str
 
 
+def _prepared(pair: Any, wanted_mm: float | None) -> tuple[Example, float]:
+    """The example, cleaned and with no more detail than training uses, and the spacing that suits it."""
+    example = as_example(pair)
+    fixed, moving = clean_pair(example.fixed, example.moving)
+    spacing_mm = working_spacing_mm(fixed, moving, wanted_mm=wanted_mm)
+    kept_mm = wanted_mm or spacing_mm
+    return example._replace(fixed=coarsened(fixed, kept_mm), moving=coarsened(moving, kept_mm)), spacing_mm
+
+
 def _without_offset(example: Example, limit_mm: float) -> Example:
     """Correct the alignment rigidly. A correction beyond the limit may well be a failure, and is dropped."""
     fixed, moving = example[:2]
@@ -88,12 +107,12 @@ def _without_offset(example: Example, limit_mm: float) -> Example:
 
 
 def _load(example: Example, spacing_mm: float, voxels: float, rng: np.random.Generator) -> _Loaded:
-    images = clean_pair(example.fixed, example.moving)
+    images = example.fixed, example.moving
     names, whole_mm = f"{images[0].name} and {images[1].name}", working_spacing_mm(*images, wanted_mm=spacing_mm)
     whole = [Volume.of(image, Grid.covering(image.grid.corners(), whole_mm)) for image in images]
     grid, profiles = Grid.covering(images[0].grid.corners(), spacing_mm), [profile_of(volume) for volume in whole]
     shared = whole[0].valid & np.isfinite(shrink_onto(images[1], whole[0].grid, example.transform, fill=np.nan))
-    body = np.argwhere((shared & (profiles[0].rescale(whole[0].intensity) > 0.3)).reshape(whole[0].grid.shape))
+    body = np.flatnonzero(shared & (profiles[0].rescale(whole[0].intensity) > _BODY))
     if not len(body):
         raise TooFewSamples(
             f"{names} do not overlap; register and resample them first, or train with the option unaligned"
@@ -102,7 +121,8 @@ def _load(example: Example, spacing_mm: float, voxels: float, rng: np.random.Gen
         size = np.array(grid.shape)
         while np.prod(size) > voxels:
             size[size.argmax()] -= 1
-        middle = grid.to_index(whole[0].grid.to_world(body[rng.integers(len(body), size=2)].mean(0)))
+        ends = np.unravel_index(body[rng.integers(len(body), size=2)], whole[0].grid.shape)
+        middle = grid.to_index(whole[0].grid.to_world(np.mean(ends, 1)))
         start = np.clip(middle - size / 2, 0, grid.shape - size).astype(int)
         grid = grid[tuple(map(slice, start, start + size))]
     fixed, moving = Volume.of(images[0], grid), Volume.of(images[1], grid, example.transform)
@@ -115,6 +135,8 @@ def _load(example: Example, spacing_mm: float, voxels: float, rng: np.random.Gen
 
 class TrainingSet:
     """`pairs` are for training. `held_out` is for validation: other people from three pairs on, else a slab of one."""
+
+    spacing_mm: float
 
     def __init__(
         self,
@@ -131,13 +153,13 @@ class TrainingSet:
             raise InputError("there are no pairs to train on; add at least one")
         self.features, self.rng, pairs = features, np.random.default_rng(seed), []
         self.validation: list[Example] = []
-        """The last examples, whole. They go with `held_out` and `held_out_grids`."""
+        """The last examples, cleaned but not cropped. They go with `held_out` and `held_out_grids`."""
         held_out = 1 + (len(examples) >= 8)
-        for index, example in enumerate(map(as_example, examples)):
+        for index, pair in enumerate(examples):
+            example, suited_mm = _prepared(pair, self.spacing_mm if index else spacing_mm)
             if index == 0:
-                first = clean_pair(example.fixed, example.moving)
-                self.ndim, self.spacing_mm = first[0].ndim, working_spacing_mm(*first, wanted_mm=spacing_mm)
-                self._voxels = Grid.covering(first[0].grid.corners(), self.spacing_mm).size
+                self.ndim, self.spacing_mm = example.fixed.ndim, suited_mm
+                self._voxels = Grid.covering(example.fixed.grid.corners(), suited_mm).size
             elif example.fixed.ndim != self.ndim:
                 raise InputError(
                     f"{example.fixed.name} is {example.fixed.ndim}D, unlike the first pair; train on one kind"
@@ -146,7 +168,8 @@ class TrainingSet:
                 example = _without_offset(example, max_offset_voxels * self.spacing_mm)
             voxels = _FEATURE_BYTES / (2 * features.bytes_per_voxel(self.ndim) * len(examples))
             pairs.append(_load(example, self.spacing_mm, voxels, self.rng))
-            self.validation += [example] * (index >= len(examples) - held_out)
+            if index >= len(examples) - held_out:
+                self.validation.append(example)
             loaded((index + 1) / len(examples))
         self._sides = side_statistics(*([pair.signatures[side] for pair in pairs] for side in (0, 1)))
         self._modalities = pairs[0].modalities if len({pair.modalities for pair in pairs}) == 1 else (None, None)

@@ -12,7 +12,6 @@ from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.interface import Measure, Side
 from napari_mmreg.similarity.learned import SOFT, LearnedChannels
 from napari_mmreg.similarity.model import Model
-from napari_mmreg.similarity.scan import clean
 from napari_mmreg.similarity.volume import Volume
 from napari_mmreg.workflows.samples import Sampler
 from napari_mmreg.workflows.train import MIND_ERROR, MODEL_ERROR
@@ -85,13 +84,10 @@ def best_smoothness(model: Model, data: TrainingSet, tried: Callable[[float, flo
     """
     cases = []
     for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
-        whole, warp = (
-            Grid.covering(clean(example.fixed).grid.corners(), data.spacing_mm),
-            _random_warp(grid, data.spacing_mm, data.rng),
-        )
-        moving = resample(
-            clean(example.moving), whole, warp.then(example.transform) if example.transform else warp, fill=np.nan
-        )
+        whole = Grid.covering(example.fixed.grid.corners(), data.spacing_mm)
+        warp = _random_warp(grid, data.spacing_mm, data.rng)
+        mapping = warp.then(example.transform) if example.transform else warp
+        moving = resample(example.moving, whole, mapping, fill=np.nan)
         points = _in_world(grid, pair.draw(2000, data.rng))
         cases.append((example.fixed, moving, dict[tuple[int, Side], np.ndarray](), points, warp))
 
