@@ -20,8 +20,8 @@ import numpy as np
 import napari_mmreg as mmreg
 from napari_mmreg import overlays
 from napari_mmreg.evaluation.overlap import dice, label_counts
-from napari_mmreg.learning.segmenter import hand_set_weights
-from napari_mmreg.mrf.smoothing import most_likely
+from napari_mmreg.learning.segmenter_training import hand_set_weights
+from napari_mmreg.mrf.smoothing import Bias, most_likely
 from napari_mmreg.similarity.scan import to_volume
 from napari_mmreg.similarity.segmentation import Cost, levels_of
 from napari_mmreg.viewer import launch
@@ -53,19 +53,31 @@ def trained(folder, path):
     return model
 
 
+def variants(segmenter, ndim):
+    """The trained MRF, each of its two parts without the other, and the hand-set ones."""
+    circles, classes, _ = segmenter.weights.pairwise.shape
+    unbiased = replace(segmenter, bias=Bias.none(classes))
+    hand_set = {strength: hand_set_weights(classes, ndim, circles, strength) for strength in STRENGTHS}
+    return {
+        **{f"one weight, {strength}": replace(unbiased, weights=weights) for strength, weights in hand_set.items()},
+        "one weight, 8, with the trained bias": replace(segmenter, weights=hand_set[8]),
+        "trained weights, without their bias": unbiased,
+        "trained weights": segmenter,
+    }
+
+
 def three_figures(folder, model):
     """Mean Dice and wrong voxels per scan, as in figures 6.11 and 6.12 of Michel (2013)."""
     ids, rows = np.array(model.parameters.ids), defaultdict(list)
     for side, segmenter in model.segmenters.items():
         for image, labels in people(folder, side):
             volume = to_volume(image, model.spacing_mm)
-            levels, truth = levels_of(volume), mmreg.resample(labels, volume.grid, labels=True).array
+            levels = levels_of(volume, ct=side in model.parameters.ct)
+            truth = mmreg.resample(labels, volume.grid, labels=True).array
             probabilities = segmenter.without_strays(segmenter.probabilities(levels))
             found = {"boosting alone": most_likely(probabilities)}
-            for strength in STRENGTHS:
-                weights = hand_set_weights(len(ids), image.ndim, len(segmenter.weights.pairwise), strength)
-                found[f"one weight, {strength}"] = replace(segmenter, weights=weights).labels(levels, probabilities)
-            found["trained weights"] = segmenter.labels(levels, probabilities)
+            for name, variant in variants(segmenter, image.ndim).items():
+                found[name] = variant.labels(levels, probabilities)
             for name, classes in found.items():
                 rows[name].append((overlap(truth, ids[classes]), np.count_nonzero(truth != ids[classes])))
     for name, scans in rows.items():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from napari_mmreg.features.context import Context, Layout, draw_probes
+from napari_mmreg.features.context import Context, Layout, Level, draw_probes
 from napari_mmreg.features.smoothing import edge_decays, smooth, smooth_within
 
 
@@ -24,9 +24,9 @@ def test_smoothing_stops_at_an_edge_in_the_guide(axis):
 @pytest.mark.parametrize("shape", [(1, 30, 40), (10, 12, 14)])
 def test_probes_read_the_maps_with_their_edge_repeated(shape):
     rng = np.random.default_rng(0)
-    layout = Layout(2 + (shape[0] > 1), gabor=True, classes=2)
+    layout = Layout(2 + (shape[0] > 1), Level(gabor=True, placed=True), classes=2)
     probes, earlier = draw_probes(layout, 60, 20, rng), rng.random((2, *shape), np.float32)
-    features = Context(rng.integers(0, 256, shape, np.uint8), gabor=True).features(probes, earlier)
+    features = Context(rng.integers(0, 256, shape, np.uint8), layout.level).features(probes, earlier)
     voxels = np.indices(shape).reshape(3, -1)
 
     def read(index, *offset):
@@ -39,12 +39,12 @@ def test_probes_read_the_maps_with_their_edge_repeated(shape):
 
 
 def test_features_do_not_depend_on_the_place_in_the_grid():
-    rng = np.random.default_rng(0)
-    blob, probes = rng.integers(50, 256, (1, 20, 20), np.uint8), draw_probes(Layout(2, classes=1), 60, 10, rng)
+    rng, level = np.random.default_rng(0), Level(placed=True)
+    blob, probes = rng.integers(50, 256, (1, 20, 20), np.uint8), draw_probes(Layout(2, level, classes=1), 60, 10, rng)
     found = []
     for before in (30, 47):
         intensity = np.pad(blob, ((0, 0), (before, 40), (before, 90 - before)))
-        features = Context(intensity).features(probes, np.float32(intensity > 0)[None])
+        features = Context(intensity, level).features(probes, np.float32(intensity > 0)[None])
         found.append(
             features.at(np.indices(blob.shape).reshape(3, -1) + np.array([[0], [before], [before]])).astype(int)
         )

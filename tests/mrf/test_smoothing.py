@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from napari_mmreg.mrf.smoothing import Graph, Weights, most_likely, neighbourhood, smooth_labels
+from napari_mmreg.mrf.smoothing import Bias, Graph, Weights, most_likely, neighbourhood, smooth_labels
 from napari_mmreg.mrf.training import _solve_chains, train_weights
 
 
@@ -40,6 +40,15 @@ def test_a_boundary_settles_on_the_edge_in_the_guide():
     probabilities[:, :, :, 0], probabilities[:, :, :, -1] = [[[1]], [[0]]], [[[0]], [[1]]]
     right = np.broadcast_to(np.arange(20) >= 13, (1, 6, 20))
     np.testing.assert_array_equal(smooth_labels(probabilities, 100.0 * right, Weights.uniform(2, 1, 1)), right)
+
+
+def test_the_bias_keeps_a_weakly_found_label_from_being_smoothed_away():
+    disc = np.hypot(*np.indices((40, 40)) - 20)[None] < 5
+    weights, guide, bias = Weights.uniform(2, 1, 1), np.zeros(disc.shape), Bias(np.array([0, 20]), np.array([0, 0.1]))
+    weak, usual = (np.float32([1 - disc * chance, disc * chance]) for chance in (0.55, 0.9))
+    assert not smooth_labels(weak, guide, weights).any()
+    np.testing.assert_array_equal(smooth_labels(bias.applied(weak), guide, weights), disc)
+    np.testing.assert_allclose(bias.applied(usual), usual, atol=1e-4)
 
 
 def test_sure_voxels_alone_make_an_empty_graph():

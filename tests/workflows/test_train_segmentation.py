@@ -9,8 +9,10 @@ import pytest
 import napari_mmreg as mmreg
 from napari_mmreg.evaluation.overlap import dice
 from napari_mmreg.io import Labels
+from napari_mmreg.similarity.segmentation import _ids_on
 from napari_mmreg.workflows.labelled import are_strokes
 from napari_mmreg.workflows.phantom import ORGANS, phantom
+from napari_mmreg.workflows.train import DICE, doubts
 
 SMALL = {"trees": 20, "copies": 12}
 
@@ -44,7 +46,7 @@ def strokes_of(labels):
 
 @pytest.fixture(scope="module")
 def examples():
-    return examples_of((96, 120), [1, 2, 3])
+    return examples_of((96, 120), [1, 2, 3, 4])
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +71,26 @@ def test_origin_padding_gain_and_voxel_order_do_not_matter(trained, phantom_2d):
     assert overlap(trained.segment(image), found.with_array(found.array[31:-2, 5:-18][::-1])) > 0.93
 
 
+def test_a_ct_in_other_units_is_segmented_as_in_hounsfield_units(trained, phantom_2d):
+    stored = phantom_2d.fixed.with_array((phantom_2d.fixed.array + 1024.0) / 4)
+    assert overlap(trained.segment(phantom_2d.fixed), trained.segment(stored)) > 0.9
+
+
+def test_labels_on_a_finer_grid_are_those_of_the_largest_interpolated_share():
+    ids = np.random.default_rng(0).choice([0, 7, -2], (3, 4, 5)).repeat(4, 0).repeat(4, 1).repeat(4, 2)
+    own = mmreg.Grid.aligned(ids.shape, 2.0)
+    grid = mmreg.Grid.covering(own.corners(2), 0.83)
+    shares = np.array([mmreg.resample(mmreg.Image(ids == k, own.affine), grid).array for k in (0, 7, -2)])
+    found = _ids_on(grid, ids, own)
+    np.testing.assert_allclose(np.choose((found == 7) + 2 * (found == -2), shares), shares.max(0), atol=1e-5)
+    assert not found[shares.max(0) == 0].any()
+
+
+def test_a_model_that_misses_its_own_labels_is_doubted(trained):
+    assert not doubts(trained)
+    assert "moving scans" in doubts(trained.with_info(scores={DICE.format(side="moving"): 0.3}))[0]
+
+
 @pytest.mark.parametrize(("scale", "message"), [(0.001, "too small"), (1000, "too large")])
 def test_a_spacing_in_the_wrong_unit_is_refused(trained, phantom_2d, scale, message):
     with pytest.raises(mmreg.InputError, match=message):
@@ -78,6 +100,11 @@ def test_a_spacing_in_the_wrong_unit_is_refused(trained, phantom_2d, scale, mess
 @pytest.mark.parametrize("cost", ["sum", "probabilities", "likelihood", "weighted"])
 def test_every_cost_aligns_the_organs(trained, phantom_2d, cost):
     assert registered(phantom_2d, phantom_2d.fixed, phantom_2d.moving, trained.with_cost(cost)) > 0.85
+
+
+def test_an_unknown_cost_is_refused(trained):
+    with pytest.raises(mmreg.InputError, match="no cost called 'best'; choose one of"):
+        trained.with_cost("best")
 
 
 def test_the_sides_may_be_swapped(trained, phantom_2d):
@@ -145,6 +172,9 @@ def test_the_commands_train_segment_and_refuse(command, phantom_files, tmp_path,
         {"fixed_leaves_2": lambda x: x[:, :-1]},
         {"moving_levels": lambda x: x[:-1]},
         {"fixed_pairwise": lambda x: x[:, 1:]},
+        {"fixed_pairwise": lambda x: -x},
+        {"moving_bias": lambda x: x[:, 1:]},
+        {"moving_levels": lambda x: np.hstack([x, x])},
     ],
 )
 def test_a_model_whose_parts_do_not_fit_is_refused(trained, tmp_path, damage):

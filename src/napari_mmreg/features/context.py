@@ -1,11 +1,11 @@
 """What the boosted classifier sees of a voxel: appearance, long-range context, and an earlier round's opinion.
 
 Every feature is one byte. None depends on the voxel's place in the grid: offsets are relative, the scan's edge is
-repeated, and positions are measured from the classes that the earlier round found.
+repeated, and positions are measured within the body, or from the classes that the earlier round found.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -23,6 +23,9 @@ _SUMMARIES_PER_CLASS = 11
 _COMPARED = (_RAW, _FLATTENED)  # the maps in which a voxel is compared with each class
 _BANK = GaborBank(scales=2, orientations=4, low=0.12, high=0.3)
 _GABOR_MAPS = _BANK.count(3)  # one slice, which a slab can shrink to, gives half as many and repeats them
+_PLACE_MAPS = 4
+_PLACE_REPEATS = 3  # of their probes, so that a node's random candidates often hold one
+_BODY = 50  # the intensity from which a voxel counts wholly as body
 _ROWS = 256
 
 
@@ -30,18 +33,28 @@ def _bytes(values: np.ndarray) -> np.ndarray:
     return (np.clip(values, 0, 255) + np.float32(0.5)).astype(np.uint8)
 
 
+class Level(NamedTuple):
+    """How a round sees the scan."""
+
+    factor: int = 1
+    """How many working voxels, along each axis, make one of its own."""
+    gabor: bool = False
+    placed: bool = False
+    """Whether it sees where a voxel lies within the body's cross-section."""
+
+
 @dataclass(frozen=True)
 class Layout:
     """Which maps a round has."""
 
     ndim: int
-    gabor: bool = False
+    level: Level
     classes: int = 0
     """Of the earlier round; 0 in the first."""
 
     @property
     def image_maps(self) -> int:
-        return _BASIC_MAPS + self.gabor * _GABOR_MAPS
+        return _BASIC_MAPS + self.level.placed * _PLACE_MAPS + self.level.gabor * _GABOR_MAPS
 
     @property
     def maps(self) -> int:
@@ -60,6 +73,7 @@ def draw_probes(layout: Layout, count: int, reach: float, rng: np.random.Generat
     """
     none, axes = (-1, 0, 0, 0), np.array([layout.ndim == 3, 1, 1])
     probes: list[Any] = [((index, 0, 0, 0), none) for index in range(layout.maps)]
+    probes += probes[_BASIC_MAPS : _BASIC_MAPS + _PLACE_MAPS] * (_PLACE_REPEATS * layout.level.placed)
     patch = patch_offsets((1, 1, 1) if layout.ndim == 3 else (0, 2, 2), flat=layout.ndim == 2)
     probes += [((_RAW, *offset), (_FINE, 0, 0, 0)) for offset in patch]
     probes += [((a, 0, 0, 0), (b, 0, 0, 0)) for a, b in ((_FINE, _MEDIUM), (_MEDIUM, _WIDE), (_FLATTENED, _WIDE))]
@@ -88,11 +102,8 @@ def _read_probes(maps: np.ndarray, voxels: np.ndarray, probes: np.ndarray, out: 
     nz, ny, nx = np.int32(maps.shape[1]), np.int32(maps.shape[2]), np.int32(maps.shape[3])
     flat, at = maps.reshape(len(maps), -1), np.empty((2, _ROWS), np.uint32)
     for start in range(0, len(out), _ROWS):
-        zs, ys, xs = (
-            voxels[0, start : start + _ROWS],
-            voxels[1, start : start + _ROWS],
-            voxels[2, start : start + _ROWS],
-        )
+        stop = start + _ROWS
+        zs, ys, xs = voxels[0, start:stop], voxels[1, start:stop], voxels[2, start:stop]
         for k in range(np.uintp(len(probes))):
             for end in range(1 + (probes[k, 1, 0] >= 0)):
                 dz, dy, dx, places = probes[k, end, 1], probes[k, end, 2], probes[k, end, 3], at[end]
@@ -110,10 +121,25 @@ def _read_probes(maps: np.ndarray, voxels: np.ndarray, probes: np.ndarray, out: 
                     out[np.uintp(start) + i, k] = min(max(difference + 128, 0), 255)
 
 
-class Context:
-    """A scan's maps at one level. `intensity` is uint8 (z, y, x), and the level averages blocks of `factor` voxels."""
+def _places(values: np.ndarray) -> list[np.ndarray]:
+    """Along y and x: the share of the body that lies before each voxel, on its own line and in the whole scan.
 
-    def __init__(self, intensity: np.ndarray, factor: int = 1, *, gabor: bool = False) -> None:
+    There is none along z, where the body ends wherever the scan was stopped.
+    """
+    body, maps = np.minimum(values / _BODY, 1) + np.float32(1e-4), []
+    nearby = smooth(body, 2.0)
+    for axis in (1, 2):
+        for mass in (nearby, body.sum((0, 3 - axis), keepdims=True)):
+            share = (np.cumsum(mass, axis) - mass / 2) / mass.sum(axis, keepdims=True)
+            maps.append(np.broadcast_to(_bytes(255 * share), values.shape))
+    return maps
+
+
+class Context:
+    """A scan's maps at one level. `intensity` is uint8 (z, y, x)."""
+
+    def __init__(self, intensity: np.ndarray, level: Level) -> None:
+        factor = level.factor
         values, blocks = intensity.astype(np.float32), (factor if len(intensity) > 1 else 1, factor, factor)
         if factor > 1:
             squares, values = pool(values * values, blocks), pool(values, blocks)
@@ -133,16 +159,18 @@ class Context:
         ]
         self.shape = values.shape
         self._image_maps = map_items(lambda recipe: _bytes(recipe()), recipes)
-        if gabor:
+        if level.placed:
+            self._image_maps += _places(values)
+        if level.gabor:
             moduli = gabor_features(values, _BANK)
             planes = [_bytes(40 * np.sqrt(moduli.volume(k))) for k in range(len(moduli))]
             self._image_maps += planes * (_GABOR_MAPS // len(planes))
 
-    def features(self, probes: np.ndarray, earlier: np.ndarray | None = None) -> "Features":
+    def features(self, probes: np.ndarray, earlier: np.ndarray | None = None) -> "ContextFeatures":
         """The features at this level. `earlier` holds the earlier round's (class, z, y, x) probabilities."""
         maps = list(self._image_maps)
         if earlier is None:
-            return Features(np.stack(maps), probes, None)
+            return ContextFeatures(np.stack(maps), probes, None)
 
         def describe(probability: np.ndarray) -> list[np.ndarray]:
             scaled = probability * np.float32(255)
@@ -152,7 +180,7 @@ class Context:
             return [_bytes(part) for part in (logit, wide, within, smooth_within(within, self._decays, 2))]
 
         maps += [part for parts in map_items(describe, list(earlier)) for part in parts]
-        return Features(np.stack(maps), probes, _Classes.of(earlier, maps))
+        return ContextFeatures(np.stack(maps), probes, _Classes.of(earlier, maps))
 
 
 @dataclass(frozen=True)
@@ -205,7 +233,9 @@ class _Classes:
 
 
 @dataclass(frozen=True)
-class Features:
+class ContextFeatures:
+    """One round's features of one scan, read on demand."""
+
     maps: np.ndarray
     probes: np.ndarray
     classes: _Classes | None

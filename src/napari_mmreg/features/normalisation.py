@@ -14,10 +14,11 @@ LEVELS = np.linspace(0.01, 0.99, 25)
 _ANCHOR = 18  # the level near 75%: muscle in a CT, whatever the share of fat
 UNIT_RANGE = 1.6
 """The normalised intensity that `unit_range` takes to 1."""
+_FAT = 5  # the level near 20%
 _LOW_ANCHOR = 10  # the level near 40%, which even a large lesion does not reach
-_AIR_HU, _MUSCLE_HU = -1000.0, 50.0
+AIR_HU, MUSCLE_HU = -1000.0, 50.0
 _BRIGHTEST = 32.0  # in units of the anchor
-_TABLE = 16384
+_TABLE = 16384  # samples of the curve
 _BLUR = 0.05
 
 
@@ -54,16 +55,30 @@ class Profile:
     @property
     def in_hounsfield_units(self) -> bool:
         """Whether tissue lies near 0 and the darkest voxels are air or, in a tight crop, fat."""
-        air_or_fat = abs(self.floor - _AIR_HU) < 50 or -250 < self.floor < -60
-        return bool(air_or_fat and abs(self.quantiles[_ANCHOR] - _MUSCLE_HU) < 120)
+        air_or_fat = abs(self.floor - AIR_HU) < 50 or -250 < self.floor < -60
+        return bool(air_or_fat and abs(self.quantiles[_ANCHOR] - MUSCLE_HU) < 120)
+
+    @property
+    def windowed(self) -> bool:
+        """For a CT: whether its soft tissues are spread out. On a scale from air, fat has 0.85 of muscle's value."""
+        return bool(self.relative[_FAT] < 0.75)
 
 
 @kernel
-def _look_up(values: np.ndarray, low: float, per_step: float, table: np.ndarray, out: np.ndarray) -> None:
+def _look_up(values: np.ndarray, low: np.float32, scale: np.float32, curve: np.ndarray, out: np.ndarray) -> None:
+    last = np.float32(len(curve) - 1.001)
     for i in range(len(values)):
-        position = min(max((values[i] - low) * per_step, 0.0), len(table) - 2.0) if np.isfinite(values[i]) else 0.0
-        index = np.uintp(position)
-        out[i] = table[index] + (position - index) * (table[index + np.uintp(1)] - table[index])
+        at = min(max((values[i] - low) * scale, np.float32(0)), last) if np.isfinite(values[i]) else np.float32(0)
+        step = np.uint32(at)
+        out[i] = curve[step] + (at - np.float32(step)) * (curve[step + 1] - curve[step])
+
+
+def through_curve(volume: np.ndarray, low: float, high: float, curve: np.ndarray) -> np.ndarray:
+    """`np.interp` as float32, for a curve sampled evenly from `low` to `high`. Non-finite voxels count as `low`."""
+    values, out = np.require(volume, np.float32, ["C", "W"]).ravel(), np.empty(volume.size, np.float32)
+    placing = np.float32(low), np.float32((len(curve) - 1) / (high - low)), curve.astype(np.float32)
+    map_chunks(lambda start, stop: _look_up(values[start:stop], *placing, out[start:stop]), len(values), 1 << 17)
+    return out.reshape(volume.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +105,7 @@ class Normalisation:
 
     def _anchors(self, profile: Profile) -> tuple[float, float]:
         if self.kind == "hounsfield" and profile.in_hounsfield_units:
-            return _AIR_HU, _MUSCLE_HU
+            return AIR_HU, MUSCLE_HU
         return profile.floor, profile.quantiles[_LOW_ANCHOR if self.kind == "linear" else _ANCHOR]
 
     def _relative(self, profile: Profile) -> np.ndarray:
@@ -106,18 +121,10 @@ class Normalisation:
             own, mean = (np.r_[0, knots, knots[-1] + _BRIGHTEST] for knots in (profile.relative, self.quantiles))
             level = np.interp(level, own, mean)
         # The rank is blurred, so that the noise within one tissue is not spread over the whole range.
-        rank = (
-            np.tanh(
-                (level[:, None] - self.quantiles[1::2])
-                / (_BLUR + 0.15 * self.quantiles[1::2] * (self.kind != "hounsfield"))
-            ).mean(1)
-            / 2
-        )
-        table = (0.6 * (rank - rank[0]) + 0.55 * np.log1p(4 * level) / np.log(5)).astype(np.float32)
-        values, out = np.require(volume, np.float32, ["C", "W"]).ravel(), np.empty(volume.size, np.float32)
-        per_step = float((_TABLE - 1) / (_BRIGHTEST * (tissue - floor)))
-        map_chunks(lambda a, b: _look_up(values[a:b], float(floor), per_step, table, out[a:b]), len(values), 1 << 19)
-        return out.reshape(volume.shape)
+        knots = self.quantiles[1::2]
+        rank = np.tanh((level[:, None] - knots) / (_BLUR + 0.15 * knots * (self.kind != "hounsfield"))).mean(1) / 2
+        curve = 0.6 * (rank - rank[0]) + 0.55 * np.log1p(4 * level) / np.log(5)
+        return through_curve(volume, floor, floor + _BRIGHTEST * (tissue - floor), curve)
 
 
 def unit_range(normalised: np.ndarray) -> np.ndarray:

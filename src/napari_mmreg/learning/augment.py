@@ -11,8 +11,10 @@ from napari_mmreg.geometry import Grid, Image, sample
 from napari_mmreg.learning.cascade import enlarged, to_bytes
 
 UNKNOWN = 255
-_GAIN, _GAMMA, _STRAIN = 0.08, 0.1, 0.07  # standard deviations of their logarithms
-_BEND, _TRIM = 0.03, 0.15  # shares of the scan's length: the typical displacement, and the most cut from a side
+_GAIN, _CLASS_GAIN, _GAMMA, _STRAIN = 0.12, 0.1, 0.18, 0.07  # standard deviations of their logarithms
+_TAIL = 0.7  # likewise, of a class gain's own spread: now and then an organ is far darker or brighter than usual
+_BEND, _TRIM = 0.03, 0.15  # shares of the scan's length: the typical displacement, and the most trimmed from a side
+_CUT_CHANCES, _CUT = (0.18, 0.06, 0.06), 0.5  # of a deeper cut across z, y or x, and the most that it takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,12 @@ class Labelled:
         """Whether it is labelled all over, and not in strokes or on some slices."""
         return bool(self.sizes.sum() > 0.9 * self.classes.size)
 
+    def dice(self, found: np.ndarray, classes: int) -> np.ndarray:
+        """Each class's Dice with `found`, on the labelled voxels; NaN for a class that the scan lacks."""
+        hits = np.bincount(found[found == self.classes], minlength=classes)
+        claimed, sizes = np.bincount(found[self.classes != UNKNOWN], minlength=classes), self.sizes[:classes]
+        return 2 * hits / np.where(sizes, claimed + sizes, np.nan)
+
 
 def _waves(shape: np.ndarray, count: int, spread: float, rng: np.random.Generator) -> np.ndarray:
     """`count` random fields that change over a quarter of the scan's length."""
@@ -49,7 +57,7 @@ def altered(scan: Labelled, rng: np.random.Generator) -> tuple[np.ndarray, np.nd
     shape = np.array(scan.levels.shape)
     levels = scan.levels * np.exp(_waves(shape, 1, _GAIN, rng)[0] + rng.normal(0, _GAIN))
     if scan.complete:  # a gain under strokes alone would give them away
-        gains = np.exp(rng.normal(0, _GAIN, UNKNOWN + 1), dtype=np.float32)
+        gains = np.exp(rng.normal(0, _CLASS_GAIN * rng.lognormal(0, _TAIL, UNKNOWN + 1)).clip(-2, 2), dtype=np.float32)
         gains[0] = 1
         levels *= smooth(gains[scan.classes], 0.7)
     levels **= np.float32(np.exp(rng.normal(0, _GAMMA)))
@@ -58,7 +66,10 @@ def altered(scan: Labelled, rng: np.random.Generator) -> tuple[np.ndarray, np.nd
     strain = turn - turn.T + rng.normal(0, _STRAIN, (3, 3)) + rng.normal(0, _STRAIN) * np.eye(3)
     thin = shape < shape.max() / 4  # tilting a slab would push most of it out of view
     strain[thin] = strain[:, thin] = 0
-    trim = (rng.random((2, 3)) ** 2 * _TRIM * shape).astype(int)
+    shares = rng.random((2, 3)) ** 2 * _TRIM
+    for axis in np.flatnonzero(rng.random(3) < _CUT_CHANCES).tolist():
+        shares[rng.integers(2), axis] = rng.uniform(_TRIM, _CUT)
+    trim = (shares * shape).astype(int)
     size, to_source = shape - trim.sum(0), np.eye(4)
     to_source[:3, :3] = expm(strain)
     to_source[:3, 3] = trim[0] + (size - 1) / 2 - to_source[:3, :3] @ (size - 1) / 2

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
-from napari_mmreg.features.context import Context, Features
-from napari_mmreg.features.normalisation import Profile
+from napari_mmreg.features.context import Context, ContextFeatures, Level
+from napari_mmreg.features.normalisation import AIR_HU, MUSCLE_HU, Profile
 from napari_mmreg.features.smoothing import smooth
 from napari_mmreg.learning.boosting import Trees, probabilities
 from napari_mmreg.parallel import map_chunks, map_items
@@ -15,15 +15,19 @@ from napari_mmreg.parallel import map_chunks, map_items
 _VOXELS_PER_CHUNK = 8192
 
 
-def tissue_levels(intensity: np.ndarray, profile: Profile) -> np.ndarray:
+def tissue_levels(intensity: np.ndarray, profile: Profile, *, ct: bool = False) -> np.ndarray:
     """A scan as float32 with its background at 0 and ordinary tissue near 1, whatever its gain and offset.
 
-    A calibrated CT gets a soft-tissue window, below which air and lung keep a little contrast.
+    A calibrated CT gets a soft-tissue window, below which air and lung keep a little contrast. So does a scan that is
+    known to be a `ct`, in any units, unless it has been windowed already.
     """
     values = intensity.astype(np.float32, copy=False)
-    if profile.in_hounsfield_units:
-        return np.maximum(np.maximum((values + 200) / 250, (values + 1000) / 6000), 0)
-    return np.maximum(profile.rescale(values), 0)
+    if not profile.in_hounsfield_units:
+        values = profile.rescale(values)
+        if not ct or profile.windowed:
+            return np.maximum(values, 0)
+        values = AIR_HU + (MUSCLE_HU - AIR_HU) * values
+    return np.maximum(np.maximum((values + 200) / 250, (values - AIR_HU) / 6000), 0)
 
 
 def to_bytes(levels: np.ndarray) -> np.ndarray:
@@ -54,7 +58,7 @@ def in_doubt(earlier: np.ndarray) -> np.ndarray:
     return smooth(1 - earlier.max(0), 1.5) > 0.01
 
 
-def classify(features: Features, trees: Trees, where: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+def classify(features: ContextFeatures, trees: Trees, where: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """Write the probabilities of the voxels `where` into a new array, or the contiguous (class, z, y, x) `out`."""
     out = np.zeros((trees.leaves.shape[2], *where.shape), np.float32) if out is None else out
     places, flat = np.flatnonzero(where), out.reshape(len(out), -1)
@@ -71,27 +75,25 @@ def classify(features: Features, trees: Trees, where: np.ndarray, out: np.ndarra
 class Round:
     """Where a round works, and what it sees."""
 
-    factor: int
-    """How many working voxels, along each axis, make one of its own."""
-    gabor: bool
+    level: Level
     probes: np.ndarray
 
     def begin(
         self, context: Context, earlier: np.ndarray | None, earlier_factor: int
-    ) -> tuple[Features, np.ndarray, np.ndarray | None]:
+    ) -> tuple[ContextFeatures, np.ndarray, np.ndarray | None]:
         """Its features, the voxels that it revisits, and the earlier round's probabilities at its level."""
         if earlier is None:
             return context.features(self.probes), np.ones(context.shape, bool), None
-        earlier = enlarged(earlier.astype(np.float32, copy=False), earlier_factor // self.factor, context.shape)
+        earlier = enlarged(earlier.astype(np.float32, copy=False), earlier_factor // self.level.factor, context.shape)
         return context.features(self.probes, earlier), in_doubt(earlier), earlier
 
 
 def run_cascade(rounds: Sequence[tuple[Round, Trees]], intensity: np.ndarray) -> np.ndarray:
     """The (class, z, y, x) probabilities of a scan from `to_bytes`, at the last round's level."""
-    context_at = lru_cache(1)(lambda factor, gabor: Context(intensity, factor, gabor=gabor))
+    context_at = lru_cache(1)(partial(Context, intensity))
     found, factor = None, 1
     for this, trees in rounds:
-        features, where, found = this.begin(context_at(this.factor, this.gabor), found, factor)
-        found, factor = classify(features, trees, where, found), this.factor
+        features, where, found = this.begin(context_at(this.level), found, factor)
+        found, factor = classify(features, trees, where, found), this.level.factor
     assert found is not None
     return found

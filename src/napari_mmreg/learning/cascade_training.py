@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_mmreg.features.context import Context, Layout, draw_probes
+from napari_mmreg.features.context import Context, Layout, Level, draw_probes
 from napari_mmreg.learning.augment import UNKNOWN, Labelled, altered
 from napari_mmreg.learning.boosting import Trees, gentleboost
 from napari_mmreg.learning.cascade import Round, classify, to_bytes
@@ -27,20 +27,20 @@ _COARSEST_EXTENT = 28
 class Plan:
     """One round's size."""
 
-    factor: int
+    level: Level
     copies: int
     trees: int
     reach: float
-    gabor: bool = False
+    """Of its probes, in its own voxels."""
 
 
 def plan_rounds(scans: Sequence[Labelled], trees: int, copies: int) -> list[Plan]:
     """Two rounds that find the classes, one that shapes them and one that fits them to the scan's edges."""
     halvings = max(round(np.log2(np.median([max(scan.levels.shape) for scan in scans]) / _COARSEST_EXTENT)), 0)
-    coarse, middle = 1 << halvings, 1 << (halvings + 1) // 2
+    coarse, middle = Level(1 << halvings, gabor=True, placed=True), Level(1 << (halvings + 1) // 2, placed=True)
     few, some, many = (max(copies // share, len(scans)) for share in (4, 2, 1))
-    finding = [Plan(coarse, many, trees, 12, gabor=True), Plan(coarse, many, trees, 10, gabor=True)]
-    return [*finding, Plan(middle, some, trees, 14), Plan(1, few, -(-trees // 2), 8)]
+    finding = [Plan(coarse, many, trees, 8), Plan(coarse, many, trees, 7)]
+    return [*finding, Plan(middle, some, trees, 10), Plan(Level(), few, -(-trees // 2), 8)]
 
 
 @dataclass(frozen=True)
@@ -74,16 +74,17 @@ class CascadeTraining:
         self._folds = folds if self.by_scan else _FOLDS
 
         def copy(index: int) -> _Copy:
-            scan = scans[index % len(scans)]
-            if self.by_scan:
-                fold = np.broadcast_to(np.uint8(index % len(scans) % folds), scan.classes.shape)
-            else:
-                z, y, x = np.ix_(*map(np.arange, scan.classes.shape))
-                fold = ((z // _BLOCK + y // _BLOCK + x // _BLOCK) % _FOLDS).astype(np.uint8)
+            scan, shown = scans[index % len(scans)], None
             if index < len(scans):
-                return _Copy(to_bytes(scan.levels), scan.classes, fold)
-            intensity, shown = altered(scan, np.random.default_rng([seed, index]))
-            return _Copy(intensity, scan.classes.take(shown), fold.take(shown))
+                intensity, labels = to_bytes(scan.levels), scan.classes
+            else:
+                intensity, shown = altered(scan, np.random.default_rng([seed, index]))
+                labels = scan.classes.take(shown)
+            if self.by_scan:
+                return _Copy(intensity, labels, np.broadcast_to(np.uint8(index % len(scans) % folds), labels.shape))
+            z, y, x = np.ix_(*map(np.arange, scan.classes.shape))
+            crops = ((z // _BLOCK + y // _BLOCK + x // _BLOCK) % _FOLDS).astype(np.uint8)
+            return _Copy(intensity, labels, crops if shown is None else crops.take(shown))
 
         self._copies = map_items(copy, range(copies))
         self._found: list[np.ndarray | None] = [None] * copies  # by the round before the latest
@@ -93,9 +94,9 @@ class CascadeTraining:
     def held_out(self, index: int) -> np.ndarray:
         """The latest round's (class, z, y, x) probabilities for a copy. The first copies are the scans themselves."""
         this = self.rounds[-1][0]
-        context = Context(self._copies[index].intensity, this.factor, gabor=this.gabor)
+        context = Context(self._copies[index].intensity, this.level)
         features, where, found = this.begin(context, self._found[index], self._factor)
-        folds = self._copies[index].folds[:: this.factor, :: this.factor, :: this.factor]
+        folds = self._copies[index].folds[(slice(None, None, this.level.factor),) * 3]
         for fold, trees in enumerate(self._latest):
             found = classify(features, trees, where & (folds == fold), found)
         assert found is not None
@@ -104,24 +105,24 @@ class CascadeTraining:
     def add_round(self, plan: Plan, *, depth: int, report: Callable[[float], None]) -> None:
         """`report` gets the fraction of this round that is done."""
         number, copies = len(self.rounds), range(plan.copies)
+        del self._copies[plan.copies :]
         if number:
             self._found = map_items(lambda index: self.held_out(index).astype(np.float16), copies)
-            self._factor = self.rounds[-1][0].factor
+            self._factor = self.rounds[-1][0].level.factor
         report(0.2)
-        layout = Layout(2 + (len(self._copies[0].intensity) > 1), plan.gabor, self.classes if number else 0)
+        layout = Layout(2 + (len(self._copies[0].intensity) > 1), plan.level, self.classes if number else 0)
         rng = np.random.default_rng([self.seed, number, 1])
-        this = Round(plan.factor, plan.gabor, draw_probes(layout, _PROBES, plan.reach, rng))
-        wanted = _SAMPLES // plan.copies
+        this = Round(plan.level, draw_probes(layout, _PROBES, plan.reach, rng))
+        wanted, factor = _SAMPLES // plan.copies, plan.level.factor
 
         def draw(index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             copy, rng = self._copies[index], np.random.default_rng([self.seed, number, 2, index])
-            context = Context(copy.intensity, plan.factor, gabor=plan.gabor)
-            features, where, _ = this.begin(context, self._found[index], self._factor)
+            features, where, _ = this.begin(Context(copy.intensity, plan.level), self._found[index], self._factor)
             voxels = copy.draw(3 * wanted, rng)
             # A few settled voxels too, so that a class that is never in doubt is still known.
-            kept = np.flatnonzero(where[*voxels // plan.factor] | (rng.random(voxels.shape[1]) < 0.05))[:wanted]
+            kept = np.flatnonzero(where[*voxels // factor] | (rng.random(voxels.shape[1]) < 0.05))[:wanted]
             voxels = voxels[:, kept]
-            return features.at(voxels // plan.factor), copy.classes[*voxels], copy.folds[*voxels]
+            return features.at(voxels // factor), copy.classes[*voxels], copy.folds[*voxels]
 
         samples, labels, folds = map(np.concatenate, zip(*map_items(draw, copies), strict=True))
         report(0.5)

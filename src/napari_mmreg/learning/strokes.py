@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from napari_mmreg.features.context import Context, Layout, draw_probes
+from napari_mmreg.features.context import Context, Layout, Level, draw_probes
 from napari_mmreg.features.pooling import pool, pooled_grid
 from napari_mmreg.features.smoothing import edge_decays, smooth_within
 from napari_mmreg.geometry import Grid, Image, sample
@@ -24,8 +24,8 @@ class StrokeLearner:
 
     def __init__(self, levels: np.ndarray) -> None:
         intensity, ndim = to_bytes(levels), 2 + (len(levels) > 1)
-        probes = draw_probes(Layout(ndim), 32, 12, np.random.default_rng(0))
-        self._features = Context(intensity).features(probes)
+        probes = draw_probes(Layout(ndim, Level()), 32, 12, np.random.default_rng(0))
+        self._features = Context(intensity, Level()).features(probes)
         self._factor = int(np.ceil((levels.size / _COARSE_VOXELS) ** (1 / ndim)))
         self._blocks = np.array([self._factor if ndim == 3 else 1, self._factor, self._factor])
         guide = pool(intensity.astype(np.float32), tuple(self._blocks.tolist())).astype(np.uint8)

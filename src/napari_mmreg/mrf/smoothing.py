@@ -12,6 +12,7 @@ from napari_mmreg.mrf.graph import Pairwise
 SURE = 0.95
 """A voxel above this probability keeps its label, and only pulls on its neighbours."""
 _SMALLEST = 1e-4
+_LARGEST_BIAS = 3.0
 _GOLDEN = (1 + 5**0.5) / 2
 
 
@@ -27,6 +28,35 @@ class Weights(NamedTuple):
     def uniform(cls, labels: int, circles: int, strength: float) -> "Weights":
         """One weight for every change of label (λ in eq. 6.14)."""
         return cls(np.ones(labels), np.tile(strength * (1 - np.eye(labels)), (circles, 1, 1)))
+
+
+class Bias(NamedTuple):
+    """A cost per label that follows the scan: the slope times how much less the label is doubted than usual.
+
+    Smoothing wears away a label that was only weakly found, and this makes up for it.
+    """
+
+    slopes: np.ndarray
+    usual: np.ndarray
+    """Each label's usual `doubt_of`."""
+
+    @classmethod
+    def none(cls, labels: int) -> "Bias":
+        return cls(np.zeros(labels), np.zeros(labels))
+
+    def applied(self, probabilities: np.ndarray) -> np.ndarray:
+        """The (labels, z, y, x) probabilities whose eq. 6.13 includes the bias."""
+        if not self.slopes.any():
+            return probabilities
+        gains = np.exp(np.clip(self.slopes * (doubt_of(probabilities) - self.usual), -_LARGEST_BIAS, _LARGEST_BIAS))
+        odds = probabilities * gains.astype(np.float32)[:, None, None, None]
+        odds /= odds.sum(0)
+        return odds
+
+
+def doubt_of(probabilities: np.ndarray) -> np.ndarray:
+    """For each label, 1 less the Dice that its own (z, y, x) probabilities expect of themselves."""
+    return np.array([1 - np.square(label).sum() / (label.sum() + 1e-9) for label in probabilities])
 
 
 def neighbourhood(ndim: int, circles: int) -> tuple[np.ndarray, np.ndarray]:

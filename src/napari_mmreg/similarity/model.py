@@ -20,7 +20,7 @@ from napari_mmreg.similarity.sides import SIGNATURE_LENGTH, is_swapped
 from napari_mmreg.similarity.volume import Volume
 
 SUFFIX = ".mmreg"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 256 << 20
 SIDES: tuple[Side, Side] = ("fixed", "moving")
 
@@ -175,7 +175,7 @@ def _read_header(path: StrPath, header: Any) -> ModelInfo:
         raise ValueError("its header is of another format")
     if (version := header.pop("version")) > FORMAT_VERSION:
         raise InputError(
-            f"{path} has model format {version}, and this version reads {FORMAT_VERSION}; upgrade napari-mmreg"
+            f"{path} has model format {version}, and this version reads up to {FORMAT_VERSION}; upgrade napari-mmreg"
         )
     if header["method"] not in _CLASSES:
         raise InputError(f"{path} uses the method {header['method']!r}, which this version lacks; upgrade napari-mmreg")

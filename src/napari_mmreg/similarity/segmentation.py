@@ -4,18 +4,20 @@ from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from scipy import ndimage
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.smoothing import smooth
-from napari_mmreg.geometry import Grid, Image, resample
+from napari_mmreg.geometry import Grid, Image, sample
 from napari_mmreg.io.labels import Colour, Labels
 from napari_mmreg.learning.cascade import tissue_levels
 from napari_mmreg.learning.segmenter import Segmenter
-from napari_mmreg.parallel import job, map_items
+from napari_mmreg.mrf.smoothing import most_likely
+from napari_mmreg.parallel import job, map_chunks, map_items
 from napari_mmreg.similarity.classic import named
 from napari_mmreg.similarity.interface import Measure, Side, TableMeasure, bin_centres
 from napari_mmreg.similarity.labels import ClassMatch, class_channels, size_gains
@@ -27,7 +29,9 @@ from napari_mmreg.similarity.volume import Volume
 Cost = Literal["probabilities", "likelihood", "weighted", "sum"]
 _LEAST_LIKELY = 6.0  # −log P stops growing here
 _FEWEST_VOXELS = 8
-_INTENSITY_WEIGHT = 2.0
+_BOUNDARY = 255
+_VOXELS_PER_CHUNK = 1 << 17
+_ALONE = 1.0, 2.0  # the weights of the probabilities and of the intensities, where each is the whole cost
 _ELSEWHERE = 0.2  # how much intensities count outside the organs, so that the rest of the body follows too
 
 
@@ -36,11 +40,15 @@ class SegmentationParameters(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    ids: tuple[int, ...]
+    ids: tuple[Annotated[int, Field(gt=-(2**63), lt=2**63)], ...]
     """Each class's label. If the first is 0, it is the background."""
     names: dict[int, str] = {}
     colours: dict[int, Colour] = {}
     cost: Cost
+    summed: tuple[PositiveFloat, PositiveFloat] = _ALONE
+    """The weights of the probabilities and of the intensities in the cost "sum"."""
+    ct: tuple[Side, ...] = ()
+    """The sides that were trained on CT in Hounsfield units."""
 
 
 @dataclass
@@ -87,13 +95,15 @@ class SegmentationModel(Model):
 
     def with_cost(self, cost: Cost) -> "SegmentationModel":
         """The same classifiers, compared in another way."""
+        if cost not in get_args(Cost):
+            raise InputError(f"there is no cost called {cost!r}; choose one of {', '.join(get_args(Cost))}")
         return self.with_info(parameters={**self.info.parameters, "cost": cost})
 
-    def _levels(self, volume: Volume) -> np.ndarray:
+    def _levels(self, volume: Volume, side: Side) -> np.ndarray:
         """The working grid is capped in size, so a huge scan comes with larger voxels than the classifier knows."""
         small = max(volume.grid.shape) < _FEWEST_VOXELS
         if not small and np.isclose(volume.spacing_mm, self.info.spacing_mm, rtol=0.3):
-            return levels_of(volume)
+            return levels_of(volume, ct=side in self.parameters.ct)
         raise InputError(
             f"{volume.name} is too {'small' if small else 'large'} for {self.name}, which works at "
             f"{self.info.spacing_mm:g} mm; check its spacing, and that it shows the region that the model knows"
@@ -103,8 +113,7 @@ class SegmentationModel(Model):
         """The side that has its modality or, failing that, whose classifier is surer of it."""
         if volume.modality is not None and self.info.modalities.count(volume.modality) == 1:
             return SIDES[self.info.modalities.index(volume.modality)]
-        levels = self._levels(volume)
-        return max(SIDES, key=lambda side: self.segmenters[side].confidence(levels))
+        return max(SIDES, key=lambda side: self.segmenters[side].confidence(self._levels(volume, side)))
 
     def segment(self, image: Image, side: Side | None = None) -> Labels:
         """Label a scan, on its own grid. `side` is its modality's side in training; by default it is recognised."""
@@ -113,16 +122,17 @@ class SegmentationModel(Model):
         with job():
             volume = to_volume(image, self.info.spacing_mm)
             self.check_dimensions(volume)
-            segmenter = self.segmenters[side or self.side_of(volume)]
-            levels = self._levels(volume)
+            side = side or self.side_of(volume)
+            segmenter, levels = self.segmenters[side], self._levels(volume, side)
             classes = segmenter.labels(levels, segmenter.without_strays(segmenter.probabilities(levels)))
             ids = np.array(self.parameters.ids)
             ids = ids.astype(np.result_type(np.min_scalar_type(ids.min()), np.min_scalar_type(ids.max())))
-            array = _classes_on(image.grid, classes, volume, ids)
+            array = _ids_on(image.grid, (ids[classes] * volume.valid).reshape(volume.grid.shape), volume.grid)
         return Labels(array, image.affine, f"{image.name} labels", None, self.parameters.names, self.parameters.colours)
 
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
-        levels = {"fixed": self._levels(fixed), "moving": self._levels(moving)}
+        volumes = dict(zip(SIDES, (fixed, moving), strict=True))
+        levels = {side: self._levels(volumes[side], trained_side(side, swapped)) for side in SIDES}
         segmenters = {side: self.segmenters[trained_side(side, swapped)] for side in SIDES}
         cost, organs = self.parameters.cost, slice(self.parameters.ids[0] == 0, None)
 
@@ -130,31 +140,45 @@ class SegmentationModel(Model):
             return segmenters[side].without_strays(segmenters[side].probabilities(levels[side]))
 
         found = dict(zip(SIDES, map_items(classify, SIDES[:1] if cost == "weighted" else SIDES), strict=False))
+        of_classes, of_intensities = self.parameters.summed if cost == "sum" else _ALONE
         measures: list[tuple[float, Measure]] = []
         if cost in ("probabilities", "sum"):
             gains = size_gains(found["fixed"][organs].sum((1, 2, 3)))
-            measures.append((1.0, ClassMatch(lambda _, side: class_channels(list(found[side][organs]), gains))))
+            match = ClassMatch(lambda _, side: class_channels(list(found[side][organs]), gains))
+            measures.append((of_classes, match))
         if cost == "likelihood":
             labels = segmenters["fixed"].labels(levels["fixed"], found["fixed"])
             measures += [(1.0, _Likelihood(labels == label, chance)) for label, chance in enumerate(found["moving"])]
         if cost in ("weighted", "sum"):
             emphasis = smooth(found["fixed"][organs].sum(0), 1.0) + _ELSEWHERE
             for weight, measure in named("auto").measures(fixed, moving):
-                measures.append((weight * _INTENSITY_WEIGHT, _reweighted(measure, emphasis)))
+                measures.append((weight * of_intensities, _reweighted(measure, emphasis)))
         return measures
 
 
-def levels_of(volume: Volume) -> np.ndarray:
+def levels_of(volume: Volume, *, ct: bool = False) -> np.ndarray:
     """The scan as a segmenter takes it."""
-    return tissue_levels(volume.intensity, profile_of(volume))
+    return tissue_levels(volume.intensity, profile_of(volume), ct=ct)
 
 
-def _classes_on(grid: Grid, classes: np.ndarray, volume: Volume, ids: np.ndarray) -> np.ndarray:
-    """The volume's classes as their `ids` on another grid, with boundaries interpolated; 0 where it holds no data."""
-    labels, best = np.zeros(grid.shape, ids.dtype), np.zeros(grid.shape, np.float32)
-    for label, value in enumerate(ids):
-        member = np.where(volume.valid, classes == label, value == 0).reshape(volume.grid.shape)
-        share = resample(Image(member, volume.grid.affine), grid).array
-        labels[share > best] = value
-        np.maximum(best, share, out=best)
-    return labels
+def _ids_on(grid: Grid, ids: np.ndarray, own: Grid) -> np.ndarray:
+    """A map of ids on another grid. Along boundaries, the id with the largest interpolated share wins."""
+    values = np.unique(ids)
+    numbers = np.searchsorted(values, ids).astype(np.uint8)
+    boxes = [
+        tuple(slice(max(axis.start - 1, 0), axis.stop + 1) for axis in box) for box in ndimage.find_objects(numbers + 1)
+    ]
+    members = [Image(np.float32(numbers[box] == number), own[box].affine) for number, box in enumerate(boxes)]
+    boundary = ndimage.maximum_filter(numbers, 3) > ndimage.minimum_filter(numbers, 3)
+    marked = Image(np.where(boundary, np.uint8(_BOUNDARY), numbers + 1), own.affine)
+    table, out = np.insert(values, 0, 0), np.empty(grid.shape, ids.dtype)
+
+    def work(start: int, stop: int) -> None:
+        points = grid[start:stop].points()
+        found = sample(marked, points, labels=True)
+        near = points[found == _BOUNDARY]
+        found[found == _BOUNDARY] = 1 + most_likely(np.stack([sample(member, near) for member in members]))
+        out[start:stop] = table[found]
+
+    map_chunks(work, grid.shape[0], _VOXELS_PER_CHUNK * grid.shape[0] // grid.size)
+    return out

@@ -11,7 +11,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.files import StrPath
 from napari_mmreg.parallel import Progress, job
 from napari_mmreg.registration.settings import Settings
-from napari_mmreg.similarity.model import Model
+from napari_mmreg.similarity.model import SIDES, Model
 
 METHODS = {
     "embedding": "train_pairs:EMBEDDING",
@@ -25,7 +25,9 @@ METHODS = {
 """Where in this package each method's `Method` is."""
 
 MODEL_ERROR, MIND_ERROR = "Equal error rate (%)", "Equal error rate of MIND (%)"
+DICE = "Dice of the {side} scans' classes"
 _CHANCE = 48.0
+_POOR_DICE = 0.5
 
 
 @dataclass(frozen=True)
@@ -71,9 +73,14 @@ def train(
 
 def doubts(model: Model) -> list[str]:
     """Reasons not to rely on a model, from its validation."""
-    own, mind = model.info.scores.get(MODEL_ERROR, 0), model.info.scores.get(MIND_ERROR, 100)
+    scores = model.info.scores
+    own, mind = scores.get(MODEL_ERROR, 0), scores.get(MIND_ERROR, 100)
     if own > _CHANCE:
         return ["The model does little better than chance. Check that the pairs are aligned, with one modality a side."]
-    return ["The model does no better than MIND, which needs no training. Add pairs, or try another method."] * (
-        own >= mind
-    )
+    if own >= mind:
+        return ["The model does no better than MIND, which needs no training. Add pairs, or try another method."]
+    return [
+        f"The model misses much of what is outlined in the {side} scans. Check their labels, or label more people."
+        for side in SIDES
+        if scores.get(DICE.format(side=side), 1) < _POOR_DICE
+    ]

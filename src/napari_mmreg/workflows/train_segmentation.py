@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.evaluation.overlap import dice
+from napari_mmreg.features.normalisation import Profile
 from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io import read_image, read_labels
-from napari_mmreg.learning.augment import UNKNOWN, Labelled
-from napari_mmreg.learning.segmenter import MAX_CIRCLES, train_segmenter
+from napari_mmreg.learning.augment import Labelled
+from napari_mmreg.learning.segmenter import MAX_CIRCLES
+from napari_mmreg.learning.segmenter_training import train_segmenter
 from napari_mmreg.parallel import Progress, check_cancelled
 from napari_mmreg.registration.settings import Settings
+from napari_mmreg.similarity.interface import Side
 from napari_mmreg.similarity.model import SIDES, ModelInfo
 from napari_mmreg.similarity.scan import clean, to_volume, working_spacing_mm
 from napari_mmreg.similarity.segmentation import Cost, SegmentationModel, SegmentationParameters, levels_of
@@ -31,10 +33,11 @@ from napari_mmreg.workflows.labelled import (
     read_examples,
     to_classes,
 )
-from napari_mmreg.workflows.train import Method
+from napari_mmreg.workflows.train import DICE, Method
 
 _TYPICAL_VOXELS = 1_200_000
 _SMOOTHNESS = 2.0
+_SUMMED = 0.4, 6.0  # the classes bring the organs together, and the intensities forgive a classifier's mistakes
 
 
 class SegmentationSettings(Settings):
@@ -77,10 +80,17 @@ def _image(source: Any, read: Callable[[Any], Image] = read_image) -> Image:
     return source if isinstance(source, Image) else read(source)
 
 
-def _spacing_mm(examples: Sequence[Any], wanted_mm: float | None) -> tuple[float, int]:
-    """The working spacing and the number of dimensions. It reads every scan, so that a bad file fails early."""
-    first, spacings, largest = None, [], 0.0
-    for source, _, _ in examples:
+class _Survey(NamedTuple):
+    spacing_mm: float
+    ndim: int
+    ct: tuple[Side, ...]
+    """The sides that have a scan in Hounsfield units."""
+
+
+def _survey(examples: Sequence[Any], wanted_mm: float | None) -> _Survey:
+    """It reads every scan, so that a bad file fails early."""
+    first, spacings, largest, ct = None, [], 0.0, set()
+    for source, _, side in examples:
         image = clean(_image(source))
         first = first or (image.name, image.ndim)
         if image.ndim != first[1]:
@@ -89,26 +99,23 @@ def _spacing_mm(examples: Sequence[Any], wanted_mm: float | None) -> tuple[float
         voxels = Grid.covering(image.grid.corners(), own).size
         spacings.append(own * max(voxels / _TYPICAL_VOXELS, 1) ** (1 / image.ndim))
         largest = max(largest, working_spacing_mm(image, wanted_mm=own / 64))
+        if Profile.of(image.array).in_hounsfield_units:
+            ct.add(side)
     assert first is not None
-    return max(wanted_mm or float(np.median(spacings)), largest), first[1]
+    return _Survey(max(wanted_mm or float(np.median(spacings)), largest), first[1], tuple(sorted(ct)))
 
 
-def _load(example: Any, spacing_mm: float, unpainted: Unpainted, legend: Legend) -> _Scan:
+def _load(example: Any, survey: _Survey, unpainted: Unpainted, legend: Legend) -> _Scan:
     image, labels = _image(example[0]), as_labels(_image(example[1], read_labels))
     check_dimensions(labels, image)
     strokes = are_strokes(labels) if unpainted == "auto" else unpainted == "unknown"
-    shared, volume = legend.add(labels, strokes=strokes), to_volume(image, spacing_mm)
+    shared, volume = legend.add(labels, strokes=strokes), to_volume(image, survey.spacing_mm)
     ids = ids_on(volume.grid, labels, strokes=strokes).reshape(volume.valid.shape) * volume.valid
     painted = np.count_nonzero(labels.array) * abs(np.linalg.det(labels.affine))
-    if np.count_nonzero(ids) * spacing_mm**image.ndim < (0 if strokes else 0.1) * painted or not ids.any():
+    if np.count_nonzero(ids) * survey.spacing_mm**image.ndim < (0 if strokes else 0.1) * painted or not ids.any():
         raise not_overlapping(labels.name, image.name)
-    return _Scan(example[2], levels_of(volume), ids, shared, signature(volume), image.modality)
-
-
-def _mean_dice(scan: Labelled, found: np.ndarray, organs: range) -> list[float]:
-    known = scan.classes != UNKNOWN
-    present = [label + 1 for label in organs if scan.sizes[label]]
-    return list(dice(scan.classes[known] + 1, found[known] + 1, present).values())
+    levels = levels_of(volume, ct=example[2] in survey.ct)
+    return _Scan(example[2], levels, ids, shared, signature(volume), image.modality)
 
 
 def fit(
@@ -121,8 +128,8 @@ def fit(
         if all(example[2] != side for example in examples):
             raise InputError(f"no labelled image is on the {side} side; label at least one of each modality")
     progress(Progress("Reading the scans", 0))
-    (spacing_mm, ndim), legend = _spacing_mm(examples, settings.spacing_mm), Legend()
-    loaded = [_load(example, spacing_mm, settings.unpainted, legend) for example in examples]
+    survey, legend = _survey(examples, settings.spacing_mm), Legend()
+    loaded = [_load(example, survey, settings.unpainted, legend) for example in examples]
     by_side = [[scan for scan in loaded if scan.side == side] for side in SIDES]
     labelled = [[Labelled(scan.levels, to_classes(scan.ids, scan.shared, legend)) for scan in side] for side in by_side]
     legend.check_sides(
@@ -141,19 +148,23 @@ def fit(
             scans, len(legend.ids), background=legend.ids[0] == 0, progress=report, **options
         )
         arrays |= {f"{side}_{key}": array for key, array in segmenter.to_arrays().items()}
-        organs = range(legend.ids[0] == 0, len(legend.ids))
-        overlaps = [value for pair in zip(scans, held_out, strict=True) for value in _mean_dice(*pair, organs)]
-        scores[f"Dice of the {side} scans' classes"] = float(np.mean(overlaps))
+        overlaps = np.array([scan.dice(found, len(legend.ids)) for scan, found in zip(scans, held_out, strict=True)])
+        scores[DICE.format(side=side)] = float(np.nanmean(overlaps[:, int(legend.ids[0] == 0) :]))
         unseen.append(by_scan)
 
     fixed, moving = ({scan.modality for scan in side} for side in by_side)
     parameters = SegmentationParameters(
-        ids=tuple(legend.ids), names=legend.names, colours=legend.colours, cost=settings.cost
+        ids=tuple(legend.ids),
+        names=legend.names,
+        colours=legend.colours,
+        cost=settings.cost,
+        summed=_SUMMED,
+        ct=survey.ct,
     )
     info = ModelInfo(
         method="segmentation",
-        ndim=ndim,
-        spacing_mm=spacing_mm,
+        ndim=survey.ndim,
+        spacing_mm=survey.spacing_mm,
         smoothness=_SMOOTHNESS,
         modalities=(fixed.pop() if len(fixed) == 1 else None, moving.pop() if len(moving) == 1 else None),
         parameters=parameters.model_dump(mode="json"),
