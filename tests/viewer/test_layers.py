@@ -104,6 +104,12 @@ def test_rgb_is_colour_a_thin_axis_is_dropped_and_4d_is_taken_at_the_slider(mode
         snapshot(model, model.add_image(np.zeros((1, 9))))
 
 
+def test_a_ct_with_blurred_padding_gets_the_soft_tissue_window(model, phantom_2d):
+    padded = phantom_2d.fixed.array.copy()
+    padded[:4], padded[4] = -3024, -2000
+    assert list(add_image(model, phantom_2d.fixed.with_array(padded)).contrast_limits) == [-160, 240]
+
+
 def test_lazy_layers_are_read_in_the_worker(model):
     threads = []
     lazy = da.ones((6, 8, 8), chunks=-1).map_blocks(

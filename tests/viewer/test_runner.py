@@ -6,14 +6,16 @@ from typing import Literal
 
 import numpy as np
 import pytest
+from psygnal import SignalInstance
 from pydantic import Field
 from qtpy.QtCore import QEvent, Qt
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QWidget
 
 from napari_mmreg import InputError, RegistrationSettings
 from napari_mmreg.errors import Cancelled
 from napari_mmreg.parallel import Progress
 from napari_mmreg.registration.settings import Settings
+from napari_mmreg.viewer.widgets.controls import listen
 from napari_mmreg.viewer.widgets.dialogs import ask_save
 from napari_mmreg.viewer.widgets.runner import Runner
 from napari_mmreg.viewer.widgets.settings_form import SettingsForm
@@ -55,7 +57,11 @@ def test_a_cancelled_job_frees_its_arrays_at_once(panel, finish):
 
     def work(job):
         made.append(weakref.ref(array := np.zeros(5)))
-        raise Cancelled(len(array))
+
+        def chunk():
+            raise Cancelled(len(array))
+
+        chunk()
 
     gc.disable()
     try:
@@ -80,6 +86,24 @@ def test_deleting_the_widget_cancels_its_job(panel):
     panel.runner.deleteLater()
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
     assert stopped.wait(30)
+
+
+def test_a_deleted_listener_does_not_make_the_next_one_miss_a_signal(qapp):
+    signal, deleted, alive = SignalInstance(), QWidget(), QWidget()
+    heard = []
+
+    class Ear:
+        def hear(self):
+            heard.append(self)
+
+    first, second = Ear(), Ear()
+    listen(deleted, signal, first.hear)
+    listen(alive, signal, second.hear)
+    deleted.deleteLater()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+    signal.emit()
+    QApplication.processEvents()
+    assert heard == [second] and len(signal) == 1
 
 
 def test_a_form_has_a_control_for_every_kind_of_field(qapp):

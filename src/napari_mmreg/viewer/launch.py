@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 PLUGIN = "napari-mmreg"
+_ROOMY = (1366, 768)  # a window that leaves the canvas room between the docks
 
 
 def has_display() -> bool:
@@ -31,11 +32,20 @@ def open_widget(viewer: Any, name: str) -> Any:
 def workstation(widgets: Sequence[str] = ("Load", "Register", "Review")) -> Any:
     """A viewer with these widgets as tabs."""
     import napari
+    from qtpy.QtWidgets import QApplication
 
     viewer = napari.Viewer(title="mmreg")
     viewer.canvas.overlays["scale_bar"].visible = True
     for name in widgets:
         open_widget(viewer, name)
+    _, _, width, height = viewer.window.geometry()
+    if width < _ROOMY[0] and (screen := QApplication.primaryScreen()):  # as at napari's first start
+        free = screen.availableGeometry()
+        width, height = min(_ROOMY[0], free.width()), min(max(_ROOMY[1], height), free.height())
+        viewer.window.set_geometry(
+            free.center().x() + 1 - width // 2, free.center().y() + 1 - height // 2, width, height
+        )
+    QApplication.processEvents()  # so that the first layer is fitted to the canvas as it will be
     return viewer
 
 

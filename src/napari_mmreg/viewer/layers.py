@@ -138,7 +138,9 @@ def _resampled_levels(image: Image, grid: Grid) -> list[LazyArray]:
 def _image_style(image: Image) -> dict[str, Any]:
     if not image.has_channels:
         low, high = overlays.auto_window(image.array)
-        in_hounsfield = -1200 < low < -700 and high > 100  # most files name no modality
+        # Most files name no modality. Air is the darkest, or nearly so where padding was blurred by resampling.
+        dark = low, overlays.auto_window(image.array, (10, 100))[0]
+        in_hounsfield = any(-1200 < value < -700 for value in dark) and high > 100
         window = overlays.PRESETS["CT soft tissue"] if in_hounsfield else (low, high)
         return {"rgb": False, "contrast_limits": window, "interpolation2d": "linear"}
     if image.array.shape[-1] not in (3, 4):

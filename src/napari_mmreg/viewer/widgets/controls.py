@@ -42,8 +42,8 @@ def listen(owner: QObject, signal: Any, method: Callable[[], object]) -> None:
     def call(*_: Any) -> None:
         if (alive := reference()) is not None and isalive(widget()):
             alive()
-        else:
-            signal.disconnect(call)
+        else:  # later, because an older psygnal skips the next listener if its list changes now
+            QTimer.singleShot(0, lambda: signal.disconnect(call))
 
     signal.connect(call)
 

@@ -4,7 +4,6 @@ import gc
 import logging
 import threading
 import time
-import traceback
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -37,7 +36,8 @@ class Job:
         self.reports: deque[Progress] = deque()
         self.notices: list[str] = []
         self.output: Any = None
-        self.error: Exception | None = None
+        self.failure: tuple[str, Tone] | None = None
+        """What to say. The exception itself would keep the work's arrays alive, through its frames."""
 
     def report(self, progress: Progress) -> None:
         """Cheap enough to call hundreds of times a second."""
@@ -55,19 +55,21 @@ class Job:
             with parallel.job(self.cancel):
                 self.output = work(self)
         except Exception as error:
-            self.error = error
-            traceback.clear_frames(error.__traceback__)  # or their arrays would wait for a full collection
+            self.failure = _explain(error)
+            error.__traceback__ = None
         finally:
             gc.unfreeze()
 
 
-def explain(error: Exception) -> str:
+def _explain(error: Exception) -> tuple[str, Tone]:
     """An exception as one line for the user."""
+    if isinstance(error, Cancelled):
+        return "Cancelled. Nothing was changed.", "info"
     if isinstance(error, MemoryError):
-        return "The computer ran out of memory; close other images, or crop these."
+        return "The computer ran out of memory; close other images, or crop these.", "error"
     if not isinstance(error, InputError | OSError):
         logging.getLogger(__name__).error("Unexpected error", exc_info=error)
-    return cause_of(error)
+    return cause_of(error), "error"
 
 
 class Runner(QWidget):
@@ -164,10 +166,8 @@ class Runner(QWidget):
         """Show what the block raises as the message."""
         try:
             yield
-        except Cancelled:
-            self.say("Cancelled. Nothing was changed.")
         except Exception as error:
-            self.say(explain(error), "error")
+            self.say(*_explain(error))
 
     def _set_busy(self, busy: bool) -> None:
         self.bar.setVisible(busy)
@@ -208,11 +208,12 @@ class Runner(QWidget):
         self.say("")
         self._set_busy(False)
         with self.guard():
-            if job.error is not None:
+            if job.failure:
                 self.curve.clear()
                 if failed:
                     failed()
-                raise job.error
+                self.say(*job.failure)
+                return
             done(job.output)
             if job.notices and not self.busy:
                 self.say("\n".join([self.message.text(), *job.notices]).strip(), "warning")
