@@ -40,11 +40,13 @@ def test_the_displacement_is_scipys_cubic_spline_in_both_coordinate_systems(make
 
 def test_spreading_is_the_adjoint_of_moving(make):
     lattice, points = make(1)
-    points = points[points[:, 0] >= points[:, 0].mean()]
+    points = points[(points >= points.mean(0)).all(1)]
     vectors = np.float32(np.random.default_rng(1).normal(size=points.shape))
-    first, sums = spread(lattice.controls, lattice.frame(), points, vectors)
+    plane, row, sums = spread(lattice.controls, lattice.frame(), points, vectors)
     expected = np.vdot(lattice.moved(points) - points, vectors)
-    assert np.vdot(lattice.controls[first : first + len(sums)], sums) == pytest.approx(expected, abs=1e-3)
+    assert np.vdot(lattice.controls[plane : plane + len(sums), row : row + sums.shape[1]], sums) == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
 def test_respacing_and_composing_keep_the_deformation(make):

@@ -1,5 +1,6 @@
 """Scans as users bring them register as the tidy pair does."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import ndimage
 
 from napari_mmreg import Grid, Image, InputError, LinearTransform, register, resample
 from napari_mmreg.evaluation import jacobian_determinants
+from napari_mmreg.similarity.scan import MAX_WORKING_VOXELS
 from napari_mmreg.workflows.phantom import phantom
 
 
@@ -137,6 +139,35 @@ def test_a_tiny_mask_a_rounding_off_its_image_works_and_sends_nothing_astray(cas
     affine = LinearTransform.affine(np.eye(array.ndim), 1e-4).matrix @ phantom.fixed.affine
     result = register(phantom.fixed, phantom.aligned, **{side: Image(array, affine)})
     assert error(result.transform, phantom, LinearTransform.identity(array.ndim)) < 4 * voxel
+
+
+@pytest.mark.parametrize("side", ["fixed_mask", "moving_mask"])
+def test_a_mask_a_rounding_off_its_image_acts_as_the_exact_one(phantom_2d, error, side):
+    array = np.zeros(phantom_2d.fixed.array.shape, np.int8)
+    array[:, :60] = -1
+    shifted = LinearTransform.affine(np.eye(2), 1e-4).matrix @ phantom_2d.fixed.affine
+    exact, rounded, unmasked = (
+        register(phantom_2d.fixed, phantom_2d.moving, stages="deformable", **{side: mask}).transform
+        for mask in (Image(array, phantom_2d.fixed.affine), Image(array, shifted), None)
+    )
+    assert error(rounded, phantom_2d, exact) < 0.3 * error(unmasked, phantom_2d, exact)
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_memory_grows_no_faster_than_the_voxels(ndim, phantom_2d, phantom_3d):
+    """At this rate the working grid's cap keeps any pair well within 4 GB."""
+    phantom = phantom_2d if ndim == 2 else phantom_3d
+    spacing = phantom.fixed.grid.spacing_mm[0] * (phantom.fixed.grid.size / 700_000) ** (1 / ndim)
+    fine = Grid.covering(phantom.fixed.grid.corners(), spacing)
+    scans = resample(phantom.fixed, fine), resample(phantom.moving, fine)
+    register(phantom.fixed, phantom.moving)  # compiling takes memory too
+    tracemalloc.start()
+    try:
+        register(*scans, stages="deformable")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak / fine.size * MAX_WORKING_VOXELS < 2.5e9
 
 
 def test_a_large_scan_is_worked_on_at_a_capped_size(phantom_2d, error, monkeypatch):

@@ -16,6 +16,9 @@ from napari_mmreg.geometry.transform import Transform
 from napari_mmreg.parallel import inline, kernel
 
 _ONE, _HALF = np.float32(1), np.float32(0.5)
+# Within 1e-6 from −π/2 to π/2, without a library call.
+_SINE = tuple(np.array([-1.6666657e-1, 8.3330173e-3, -1.9806615e-4, 2.6000547e-6], np.float32))
+_COSINE = tuple(np.array([-4.9999932e-1, 4.1663989e-2, -1.3855927e-3, 2.3194386e-5], np.float32))
 
 
 def node_bound(ndim: int) -> float:
@@ -31,24 +34,18 @@ def node_counts(levels: int, ndim: int) -> list[int]:
 
 
 @inline
+def _even_polynomial(c: Any, a: np.float32) -> np.float32:
+    b = a * a
+    return _ONE + b * (c[0] + b * (c[1] + b * (c[2] + b * c[3])))
+
+
+@inline
 def _weights(position: np.float32, count: int) -> Any:
     """The node below a position, then the weights of it and the next (eq. 1.13), and their slopes per node spacing."""
     index = min(max(position * np.float32(count) - _HALF, -_ONE), np.float32(count))
     low = min(int(index + _ONE), count) - 1
     a = (index - np.float32(low) - _HALF) * np.float32(np.pi)
-    b = a * a  # the sine and cosine of a, to within 1e-6, without a library call
-    sine = a * (
-        _ONE
-        + b
-        * (
-            np.float32(-1.6666657e-1)
-            + b * (np.float32(8.3330173e-3) + b * (np.float32(-1.9806615e-4) + b * np.float32(2.6000547e-6)))
-        )
-    )
-    cosine = _ONE + b * (
-        np.float32(-4.9999932e-1)
-        + b * (np.float32(4.1663989e-2) + b * (np.float32(-1.3855927e-3) + b * np.float32(2.3194386e-5)))
-    )
+    sine, cosine = a * _even_polynomial(_SINE, a), _even_polynomial(_COSINE, a)
     slope, below, above = cosine * np.float32(np.pi / 2), np.float32(low >= 0), np.float32(low < count - 1)
     nodes = max(low, 0), min(low + 1, count - 1)
     return nodes, ((_HALF - _HALF * sine) * below, (_HALF + _HALF * sine) * above), (-slope * below, slope * above)
@@ -85,9 +82,14 @@ def warp_points(nodes: np.ndarray, levels: int, ndim: int, points: np.ndarray) -
 
 
 @kernel
-def node_gradients(nodes: np.ndarray, levels: int, ndim: int, points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
-    """Carry a cost's gradients with respect to the warped points back to the nodes."""
-    out, path = np.zeros_like(nodes), np.empty((levels + 1, 3), np.float32)
+def node_gradients(
+    nodes: np.ndarray, levels: int, ndim: int, points: np.ndarray, gradients: np.ndarray, each: bool
+) -> np.ndarray:
+    """Carry a cost's gradients with respect to the warped points back to the nodes.
+
+    Returns (1, nodes, 3) sums or, with `each`, one such row per point.
+    """
+    out, path = np.zeros((len(points) if each else 1, *nodes.shape), np.float32), np.empty((levels + 1, 3), np.float32)
     for p in range(len(points)):
         path[levels, 0], path[levels, 1], path[levels, 2] = points[p, 0], points[p, 1], points[p, 2]
         for level in range(levels - 1, 0, -1):
@@ -99,15 +101,11 @@ def node_gradients(nodes: np.ndarray, levels: int, ndim: int, points: np.ndarray
             for k in range(ndim - 1):
                 for j in range(2):
                     for i in range(2):
-                        node, w = (
-                            first + (kz[k] * count + ky[j]) * count + kx[i],
-                            wz[k] * wy[j] * wx[i] / np.float32(count),
-                        )
-                        out[node, 0], out[node, 1], out[node, 2] = (
-                            out[node, 0] + w * hz,
-                            out[node, 1] + w * hy,
-                            out[node, 2] + w * hx,
-                        )
+                        node, row = first + (kz[k] * count + ky[j]) * count + kx[i], p * each
+                        w = wz[k] * wy[j] * wx[i] / np.float32(count)
+                        out[row, node, 0] += w * hz
+                        out[row, node, 1] += w * hy
+                        out[row, node, 2] += w * hx
                         along = hz * nodes[node, 0] + hy * nodes[node, 1] + hx * nodes[node, 2]
                         gz += along * sz[k] * wy[j] * wx[i]
                         gy += along * wz[k] * sy[j] * wx[i]

@@ -14,11 +14,18 @@ from napari_mmreg.registration.linear import moved
 from napari_mmreg.registration.objective import Objective, sample_points
 from napari_mmreg.registration.overlap import OverlapNMI, small_copy
 from napari_mmreg.registration.run import Run
+from napari_mmreg.registration.stiffness import doubt
 from napari_mmreg.registration.swarm import Swarm
 from napari_mmreg.similarity.pair import Pair
 
 _AFFINE_BOUND = 0.15  # on each entry's change, and on the shift as a share of the size; below 1 / 3, so never singular
-_STIFFNESS = 0.001
+_LEAST_SHARE = 0.01  # of the motion that a node gives when points fill its cells
+_STIFFNESS = (0.1, 0.001)  # per voxel, at the coarsest level and at the finest
+_WAITING = 1000  # times the stiffness, on grids whose turn has not come
+_POINTS, _FINEST_POINTS, _HESSIAN_POINTS = 8000, 40_000, 3000
+_ROUNDS, _STEPS = 4, 25
+_DAMPING = 0.01
+_NEAR_BOUND = 0.99  # at the bound itself a parameter's angle has no slope
 
 
 class CosineModel:
@@ -31,18 +38,14 @@ class CosineModel:
         self.pair, self.levels, self.ndim = pair, levels, pair.ndim
         self._size, self._used = np.array(pair.shape, np.float32), slice(3 - pair.ndim, None)
         rest = np.zeros((sum(node_counts(levels, self.ndim)), 3), np.float32)
-        share = node_gradients(rest, levels, self.ndim, self.fractions(points), np.ones_like(points))[:, 0] / len(
-            points
-        )
+        share = node_gradients(rest, levels, self.ndim, self.fractions(points), np.ones_like(points), False)[0, :, 0]
         spacing = np.repeat(0.5 ** np.arange(levels), node_counts(levels, self.ndim))
-        self._active = share > 0.01 * spacing ** (self.ndim + 1)
+        self._active = share / len(points) > _LEAST_SHARE * spacing ** (self.ndim + 1)
         self._affine_count = self.ndim * (self.ndim + 1)
         self.count = self._affine_count + self.ndim * int(self._active.sum())
-        axes = np.arange(3 - self.ndim, 3)
-        self.axes = np.append(np.repeat(axes, self.ndim + 1), np.tile(axes, self._active.sum()))
-        self.roughness = np.append(
-            np.zeros(self._affine_count), np.repeat(spacing[self._active] ** self.ndim, self.ndim)
-        )
+        grids = np.repeat(np.arange(levels), node_counts(levels, self.ndim))[self._active].repeat(self.ndim)
+        self.grids = np.append(np.full(self._affine_count, -1), grids)
+        """The grid that each parameter belongs to, from 0; −1 for the affine transform."""
 
     def fractions(self, points: np.ndarray) -> np.ndarray:
         return (points + np.float32(0.5)) / self._size
@@ -64,6 +67,29 @@ class CosineModel:
         nodes, matrix = self.split(x)
         return moved(matrix, warp_points(nodes, self.levels, self.ndim, self.fractions(points)))
 
+    def _carried_back(
+        self,
+        model: tuple[np.ndarray, np.ndarray],
+        fractions: np.ndarray,
+        warped: np.ndarray,
+        pulls: np.ndarray,
+        each: bool,
+    ) -> np.ndarray:
+        """From gradients at points' positions to gradients by the parameters: a row for `each` point, or their sum."""
+        nodes, matrix = model
+        arms = np.column_stack([warped - np.float32(0.5), np.ones(len(warped), np.float32)])[:, self._used]
+        forces = (pulls * self._size * _AFFINE_BOUND)[:, self._used]
+        by_entry = forces[:, :, None] * arms[:, None] if each else (forces.T @ arms)[None]
+        pulls = pulls @ matrix[:3, :3].astype(np.float32)
+        by_node = node_gradients(nodes, self.levels, self.ndim, fractions, pulls, each)[:, self._active, self._used]
+        return np.hstack([part.reshape(len(part), -1) for part in (by_entry, by_node * node_bound(self.ndim))])
+
+    def slopes(self, x: np.ndarray, points: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """How fast each parameter moves each point along its direction, as (points, parameters)."""
+        model, fractions = self.split(x), self.fractions(points)
+        warped = warp_points(model[0], self.levels, self.ndim, fractions)
+        return self._carried_back(model, fractions, warped, directions.astype(np.float32), each=True)
+
     def gradient(self, x: np.ndarray, objective: Objective) -> tuple[float, np.ndarray]:
         nodes, matrix = self.split(x)
 
@@ -71,27 +97,10 @@ class CosineModel:
             fractions = self.fractions(objective.points[start:stop])
             warped = warp_points(nodes, self.levels, self.ndim, fractions)
             cost, pulls = objective.gradients(start, stop, moved(matrix, warped))
-            arms = np.column_stack([warped - np.float32(0.5), np.ones(len(warped), np.float32)])
-            by_entry = ((pulls * self._size).T @ arms)[self._used, self._used] * _AFFINE_BOUND
-            by_node = node_gradients(
-                nodes, self.levels, self.ndim, fractions, pulls @ matrix[:3, :3].astype(np.float32)
-            )
-            return np.concatenate(
-                [[cost], by_entry.ravel(), by_node[self._active, self._used].ravel() * node_bound(self.ndim)]
-            )
+            return np.append(cost, self._carried_back((nodes, matrix), fractions, warped, pulls, each=False))
 
         summed = np.sum(objective.map(work), 0)
         return float(summed[0]), summed[1:]
-
-    def motions(self, points: np.ndarray) -> np.ndarray:
-        """How many voxels each parameter moves each point by, near rest. Parameter k moves along `axes[k]`."""
-        fractions, columns = self.fractions(points), []
-        for node in np.flatnonzero(self._active):
-            nodes = np.zeros((len(self._active), 3), np.float32)
-            nodes[node] = node_bound(self.ndim)
-            columns.append((warp_points(nodes, self.levels, self.ndim, fractions) - fractions)[:, self._used])
-        arms = np.column_stack([fractions[:, self._used] - 0.5, np.ones(len(points), np.float32)]) * _AFFINE_BOUND
-        return np.hstack([np.tile(arms, self.ndim), *columns]) * self._size[self.axes]
 
     def transform(self, x: np.ndarray) -> Transform:
         nodes, matrix = self.split(x)
@@ -129,18 +138,24 @@ def fit_cosine_grids(run: Run) -> Transform:
     start = run.rng.uniform(-0.2, 0.2, (swarm.particles, model.count)) * np.linspace(0, 1, swarm.particles)[:, None]
     for step, (x, cost) in enumerate(model.swarm_search(nmi, swarm, steps * swarm.particles, run.rng, start)):
         run.report(0.3 * step / steps, partial(model.transform, x), float(cost), "cosine swarm")
-    for level in range(run.top, -1, -1):
-        # Stiff at first, so that the fine grids wait for the coarse ones.
-        stiffness = _STIFFNESS * 150 ** (level / max(run.top, 1)) * pair.fixed.mass
-        stiffness *= run.settings.smoothness * pair.similarity.smoothness
-        objectives = run.objectives(level, 8000 if level else 80_000, polish=level == 0, insist=True)
+    # On the smallest copies the coarse grids go first; otherwise the fine ones settle in the nearest false minimum.
+    schedule = [(run.top + 1, 2), (run.top + 1, 3), (run.top, 3)]
+    schedule += [(level, model.levels) for level in (*range(run.top, -1, -1), 0)]
+    softening = np.geomspace(*_STIFFNESS, run.top + 2)
+    scale = pair.fixed.mass * run.settings.smoothness * pair.similarity.smoothness * doubt(pair) ** 2
+    # The affine part is free, unless the scans are too vague to hold it.
+    roughness = scale * np.where(model.grids < 0, doubt(pair) - 1, 0.5 ** (model.grids * pair.ndim))
+    for index, (level, grids) in enumerate(schedule):
+        stiffness = softening[max(index - 3, 0)] * roughness * np.where(model.grids < grids, 1, _WAITING)
+        polish = level == 0 and doubt(pair) < 2
+        objectives = run.objectives(level, _POINTS if level else _FINEST_POINTS, polish=polish, insist=True)
         for refined in _refine(model, x, objectives, stiffness, 2**level):
-            run.report(1 - 0.7 * (level + 0.5) / (run.top + 1), partial(model.transform, x := refined))
+            run.report(0.3 + 0.7 * (index + 0.5) / len(schedule), partial(model.transform, x := refined))
     return model.transform(x)
 
 
 def _refine(
-    model: CosineModel, x: np.ndarray, objectives: Sequence[Objective], stiffness: float, voxel: float
+    model: CosineModel, x: np.ndarray, objectives: Sequence[Objective], stiffness: np.ndarray, voxel: float
 ) -> Iterator[np.ndarray]:
     """Descend on angles whose sines are the parameters, which keeps them within their bounds.
 
@@ -149,20 +164,23 @@ def _refine(
     for objective in objectives:
         objective.reestimate(model.positions(x, objective.points))
     points, roots = objectives[0].curvatures(model.positions(x, objectives[0].points))
-    stride = -(-len(points) // 3000)
-    motions = model.motions(points[::stride].copy())
-    rows = motions * roots[::stride, model.axes]
+    stride = -(-len(points) // _HESSIAN_POINTS)
+    points, start = points[::stride].copy(), np.arcsin(np.clip(x, -_NEAR_BOUND, _NEAR_BOUND))
+    rows, motions = (
+        model.slopes(x, points, directions) * np.cos(start).astype(np.float32)
+        for directions in (roots[::stride], np.ones_like(points))
+    )
     spread = np.mean(motions**2, 0)
     hessian = (stride * (rows.T @ rows)).astype(float)
-    hessian += np.diag(2 * stiffness * model.roughness + 0.1 * spread * hessian.trace() / spread.sum() + 1e-6)
-    factor, start = cholesky(hessian), np.arcsin(0.99 * x)
+    hessian += np.diag(2 * stiffness + _DAMPING * spread * hessian.trace() / spread.sum() + 1e-6)
+    factor = cholesky(hessian)
 
     def angles(whitened: np.ndarray) -> np.ndarray:
         return start + solve_triangular(factor, whitened, check_finite=False)
 
     def evaluate(whitened: np.ndarray) -> tuple[float, np.ndarray]:
         x = np.sin(at := angles(whitened))
-        cost, gradient = stiffness * float(model.roughness @ x**2), 2 * stiffness * model.roughness * x
+        cost, gradient = float(stiffness @ x**2), 2 * stiffness * x
         for objective in objectives:
             part, pull = model.gradient(x, objective)
             cost, gradient = cost + part, gradient + pull
@@ -172,8 +190,8 @@ def _refine(
         return float(np.sqrt(spread @ (angles(step) - start) ** 2)) / voxel
 
     descent = Descent(evaluate, np.zeros(model.count, np.float32), reach, memory=20)
-    for _ in range(6):
-        for _ in descent.steps(25, 0.002):
+    for _ in range(_ROUNDS):
+        for _ in descent.steps(_STEPS, 0.002):
             x = np.sin(angles(descent.x))
             yield x
         for objective in objectives:

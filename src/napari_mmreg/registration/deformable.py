@@ -3,7 +3,7 @@
 from functools import partial
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import Transform
+from napari_mmreg.geometry import Grid, Transform
 from napari_mmreg.registration.folding import faded_out, unfolded
 from napari_mmreg.registration.lattice import Lattice
 from napari_mmreg.registration.objective import nearby_points, sample_points
@@ -17,6 +17,7 @@ MAX_CONTROL_POINTS = 4_000_000
 _SEARCHES = {2: ((0, 6), (0, 6), (1, 8)), 3: ((0, 3), (0, 3), (1, 4))}
 _SEARCH_POINTS = 16_000
 _POINTS_PER_CELL = 22
+_DENSE_PIXELS = 1_500_000
 _ROUNDS, _STEPS = 2, 6
 
 
@@ -41,7 +42,8 @@ def deform(run: Run) -> Transform:
     for index, (level, spacing, cell) in enumerate(refinements):
         if index == first_finest:
             pair.hand_over(nearby_points(pair, run.rng), lattice.moved)
-        objectives = run.objectives(level, int(_POINTS_PER_CELL * pair.fixed.mass / cell**pair.ndim), insist=True)
+        cells = pair.fixed.mass / max(cell, _sparseness(pair.grid) * min(cell, 4)) ** pair.ndim
+        objectives = run.objectives(level, int(_POINTS_PER_CELL * cells), insist=True)
         fit = Refinement(lattice.respaced(spacing), objectives, stiffness.adapted(lattice, probes, level), 2**level)
         for step, _ in enumerate(fit.rounds(rounds, _STEPS)):
             done = (index + step / (rounds * _STEPS)) / len(refinements)
@@ -50,10 +52,15 @@ def deform(run: Run) -> Transform:
     return faded_out(lattice).in_world(pair.grid)
 
 
+def _sparseness(grid: Grid) -> float:
+    """How much further apart the finest control points and samples lie, lest a huge 2D scan cost more than 3D."""
+    return max(1.0, (grid.size / _DENSE_PIXELS) ** 0.5) if grid.ndim == 2 else 1.0
+
+
 def _finest_spacing(run: Run) -> float:
     """In voxels of the working grid."""
     grid, wanted_mm = run.pair.grid, run.settings.grid_spacing_mm
-    spacing = wanted_mm / grid.spacing_mm[0] if wanted_mm else run.pair.similarity.grid_voxels
+    spacing = wanted_mm / grid.spacing_mm[0] if wanted_mm else run.pair.similarity.grid_voxels * _sparseness(grid)
     if grid.size / spacing**grid.ndim > MAX_CONTROL_POINTS:
         raise InputError(f"a grid spacing of {wanted_mm} mm needs too many control points; raise it")
     return spacing

@@ -7,7 +7,7 @@ import numpy as np
 from napari_mmreg.features.pooling import separable
 from napari_mmreg.geometry import BSplineTransform, Grid, Image
 from napari_mmreg.geometry.bspline import displacement_at, spread_at
-from napari_mmreg.parallel import kernel, map_chunks
+from napari_mmreg.parallel import inline, kernel, map_chunks
 from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
 
 
@@ -94,26 +94,38 @@ class Lattice:
         return BSplineTransform(Image(vectors, lattice.affine), voxel_mm)
 
 
+@inline
+def _lattice_index(frame: np.ndarray, points: np.ndarray, i: int) -> tuple[np.float32, np.float32, np.float32]:
+    zero = np.float32(0)
+    z = (min(max(points[i, 0], zero), frame[2, 0]) - frame[0, 0]) * frame[1, 0]
+    y = (min(max(points[i, 1], zero), frame[2, 1]) - frame[0, 1]) * frame[1, 1]
+    return z, y, (min(max(points[i, 2], zero), frame[2, 2]) - frame[0, 2]) * frame[1, 2]
+
+
 @kernel
 def move(controls: np.ndarray, frame: np.ndarray, points: np.ndarray, out: np.ndarray) -> None:
-    zero = np.float32(0)
     for i in range(len(points)):
-        z = (min(max(points[i, 0], zero), frame[2, 0]) - frame[0, 0]) * frame[1, 0]
-        y = (min(max(points[i, 1], zero), frame[2, 1]) - frame[0, 1]) * frame[1, 1]
-        x = (min(max(points[i, 2], zero), frame[2, 2]) - frame[0, 2]) * frame[1, 2]
+        z, y, x = _lattice_index(frame, points, i)
         uz, uy, ux = displacement_at(controls, z, y, x)
         out[i, 0], out[i, 1], out[i, 2] = points[i, 0] + uz, points[i, 1] + uy, points[i, 2] + ux
 
 
 @kernel
-def spread(controls: np.ndarray, frame: np.ndarray, points: np.ndarray, vectors: np.ndarray) -> tuple[int, np.ndarray]:
-    """The adjoint of `move`, on only the planes of control points that the points reach: the first, and the sums."""
-    zero, nz = np.float32(0), len(controls)
-    planes = (np.minimum(np.maximum(points[:, 0], zero), frame[2, 0]) - frame[0, 0]) * frame[1, 0]
-    first = max(int(planes.min()) - 1, 0)
-    sums = np.zeros((min(int(planes.max()) + 3, nz) - first, *controls.shape[1:]), np.float32)
+def spread(
+    controls: np.ndarray, frame: np.ndarray, points: np.ndarray, vectors: np.ndarray
+) -> tuple[int, int, np.ndarray]:
+    """The adjoint of `move`, on only the planes and rows of control points that the points reach.
+
+    Returns the first plane, the first row, and the sums.
+    """
+    nz, ny, nx, width = controls.shape
+    low_z, low_y, high_z, high_y = nz, ny, 0, 0
     for i in range(len(points)):
-        y = (min(max(points[i, 1], zero), frame[2, 1]) - frame[0, 1]) * frame[1, 1]
-        x = (min(max(points[i, 2], zero), frame[2, 2]) - frame[0, 2]) * frame[1, 2]
-        spread_at(sums, planes[i] - np.float32(first), y, x, (vectors[i, 0], vectors[i, 1], vectors[i, 2]))
-    return first, sums
+        z, y, _ = _lattice_index(frame, points, i)
+        low_z, low_y, high_z, high_y = min(low_z, int(z)), min(low_y, int(y)), max(high_z, int(z)), max(high_y, int(y))
+    plane, row = max(low_z - 1, 0), low_y - 1
+    sums = np.zeros((min(high_z + 3, nz) - plane, high_y + 3 - row, nx, width), np.float32)
+    for i in range(len(points)):
+        z, y, x = _lattice_index(frame, points, i)
+        spread_at(sums, z - np.float32(plane), y - np.float32(row), x, (vectors[i, 0], vectors[i, 1], vectors[i, 2]))
+    return plane, row, sums

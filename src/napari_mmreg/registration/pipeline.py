@@ -48,7 +48,7 @@ def register(
     similarity
         One of `similarity.NAMES`, or a trained model. "adaptive" learns from the pair, and its result has a `model`.
     fixed_mask, moving_mask
-        Images on any grid. Only where they are above 0 do the scans count.
+        Images on any grid. Only where they are not 0 do the scans count.
     initial
         The alignment to start from, which the result includes. By default, that of the headers.
     landmarks

@@ -60,26 +60,25 @@ class Refinement:
         controls = separable(x.reshape(self._scale.shape) * self._scale, [matrix.T for matrix in self._cosines])
         return replace(self.lattice, controls=controls)
 
-    def _pull(self, objective: Objective, start: int, stop: int) -> tuple[float, int, np.ndarray]:
-        """The cost of some points, and its gradient on the planes of control points from a first one on."""
+    def _pull(self, objective: Objective, start: int, stop: int) -> tuple[float, int, int, np.ndarray]:
+        """The cost of some points, then what `spread` makes of its gradient."""
         controls, points = self._tried.controls, objective.points[start:stop]
         move(controls, self._frame, points, positions := np.empty_like(points))
         cost, gradients = objective.gradients(start, stop, positions)
-        first, sums = spread(controls, self._frame, points, gradients)
-        return cost, first, sums
+        return cost, *spread(controls, self._frame, points, gradients)
 
-    def _folds(self) -> list[tuple[float, int, np.ndarray]]:
+    def _folds(self) -> list[tuple[float, np.ndarray]]:
         controls = self._tried.controls
         gradient, lowest = np.zeros_like(controls), np.ones(controls.shape[:3], np.float32)
-        return [(resist_folds(controls, self.lattice.spacing, self._fold_weight, gradient, lowest), 0, gradient)]
+        return [(resist_folds(controls, self.lattice.spacing, self._fold_weight, gradient, lowest), gradient)]
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         self._tried = self._lattice(x)
         pulls = [partial(objective.map, partial(self._pull, objective)) for objective in self.objectives]
-        *parts, (cost, _, gradient) = chain.from_iterable(together(*pulls, self._folds))
-        for part, first, sums in parts:
+        *parts, (cost, gradient) = chain.from_iterable(together(*pulls, self._folds))
+        for part, plane, row, sums in parts:
             cost += part
-            gradient[first : first + len(sums)] += sums
+            gradient[plane : plane + len(sums), row : row + sums.shape[1]] += sums
         gradient = separable(gradient, self._cosines)
         gradient *= self._scale
         prior_pull = self._prior.ravel() * x

@@ -39,7 +39,7 @@ class Scan:
             raise InputError(f"{image.name} does not overlap the other scan under the initial transform")
         self.masked = mask is not None
         if mask is not None:
-            inside = mask.grey().array > 0
+            inside = np.abs(mask.grey().array) > 0
             if not inside.any():
                 raise InputError(f"the mask {mask.name} is empty; paint the region to align, or leave the mask out")
             weights *= shrink_onto(replace(mask, array=inside), grid, transform)
