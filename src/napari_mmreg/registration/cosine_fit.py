@@ -14,13 +14,14 @@ from napari_mmreg.registration.linear import moved
 from napari_mmreg.registration.objective import Objective, sample_points
 from napari_mmreg.registration.overlap import OverlapNMI, small_copy
 from napari_mmreg.registration.run import Run
-from napari_mmreg.registration.stiffness import doubt
+from napari_mmreg.registration.stiffness import partial_view
 from napari_mmreg.registration.swarm import Swarm
 from napari_mmreg.similarity.pair import Pair
 
 _AFFINE_BOUND = 0.15  # on each entry's change, and on the shift as a share of the size; below 1 / 3, so never singular
 _LEAST_SHARE = 0.01  # of the motion that a node gives when points fill its cells
 _STIFFNESS = (0.1, 0.001)  # per voxel, at the coarsest level and at the finest
+_EVIDENCE, _DOUBT_POWER = (0.5, 1.6), 5  # from PET against CT, to a scan against itself
 _WAITING = 1000  # times the stiffness, on grids whose turn has not come
 _POINTS, _FINEST_POINTS, _HESSIAN_POINTS = 8000, 40_000, 3000
 _ROUNDS, _STEPS = 4, 25
@@ -142,13 +143,15 @@ def fit_cosine_grids(run: Run) -> Transform:
     schedule = [(run.top + 1, 2), (run.top + 1, 3), (run.top, 3)]
     schedule += [(level, model.levels) for level in (*range(run.top, -1, -1), 0)]
     softening = np.geomspace(*_STIFFNESS, run.top + 2)
-    scale = pair.fixed.mass * run.settings.smoothness * pair.similarity.smoothness * doubt(pair) ** 2
-    # The affine part is free, unless the scans are too vague to hold it.
-    roughness = scale * np.where(model.grids < 0, doubt(pair) - 1, 0.5 ** (model.grids * pair.ndim))
+    scale = pair.fixed.mass * run.settings.smoothness * pair.similarity.smoothness * partial_view(pair)
     for index, (level, grids) in enumerate(schedule):
-        stiffness = softening[max(index - 3, 0)] * roughness * np.where(model.grids < grids, 1, _WAITING)
-        polish = level == 0 and doubt(pair) < 2
-        objectives = run.objectives(level, _POINTS if level else _FINEST_POINTS, polish=polish, insist=True)
+        objectives = run.objectives(level, _POINTS if level else _FINEST_POINTS, polish=level == 0, insist=True)
+        # Scans that hardly match cannot hold the warp in place, nor its affine part, which is otherwise free.
+        evidence = run.evidence(pair, partial(model.positions, x))
+        doubt = (_EVIDENCE[1] / np.clip(evidence, *_EVIDENCE)) ** _DOUBT_POWER
+        roughness = np.where(model.grids < 0, 1 - 1 / doubt, 0.5 ** (model.grids * pair.ndim))
+        stiffness = scale * max(softening[max(index - 3, 0)], doubt * softening[-1]) * roughness
+        stiffness[model.grids >= grids] *= _WAITING
         for refined in _refine(model, x, objectives, stiffness, 2**level):
             run.report(0.3 + 0.7 * (index + 0.5) / len(schedule), partial(model.transform, x := refined))
     return model.transform(x)

@@ -62,10 +62,11 @@ class Run:
         stiffness = 0.0 if rigid else _AFFINE_STIFFNESS * partial_view(pair) * (0.01 if polish else 1)
         return LinearFit(objectives, pair.ndim, 2**level, rigid=rigid, strained=strained, stiffness=stiffness)
 
-    def evidence(self, pair: Pair) -> float:
-        """How much better than chance the pair fits under its linear transform."""
+    def evidence(self, pair: Pair, moved: Callable[[np.ndarray], np.ndarray] | None = None) -> float:
+        """How much better than chance the pair fits under its linear transform, after the points have `moved`."""
         judge = Matching(pair, max(self.top - 1, 0), 4000, np.random.default_rng(self.settings.seed))
-        return max(judge.by_chance(judge.points) - judge.reestimate(judge.points), 0)
+        positions = moved(judge.points) if moved else judge.points
+        return max(judge.by_chance(positions) - judge.reestimate(positions), 0)
 
     def report(
         self, done: float, change: Callable[[], Transform | None], cost: float | None = None, name: str = ""

@@ -18,16 +18,6 @@ def partial_view(pair: Pair) -> float:
     return float(np.clip(pair.disparity / 3, 1, 5) ** 2)
 
 
-def _blur(pair: Pair) -> float:
-    """From 1 if both scans are sharp, to 2."""
-    return 1 / np.clip(min(sharpness(pair.fixed.volume), sharpness(pair.moving.volume)), 0.5, 1).item()
-
-
-def doubt(pair: Pair) -> float:
-    """A factor on a deformation's stiffness. Beside `partial_view`: a blurred scan has fewer facts than voxels."""
-    return _blur(pair) ** 3 * partial_view(pair)
-
-
 @dataclass(frozen=True)
 class Stiffness:
     """The cost per voxel of a displacement u: `strength` × (|u|² / reach² + |∇u|² + length² |∇²u|²), all in voxels."""
@@ -42,11 +32,13 @@ class Stiffness:
 
     @classmethod
     def of(cls, pair: Pair, smoothness: float) -> "Stiffness":
-        strength = _STRENGTH[pair.ndim] * smoothness * pair.similarity.smoothness * doubt(pair)
+        blur = 1 / np.clip(min(sharpness(pair.fixed.volume), sharpness(pair.moving.volume)), 0.5, 1).item()
+        doubt = blur**3 * partial_view(pair)  # a blurred scan holds fewer observations than voxels
+        strength = _STRENGTH[pair.ndim] * smoothness * pair.similarity.smoothness * doubt
         size = pair.grid.size ** (1 / pair.ndim)
         strain = float(np.sum(np.log(np.linalg.svd(pair.linear.matrix[:-1, :-1], compute_uv=False)) ** 2))
         length = _LENGTH[pair.ndim] * size * pair.similarity.bending
-        return cls(strength, length, _REACH * size / doubt(pair) ** 0.5, strain, may_rest=_blur(pair) < 1.05)
+        return cls(strength, length, _REACH * size / doubt**0.5, strain, may_rest=blur < 1.05)
 
     def at(self, level: int) -> "Stiffness":
         return replace(self, strength=self.strength * 0.8**level)
