@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from napari_mmreg.features.maps import forward
+from napari_mmreg.features.maps import between_rows, forward
 from napari_mmreg.features.patches import patch_features
 
 
@@ -37,3 +37,20 @@ def test_the_network_kernel_agrees_with_matrix_products(widths, unit):
     np.testing.assert_allclose(projected.reshape(expected.shape), expected, atol=1e-4)
     np.testing.assert_array_equal(maps.project(layers, unit=unit, finish=np.signbit), projected < 0)
     np.testing.assert_array_equal(maps.volume(37), volume)
+
+
+def test_only_wholly_faint_runs_of_voxels_are_taken_for_blank():
+    volume = np.full((1, 3, 48), 0.05, np.float32)
+    volume[..., 31] = 1
+    found = patch_features(volume, 1).project([np.ones((10, 1))], faint=0.1)[0, 1, :, 0]
+    np.testing.assert_allclose(found[[5, 20, 31, 40]], [1, 1.45, 4.3, 1.45], rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(5, 7, 6), (4, 6, 3), (1, 2, 3)])
+def test_a_ramp_is_recovered_from_every_other_row(shape):
+    z, y, x = np.indices(shape)
+    maps = patch_features(np.float32(30 * z - 20 * y + x), 1).every_other_row()
+    centre = np.eye(len(maps) + 1)[:, [len(maps) // 2]]
+    found = between_rows(maps.project([centre], finish=lambda out: out.astype(np.int8)), shape)
+    z, y = np.minimum(z, (shape[0] - 1) // 2 * 2), np.minimum(y, (shape[1] - 1) // 2 * 2)
+    np.testing.assert_array_equal(found[..., 0], 30 * z - 20 * y + x)

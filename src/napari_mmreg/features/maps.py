@@ -1,15 +1,14 @@
 """Feature vectors of every voxel, read at chosen voxels or sent through a small network at all of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from napari_mmreg.parallel import inline, kernel, map_chunks
-from napari_mmreg.simd import LANES, load, maximum, splat, sqrt, store, total
+from napari_mmreg.simd import LANES, least, load, maximum, splat, sqrt, store
 
 _BLOCK = 8  # outputs that one pass over a layer's inputs keeps in registers
-_EMPTY = 2e-3  # features whose mean magnitude is below this describe blank background
 
 
 @kernel
@@ -45,10 +44,11 @@ def _network(
     weights: np.ndarray,
     widths: np.ndarray,
     unit: int,
+    faint: float,
     blank: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """Fill (row, x, channel) `out`. `blank` is the output for blank background."""
+    """Fill (row, x, channel) `out`. `blank` is the output for 16 voxels whose features are all `faint`."""
     size, channels = (widths.max() + 1) * LANES, out.shape[2]
     source, target = np.empty(size, np.float32), np.empty(size, np.float32)
     for row in range(len(row_starts)):
@@ -58,7 +58,7 @@ def _network(
                 feature = load(values, row_starts[row] + x + offsets[k])
                 store(source, k * LANES, feature)
                 magnitude += abs(feature)
-            if total(magnitude) < _EMPTY * len(offsets):
+            if least(faint * len(offsets) - magnitude) > 0:
                 for i in range(count):
                     for k in range(channels):
                         out[row, x + i, k] = blank[k]
@@ -132,16 +132,23 @@ class FeatureMaps:
             self.values[self.offsets[feature] :], self.shape, strides, writeable=False
         )
 
+    def every_other_row(self) -> "FeatureMaps":
+        """The features at the even z and y. `between_rows` fills in the rest of what is made from them."""
+        (nz, ny, nx), (plane, row) = self.shape, self.strides
+        return replace(self, strides=(2 * plane, 2 * row), shape=((nz + 1) // 2, (ny + 1) // 2, nx))
+
     def project(
         self,
         layers: Sequence[np.ndarray],
         *,
         unit: int = 0,
+        faint: float = 1e-4,
         finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> np.ndarray:
         """`finish(forward(layers, features))` at every voxel, as (z, y, x, outputs).
 
         `finish` sees one (count, outputs) chunk at a time, so a compact result never exists as a whole in float32.
+        Where the features' mean magnitude is below `faint`, they may be taken for 0, which saves their time.
         """
         (nz, ny, nx), (weights, widths) = self.shape, _pack(layers)
         blank = forward(layers, np.zeros(len(self), np.float32), unit=unit).astype(np.float32)
@@ -152,8 +159,19 @@ class FeatureMaps:
             z, y = np.divmod(np.arange(start, stop), ny)
             starts = z * self.strides[0] + y * self.strides[1]
             raw = np.empty((stop - start, nx, len(blank)), np.float32)
-            _network(self.values, self.offsets, starts, weights, widths, unit, blank, raw)
+            _network(self.values, self.offsets, starts, weights, widths, unit, faint, blank, raw)
             out[start * nx : stop * nx] = finish(raw.reshape(-1, len(blank)))
 
         map_chunks(work, nz * ny, 8192 // nx)
         return out.reshape(*self.shape, -1)
+
+
+def between_rows(even: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Packed channels of a (z, y, x) `shape`, interpolated linearly from those at its even z and y."""
+    out = np.empty((*shape, even.shape[3]), np.int8)
+    out[::2, ::2] = even
+    for lines in (out[::2].swapaxes(0, 1), out):
+        for odd in range(1, len(lines), 2):
+            a, b = lines[odd - 1], lines[odd + 1 if odd + 1 < len(lines) else odd - 1]
+            lines[odd] = (a | b) - ((a ^ b) >> 1)  # their mean, without overflow
+    return out

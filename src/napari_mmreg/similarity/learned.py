@@ -9,10 +9,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from napari_mmreg.features.choice import Features
 from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors
-from napari_mmreg.features.maps import FeatureMaps, forward
+from napari_mmreg.features.maps import FeatureMaps, between_rows, forward
 from napari_mmreg.features.normalisation import LEVELS, Equalisation, Normalisation
 from napari_mmreg.learning.embedding import CONTRASTIVE
 from napari_mmreg.similarity.classic import named
+from napari_mmreg.similarity.intensity import sharpness
 from napari_mmreg.similarity.interface import Measure, Side, VectorMeasure, pack
 from napari_mmreg.similarity.model import SIDES, Model, require_shape, trained_side
 from napari_mmreg.similarity.sides import profile_of
@@ -21,6 +22,8 @@ from napari_mmreg.similarity.volume import Volume
 MAX_WIDTH = 512
 SOFT = 0.15
 """The stored smoothness of a model that is reliable voxel by voxel."""
+_BACKGROUND = 0.1  # normalised intensities below this are noise, far from anything that a network was trained on
+_BLURRED = 0.85  # the sharpness below which a scan, such as PET, holds no detail that every other row would miss
 
 
 class PairParameters(BaseModel):
@@ -142,7 +145,11 @@ class EmbeddingModel(ProjectionModel):
         maps = self.parameters.features.maps(normalised, self.info.ndim)
         # The unit vectors count for less than the descriptors, as they tell less about another person.
         scales = np.where(np.arange(self.width(side)) < CONTRASTIVE, np.float32(0.5), np.float32(1))
-        channels = maps.project(self.layers(side), unit=CONTRASTIVE, finish=lambda outputs: pack(outputs * scales))
+        blurred = volume.grid.ndim == 3 and sharpness(volume) < _BLURRED
+        channels = (maps.every_other_row() if blurred else maps).project(
+            self.layers(side), unit=CONTRASTIVE, faint=_BACKGROUND, finish=lambda outputs: pack(outputs * scales)
+        )
+        channels = between_rows(channels, maps.shape) if blurred else channels
         return channels if channels.shape[-1] > CONTRASTIVE else np.concatenate([channels, descriptors(normalised)], -1)
 
 
