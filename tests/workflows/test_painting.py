@@ -4,6 +4,8 @@ import pytest
 from napari_mmreg import Image, InputError
 from napari_mmreg.evaluation.overlap import dice
 from napari_mmreg.io import Labels
+from napari_mmreg.learning.segmenter import MAX_CLASSES
+from napari_mmreg.workflows.labelled import Legend
 from napari_mmreg.workflows.painting import Painter, fill_between, volumes_ml
 from napari_mmreg.workflows.phantom import ORGANS
 
@@ -65,3 +67,8 @@ def test_filling_follows_a_slanted_cone_and_spares_what_is_painted(axis):
     assert filled[5, 20, 25] == 2
     assert not filled[[0, 11]].any()
     assert dice(np.uint8(cone[2:10]), filled[2:10], [1])[1] > 0.95
+
+
+def test_as_many_classes_as_the_limit_are_accepted_with_a_painted_background():
+    strokes = Labels(np.arange(MAX_CLASSES + 1)[None], np.eye(3), "strokes", None, {1: "background"})
+    assert len(Legend().add(strokes, strokes=True)) == MAX_CLASSES

@@ -11,7 +11,7 @@ from napari_mmreg import Grid, Image, InputError, LinearTransform
 from napari_mmreg.features.choice import Features
 from napari_mmreg.workflows import training_set
 from napari_mmreg.workflows.train import MIND_ERROR, MODEL_ERROR, doubts
-from napari_mmreg.workflows.training_set import TrainingSet
+from napari_mmreg.workflows.training_set import Registered, TrainingSet
 
 QUICK = {
     "embedding": {"steps": 200},
@@ -47,7 +47,7 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize("method", QUICK)
 def test_each_method_registers_a_new_person_after_saving_and_loading(method, aligned_pairs, phantom_2d, tmp_path):
     reports, fixed = [], phantom_2d.fixed
-    if method == "lmca":  # which needs contrasts that are roughly linear in each other
+    if method in ("hashing", "lmca", "bmm"):  # which need contrasts that are roughly linear in each other
         fixed, aligned_pairs = other_sequence(phantom_2d.aligned), [(other_sequence(mr), mr) for _, mr in aligned_pairs]
     mmreg.train(method, aligned_pairs, progress=reports.append, **QUICK[method]).save(tmp_path / "model.mmreg")
     model = mmreg.load_model(tmp_path / "model.mmreg")
@@ -116,8 +116,18 @@ def test_a_small_offset_is_corrected_and_a_large_one_is_not(aligned_pairs):
 
 
 def test_many_pairs_are_cropped_to_a_bounded_size(aligned_pairs, monkeypatch):
-    monkeypatch.setattr(training_set, "_FEATURE_BYTES", 2 * 24 * 3 * 2500)
+    monkeypatch.setattr(training_set, "_BYTES", (2 * 24 + 29) * 3 * 2500)
     assert all(2000 < pair.usable.size <= 2500 for pair in TrainingSet(aligned_pairs, Features()).everything)
+
+
+def test_a_fine_pair_is_kept_only_at_the_spacing_that_is_learned(aligned_pairs):
+    held_out = TrainingSet(aligned_pairs, Features(), spacing_mm=8).validation[0]
+    np.testing.assert_allclose([held_out.fixed.grid.spacing_mm, held_out.moving.grid.spacing_mm], 8)
+
+
+def test_a_registered_pair_is_read_when_it_is_needed(phantom_files, phantom_2d):
+    pair = Registered((phantom_files["fixed"], phantom_files["moving"]), phantom_2d.transform, None)
+    assert TrainingSet([pair], Features()).validation[0].transform is phantom_2d.transform
 
 
 def test_unrelated_scans_give_a_model_that_is_doubted(aligned_pairs):

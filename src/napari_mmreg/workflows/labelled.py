@@ -15,7 +15,9 @@ from napari_mmreg.io import read_table
 from napari_mmreg.io.labels import Colour, Labels
 from napari_mmreg.learning.augment import UNKNOWN
 from napari_mmreg.learning.segmenter import MAX_CLASSES
+from napari_mmreg.parallel import map_chunks
 from napari_mmreg.similarity.model import SIDES
+from napari_mmreg.similarity.scan import working_spacing_mm
 
 BACKGROUND = "background"
 """A class of this name is what lies between the organs. Labels that have one are strokes."""
@@ -59,10 +61,17 @@ def are_strokes(labels: Labels) -> bool:
     return bool(np.count_nonzero(joined) < 0.3 * np.count_nonzero(painted))
 
 
+def spacing_for(image: Image, voxels: int) -> float:
+    """The scan's working spacing in mm, raised until it has about that many voxels at most."""
+    own = working_spacing_mm(image)
+    return own * max(Grid.covering(image.grid.corners(), own).size / voxels, 1) ** (1 / image.ndim)
+
+
 def painted_voxels(labels: Image, grid: Grid, limit: int = 1_000_000) -> tuple[np.ndarray, np.ndarray]:
     """The (count, n) voxels of `grid` under an even sample of the painted ones, and their ids."""
-    flat = np.flatnonzero(labels.array)
-    places = np.unravel_index(flat[:: len(flat) // limit + 1], labels.array.shape)
+    flat, step = labels.array.ravel(), np.count_nonzero(labels.array) // limit + 1
+    parts = map_chunks(lambda start, stop: start + np.flatnonzero(flat[start:stop])[::step], len(flat), 1 << 22)
+    places = np.unravel_index(np.concatenate(parts), labels.array.shape)
     voxels = np.floor(grid.to_index(labels.grid.to_world(np.column_stack(places))) + 0.5).astype(np.intp)
     inside = ((voxels >= 0) & (voxels < grid.shape)).all(1)
     return voxels[inside], labels.array[places][inside]
@@ -84,7 +93,7 @@ class Legend:
         present = label_counts(labels.array)
         if not present:
             raise InputError(f"{labels.name} is empty; paint the organs in it, or leave it out")
-        if len(present) >= MAX_CLASSES:
+        if len(present) > MAX_CLASSES:
             raise _too_many(f"{labels.name} has {len(present)} labels")
         known = {name.casefold(): label for label, name in self.names.items()}
         shared = {} if strokes else {0: 0}

@@ -16,10 +16,17 @@ from napari_mmreg.learning.segmenter import MAX_CLASSES
 from napari_mmreg.learning.strokes import StrokeLearner
 from napari_mmreg.mrf.smoothing import most_likely
 from napari_mmreg.parallel import check_cancelled, map_chunks
-from napari_mmreg.similarity.scan import clean, working_spacing_mm
+from napari_mmreg.similarity.scan import clean
 from napari_mmreg.similarity.segmentation import levels_of
 from napari_mmreg.similarity.volume import Volume
-from napari_mmreg.workflows.labelled import BACKGROUND, background_id, check_dimensions, not_overlapping, painted_voxels
+from napari_mmreg.workflows.labelled import (
+    BACKGROUND,
+    background_id,
+    check_dimensions,
+    not_overlapping,
+    painted_voxels,
+    spacing_for,
+)
 
 _WORKING_VOXELS = 3_000_000
 _VOXELS_PER_STEP = 1 << 16
@@ -66,10 +73,8 @@ class Prediction:
 
     def under(self, painted: Labels) -> Labels:
         """Complete labels on the grid of `painted`: what was painted, and elsewhere the prediction."""
-        array, background = (
-            np.where(painted.array != 0, painted.array, self.labels(painted.grid)),
-            background_id(painted),
-        )
+        array = np.where(painted.array != 0, painted.array, self.labels(painted.grid))
+        background = background_id(painted)
         array[array == background] = 0
         names = {label: name for label, name in painted.names.items() if label != background}
         colours = {label: colour for label, colour in painted.colours.items() if label != background}
@@ -81,11 +86,9 @@ class Painter:
 
     def __init__(self, image: Image) -> None:
         image = clean(image)
-        spacing_mm = working_spacing_mm(image)
-        voxels = Grid.covering(image.grid.corners(), spacing_mm).size
-        spacing_mm *= max(voxels / _WORKING_VOXELS, 1) ** (1 / image.ndim)
-        volume = Volume.of(image, Grid.covering(image.grid.corners(), spacing_mm))
-        self._image, self._grid, self._valid = image, volume.grid, volume.valid
+        volume = Volume.of(image, Grid.covering(image.grid.corners(), spacing_for(image, _WORKING_VOXELS)))
+        self._grid, self._valid = volume.grid, volume.valid
+        self._image = Image(volume.valid.reshape(self._grid.shape), self._grid.affine, image.name)  # for messages
         self._learner = StrokeLearner(levels_of(volume))
 
     def _examples(self, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
@@ -118,23 +121,19 @@ class Painter:
         """
         voxels, painted = self._examples(labels)
         ids, classes = np.unique(painted, return_inverse=True)
+        if len(ids) < 2 and ids[0]:
+            only = labels.names.get(ids[0], f"label {ids[0]}")
+            raise InputError(f"Only {only} is painted; paint the {BACKGROUND} around it too")
         if len(ids) < 2:
-            only, wanted = (
-                (labels.names.get(ids[0], f"label {ids[0]}"), f"the {BACKGROUND} around it")
-                if ids[0]
-                else (f"the {BACKGROUND}", "an organ")
-            )
-            raise InputError(f"Only {only} is painted; paint {wanted} too")
+            raise InputError(f"Only the {BACKGROUND} is painted; paint an organ too")
         if len(ids) > MAX_CLASSES:
             raise InputError(f"{labels.name} has {len(ids)} classes, and the limit is {MAX_CLASSES}; merge some")
         predict = self._learner.fit(voxels, classes, len(ids), background=ids.tolist().index(0) if 0 in ids else None)
         shape = self._valid.shape
         prediction = Prediction(ids.tolist(), np.zeros((len(ids), *shape), np.uint8), self._grid)
-        axis, at = (
-            (first[0], index_matrix(self._grid)[first[0]] @ np.append(first[1], 1))
-            if first and shape[0] > 1
-            else (0, 0)
-        )
+        axis, at = 0, 0.0
+        if first and shape[0] > 1:
+            axis, at = first[0], index_matrix(self._grid)[first[0]] @ np.append(first[1], 1)
         order = np.argsort(np.abs(np.arange(shape[axis]) - at), kind="stable")
         step = max(_VOXELS_PER_STEP * shape[axis] // self._valid.size, 2)
         for start in range(0, len(order), step):

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.normalisation import Profile
-from napari_mmreg.geometry import Grid, Image
+from napari_mmreg.geometry import Image
 from napari_mmreg.io import read_image, read_labels
 from napari_mmreg.learning.augment import Labelled
 from napari_mmreg.learning.segmenter import MAX_CIRCLES
@@ -31,6 +31,7 @@ from napari_mmreg.workflows.labelled import (
     ids_on,
     not_overlapping,
     read_examples,
+    spacing_for,
     to_classes,
 )
 from napari_mmreg.workflows.train import DICE, Method
@@ -89,20 +90,18 @@ class _Survey(NamedTuple):
 
 def _survey(examples: Sequence[Any], wanted_mm: float | None) -> _Survey:
     """It reads every scan, so that a bad file fails early."""
-    first, spacings, largest, ct = None, [], 0.0, set()
+    first, spacings, least, ct = None, [], 0.0, set()
     for source, _, side in examples:
         image = clean(_image(source))
         first = first or (image.name, image.ndim)
         if image.ndim != first[1]:
             raise InputError(f"{image.name} is {image.ndim}D but {first[0]} is {first[1]}D; train on one kind")
-        own = working_spacing_mm(image)
-        voxels = Grid.covering(image.grid.corners(), own).size
-        spacings.append(own * max(voxels / _TYPICAL_VOXELS, 1) ** (1 / image.ndim))
-        largest = max(largest, working_spacing_mm(image, wanted_mm=own / 64))
+        spacings.append(spacing_for(image, _TYPICAL_VOXELS))
+        least = max(least, working_spacing_mm(image, wanted_mm=spacings[-1] / 64))  # at which it fits the cap
         if Profile.of(image.array).in_hounsfield_units:
             ct.add(side)
     assert first is not None
-    return _Survey(max(wanted_mm or float(np.median(spacings)), largest), first[1], tuple(sorted(ct)))
+    return _Survey(max(wanted_mm or float(np.median(spacings)), least), first[1], tuple(sorted(ct)))
 
 
 def _load(example: Any, survey: _Survey, unpainted: Unpainted, legend: Legend) -> _Scan:

@@ -23,7 +23,8 @@ from napari_mmreg.similarity.volume import Volume, coarsened, shrink_onto
 from napari_mmreg.workflows.samples import Sampled, TooFewSamples
 
 MIN_SAMPLES = 500
-_FEATURE_BYTES = 1 << 30  # for all pairs together; beyond it each is cropped
+_BYTES = 1_700_000_000  # for all pairs together; beyond it each is cropped
+_BYTES_PER_VOXEL = 29  # beside the features: both intensities, where to sample, and an embedding's targets
 _SMALL_SCAN = 1_500_000  # voxels, up to which finer control points cost little
 _BODY = 0.3  # the normalised intensity from which a voxel is worth sampling
 
@@ -166,7 +167,7 @@ class TrainingSet:
                 )
             if max_offset_voxels and example.transform is None:
                 example = _without_offset(example, max_offset_voxels * self.spacing_mm)
-            voxels = _FEATURE_BYTES / (2 * features.bytes_per_voxel(self.ndim) * len(examples))
+            voxels = _BYTES / (2 * features.bytes_per_voxel(self.ndim) + _BYTES_PER_VOXEL) / len(examples)
             pairs.append(_load(example, self.spacing_mm, voxels, self.rng))
             if index >= len(examples) - held_out:
                 self.validation.append(example)
@@ -197,7 +198,7 @@ class TrainingSet:
                 f"needs {MIN_SAMPLES}; use larger scans that overlap more"
             )
         maps = [self.features.maps(volume, self.ndim) for volume in (fixed, moving)]
-        return Sampled(maps[0], maps[1], {"fixed": fixed, "moving": moving}, pair.usable, centres)
+        return Sampled(maps[0], maps[1], {"fixed": fixed, "moving": moving}, pair.usable, centres.astype(np.int32))
 
     def model_parts(self, method: str, **parameters: Any) -> tuple[ModelInfo, dict[str, np.ndarray]]:
         """The header and the arrays that every model of these pairs has."""
