@@ -86,6 +86,11 @@ def test_labels_on_a_finer_grid_are_those_of_the_largest_interpolated_share():
     assert not found[shares.max(0) == 0].any()
 
 
+def test_four_people_teach_the_usual_doubt_and_the_background_gets_no_bias(trained):
+    for segmenter in trained.segmenters.values():
+        assert segmenter.bias.slopes[0] == 0 < segmenter.bias.usual.min() <= segmenter.bias.usual.max() < 0.5
+
+
 def test_a_model_that_misses_its_own_labels_is_doubted(trained):
     assert not doubts(trained)
     assert "moving scans" in doubts(trained.with_info(scores={DICE.format(side="moving"): 0.3}))[0]
