@@ -42,7 +42,7 @@ def test_spreading_is_the_adjoint_of_moving(make):
     lattice, points = make(1)
     points = points[(points >= points.mean(0)).all(1)]
     vectors = np.float32(np.random.default_rng(1).normal(size=points.shape))
-    plane, row, sums = spread(lattice.controls, lattice.frame(), points, vectors)
+    plane, row, sums = spread(lattice.controls, lattice.frame, points, vectors)
     expected = np.vdot(lattice.moved(points) - points, vectors)
     assert np.vdot(lattice.controls[plane : plane + len(sums), row : row + sums.shape[1]], sums) == pytest.approx(
         expected, abs=1e-3
@@ -60,7 +60,7 @@ def test_the_fold_penaltys_gradient_matches_finite_differences(make):
 
     def penalty(controls):
         gradient = np.zeros_like(controls)
-        return resist_folds(controls, 5.0, 1.0, gradient, np.ones(controls.shape[:3], "f4")), gradient
+        return resist_folds(controls, 5.0, 1.0, gradient, np.ones(controls.shape[:3], "f4"), 0, len(controls)), gradient
 
     rise = penalty(lattice.controls + direction.controls)[0] - penalty(lattice.controls - direction.controls)[0]
     assert rise != 0

@@ -4,16 +4,18 @@ The spline's own Jacobian is a local average of these, so it keeps further from 
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import ndimage
 
 from napari_mmreg.geometry.vectors import Vector, cross, dot
-from napari_mmreg.parallel import check_cancelled, inline, kernel
+from napari_mmreg.parallel import check_cancelled, inline, kernel, map_chunks
 from napari_mmreg.registration.lattice import Lattice
 
 _RESISTED = np.float32(0.25)  # refinement pushes back on determinants below this
 _ALLOWED = 0.05
+_POINTS_PER_CHUNK = 16_000
 _RIM = 3  # control points at rest, so that ITK's spline ends smoothly
 
 
@@ -35,13 +37,13 @@ def _push(gradient: np.ndarray, at: int, step: int, direction: Vector, size: np.
 
 @kernel
 def resist_folds(
-    controls: np.ndarray, spacing: float, weight: float, gradient: np.ndarray, lowest: np.ndarray
+    controls: np.ndarray, spacing: float, weight: float, gradient: np.ndarray, lowest: np.ndarray, start: int, stop: int
 ) -> float:
-    """A penalty on small determinants. Adds its gradient, and lowers `lowest` to each control point's smallest."""
+    """A penalty on small determinants in some planes. Adds its gradient, and lowers `lowest` to each point's least."""
     nz, ny, nx, _ = controls.shape
     c, g, low = controls.ravel(), gradient.ravel(), lowest.ravel()
     k, one, penalty = np.float32(1 / spacing), np.float32(1), 0.0
-    for z in range(nz):
+    for z in range(start, stop):
         steps_z = (4 * ny * nx * (z < nz - 1), -4 * ny * nx * (z > 0))
         for y in range(ny):
             steps_y = (4 * nx * (y < ny - 1), -4 * nx * (y > 0))
@@ -73,13 +75,17 @@ def resist_folds(
 
 def unfolded(lattice: Lattice, rim: int = 0) -> Lattice:
     """Smooth the control points around every near-fold until none is left. The outermost `rim` stay as they are."""
-    controls, scratch = lattice.controls.copy(), np.zeros_like(lattice.controls)
+    controls, unused = lattice.controls.copy(), np.zeros_like(lattice.controls)
     last = np.array(controls.shape[:3])[:, None] - 1
     margin = np.minimum(rim, last)
     around = np.argwhere(ndimage.generate_binary_structure(3, 1)).T[:, :, None] - 1
     for attempt in range(1, 100_000):
         lowest = np.ones(controls.shape[:3], np.float32)
-        resist_folds(controls, lattice.spacing, 0.0, scratch, lowest)
+        map_chunks(
+            partial(resist_folds, controls, lattice.spacing, 0.0, unused, lowest),
+            len(controls),
+            _POINTS_PER_CHUNK // lowest[0].size,
+        )
         if not len(bad := np.flatnonzero(lowest < _ALLOWED)):
             break
         check_cancelled()

@@ -1,6 +1,8 @@
 """The B-spline deformation as the optimisers hold it: control points over the working grid, in pair coordinates."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -9,6 +11,13 @@ from napari_mmreg.geometry import BSplineTransform, Grid, Image
 from napari_mmreg.geometry.bspline import displacement_at, spread_at
 from napari_mmreg.parallel import inline, kernel, map_chunks
 from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
+
+
+def lattice_points(axes: Sequence[np.ndarray]) -> np.ndarray:
+    """Every combination of positions along z, y and x, as float32 (count, 3)."""
+    points = np.empty((*map(len, axes), 3), np.float32)
+    points[..., 0], points[..., 1], points[..., 2] = np.ix_(*axes)
+    return points.reshape(-1, 3)
 
 
 @dataclass(frozen=True)
@@ -31,17 +40,18 @@ class Lattice:
     def ndim(self) -> int:
         return 2 if len(self.controls) == 1 else 3
 
-    @property
+    @cached_property
     def origin(self) -> np.ndarray:
         """Where the first control point lies."""
         return (np.array(self.shape) - 1 - (np.array(self.controls.shape[:3]) - 1) * self.spacing) / 2
 
     def moved(self, points: np.ndarray) -> np.ndarray:
         """Where float32 (count, 3) points go. Beyond the working grid the displacement at its edge carries on."""
-        out, frame = np.empty_like(points), self.frame()
+        out, frame = np.empty_like(points), self.frame
         map_chunks(lambda a, b: move(self.controls, frame, points[a:b], out[a:b]), len(points), 2 * SAMPLES_PER_CHUNK)
         return out
 
+    @cached_property
     def frame(self) -> np.ndarray:
         """For the kernels to find a point's lattice index: per axis the origin, 1 / spacing and the last voxel."""
         return np.array([self.origin, np.full(3, 1 / self.spacing), np.array(self.shape) - 1], np.float32)
@@ -71,20 +81,24 @@ class Lattice:
         matrices = [new._fit(axis, at) @ self.basis(axis, at) for axis, at in enumerate(new._stations())]
         return replace(new, controls=separable(self.controls, matrices))
 
-    def after(self, update: "Lattice", times: int = 1) -> "Lattice":
-        """The composition x ↦ self(update(x)), on this lattice's control points. `update` is applied `times` over."""
+    def fitted_to(self, moved: Callable[[np.ndarray], np.ndarray]) -> "Lattice":
+        """The deformation on these control points that comes nearest to a map of float32 (count, 3) points."""
         stations = self._stations()
-        points = np.stack(np.meshgrid(*stations, indexing="ij"), -1, dtype=np.float32)
-        flat, vectors = points.reshape(-1, 3), np.zeros((*points.shape[:3], 4), np.float32)
+        flat, vectors = lattice_points(stations), np.zeros((*map(len, stations), 4), np.float32)
 
         def work(start: int, stop: int) -> None:
-            moved = flat[start:stop]
-            for lattice in [update] * times + [self]:
-                moved = lattice.moved(moved)
-            vectors.reshape(-1, 4)[start:stop, :3] = moved - flat[start:stop]
+            vectors.reshape(-1, 4)[start:stop, :3] = moved(flat[start:stop]) - flat[start:stop]
 
         map_chunks(work, len(flat), SAMPLES_PER_CHUNK)
         return replace(self, controls=separable(vectors, [self._fit(axis, at) for axis, at in enumerate(stations)]))
+
+    def after(self, update: "Lattice", times: int = 1) -> "Lattice":
+        """The composition x ↦ self(update(x)), on this lattice's control points. `update` is applied `times` over."""
+        return self.fitted_to(lambda points: reduce(lambda at, step: step.moved(at), [update] * times + [self], points))
+
+    def reconciled(self, back: "Lattice") -> "Lattice":
+        """Halfway between this deformation and the inverse of `back`, which should nearly undo it."""
+        return self.fitted_to(lambda points: self.moved(1.5 * points - 0.5 * back.moved(self.moved(points))))
 
     def in_world(self, grid: Grid) -> BSplineTransform:
         """The deformation as a transform, given the working grid."""

@@ -2,22 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from napari_mmreg.parallel import kernel, map_chunks, map_items, together
+from napari_mmreg.parallel import kernel, map_chunks, map_items
 from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
 from napari_mmreg.similarity.pair import Pair, Scan
-from napari_mmreg.similarity.terms import Term
 
 _ESTIMATE_POINTS = 16_000  # enough for a histogram or a correlation
 _SMALLEST_CHUNK = 3000
 _NEARBY_POINTS, _NEARBY_VOXELS = 8000, 4
 
+Moved = Callable[[np.ndarray], np.ndarray]
+
 
 class Objective(ABC):
-    """A sum of costs over `points`, float32 (count, 3) in rising z, on the scale of one log-likelihood per voxel."""
+    """A sum of costs over `points`, float32 (count, 3), on the scale of one log-likelihood per voxel."""
 
     points: np.ndarray
     weights: np.ndarray
@@ -30,6 +32,10 @@ class Objective(ABC):
     @abstractmethod
     def gradients(self, start: int, stop: int, positions: np.ndarray) -> tuple[float, np.ndarray]:
         """The cost of sending `points[start:stop]` to `positions`, and its gradient with respect to each."""
+
+    @abstractmethod
+    def reverse(self, moved: Moved) -> None:
+        """Before any other use: let the moving scan's points seek the fixed scan's. `moved` is the alignment so far."""
 
     def curvatures(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Some points, and vectors whose outer products add up to roughly the cost's Hessian (Fisher's estimate)."""
@@ -46,27 +52,34 @@ class Matching(Objective):
     """The similarity at a level, from at most `count` fixed voxels."""
 
     def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator, polish: bool = False) -> None:
-        self.terms: list[Term]
-        self.terms, (self.points, self.weights) = together(
-            lambda: pair.terms(level),
-            lambda: sample_points(pair.fixed, level, count, rng, pair.interest(max(level, 1))),
-        )
+        self.terms = pair.terms(level)
+        self.points, self.weights = sample_points(pair.fixed, level, count, rng, pair.interest(max(level, 1)))
         for term in self.terms:
             term.weight *= term.measure.polish if polish else 1
-        self.fixed = [term.fixed.at(self.points) for term in self.terms]
-        self._overlap = pair.at_moving(pair.moving.weights, level)
+        self._counted = pair.at_fixed(pair.fixed.weights, level), pair.at_moving(pair.moving.weights, level)
         self._emphasis = [term.emphasis.at(self.points) if term.emphasis else np.float32(1) for term in self.terms]
+
+    @cached_property
+    def fixed(self) -> list[np.ndarray]:
+        """Each term's channels at the points."""
+        return [term.fixed.at(self.points) for term in self.terms]
+
+    def reverse(self, moved: Moved) -> None:
+        self.points, self._counted = moved(self.points), self._counted[::-1]
+        self.weights *= np.maximum(self._counted[0].at(self.points, zero_outside=True), np.float32(1e-6))
+        for term in self.terms:
+            term.reverse()
 
     def by_chance(self, positions: np.ndarray) -> float:
         """The similarity's value if the points in the overlap had each other's partners."""
-        inside = np.flatnonzero(self._overlap.at(positions, zero_outside=True))
+        inside = np.flatnonzero(self._counted[1].at(positions, zero_outside=True))
         shuffled = positions.copy()
         shuffled[inside] = positions[np.random.default_rng(0).permutation(inside)]
         return self.reestimate(shuffled)
 
     def reestimate(self, positions: np.ndarray) -> float:
         """Points count by where they lie now, and keep that weight as they move, so that leaving gains them nothing."""
-        weights = self.weights * self._overlap.at(positions, zero_outside=True)
+        weights = self.weights * self._counted[1].at(positions, zero_outside=True)
         self.term_weights = [weights * emphasis for emphasis in self._emphasis]
         some = slice(None, None, -(-len(positions) // _ESTIMATE_POINTS))
         at = np.ascontiguousarray(positions[some])
@@ -79,7 +92,7 @@ class Matching(Objective):
         return sum(map_items(value, range(len(self.terms))))
 
     def gradients(self, start: int, stop: int, positions: np.ndarray) -> tuple[float, np.ndarray]:
-        out, cost = np.zeros_like(positions), 0.0
+        out, cost = np.zeros(positions.shape, np.float32), 0.0
         for term, fixed, weights in zip(self.terms, self.fixed, self.term_weights, strict=True):
             cost += term.add_gradients(fixed[start:stop], positions, weights[start:stop], out)
         return cost, out
@@ -97,6 +110,9 @@ class Landmarks(Objective):
         self.points, self.targets = points[order], targets[order]
         self.weights = np.full(len(points), stiffness, np.float32)
         self._anchors, self._insist = self.targets, insist
+
+    def reverse(self, moved: Moved) -> None:
+        self.points, self.targets, self._anchors = self.targets, self.points, self.points
 
     def reestimate(self, positions: np.ndarray) -> float:
         if self._insist:

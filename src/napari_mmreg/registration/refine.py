@@ -26,7 +26,7 @@ class Refinement:
     """
 
     def __init__(self, lattice: Lattice, objectives: Sequence[Objective], stiffness: Stiffness, voxel: float) -> None:
-        self.lattice, self.objectives, self._frame = lattice, objectives, lattice.frame()
+        self.lattice, self.objectives, self._frame = lattice, objectives, lattice.frame
         counts, self._cell = lattice.controls.shape[:3], lattice.spacing**lattice.ndim
         self._cosines = [dct(np.eye(count, dtype=np.float32), axis=0, norm="ortho") for count in counts]
         angles = np.ix_(*(np.arange(count) * np.pi / count for count in counts))
@@ -65,12 +65,14 @@ class Refinement:
         controls, points = self._tried.controls, objective.points[start:stop]
         move(controls, self._frame, points, positions := np.empty_like(points))
         cost, gradients = objective.gradients(start, stop, positions)
-        return cost, *spread(controls, self._frame, points, gradients)
+        plane, row, sums = spread(controls, self._frame, points, gradients)
+        return cost, plane, row, sums
 
     def _folds(self) -> list[tuple[float, np.ndarray]]:
         controls = self._tried.controls
         gradient, lowest = np.zeros_like(controls), np.ones(controls.shape[:3], np.float32)
-        return [(resist_folds(controls, self.lattice.spacing, self._fold_weight, gradient, lowest), gradient)]
+        cost = resist_folds(controls, self.lattice.spacing, self._fold_weight, gradient, lowest, 0, len(controls))
+        return [(cost, gradient)]
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         self._tried = self._lattice(x)

@@ -9,7 +9,7 @@ import numpy as np
 from napari_mmreg.geometry import LinearTransform, Transform
 from napari_mmreg.parallel import check_cancelled
 from napari_mmreg.registration.linear import LinearFit
-from napari_mmreg.registration.objective import Landmarks, Matching, Objective, Tether
+from napari_mmreg.registration.objective import Landmarks, Matching, Moved, Objective, Tether
 from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.registration.settings import RegistrationSettings
 from napari_mmreg.registration.stiffness import partial_view
@@ -40,11 +40,18 @@ class Run:
         self._reported = ("", 0.0)
 
     def objectives(
-        self, level: int, count: int, *, pair: Pair | None = None, polish: bool = False, insist: bool = False
+        self,
+        level: int,
+        count: int,
+        *,
+        pair: Pair | None = None,
+        polish: bool = False,
+        insist: bool = False,
+        rng: np.random.Generator | None = None,
     ) -> list[Objective]:
         """The similarity at up to `count` points, then any landmarks. See `Measure.polish`, and `Landmarks`."""
         pair = pair or self.pair
-        objectives: list[Objective] = [Matching(pair, level, count, self.rng, polish)]
+        objectives: list[Objective] = [Matching(pair, level, count, rng or self.rng, polish)]
         if self.landmarks:
             fixed, moving = pair.to_pair(self.landmarks[0]), pair.moving_to_pair(self.landmarks[1])
             stiffness = max(0.02 * self.pair.fixed.mass / len(fixed), 8 * (4 * 2**level) ** self.pair.ndim * insist)
@@ -62,7 +69,7 @@ class Run:
         stiffness = 0.0 if rigid else _AFFINE_STIFFNESS * partial_view(pair) * (0.01 if polish else 1)
         return LinearFit(objectives, pair.ndim, 2**level, rigid=rigid, strained=strained, stiffness=stiffness)
 
-    def evidence(self, pair: Pair, moved: Callable[[np.ndarray], np.ndarray] | None = None) -> float:
+    def evidence(self, pair: Pair, moved: Moved | None = None) -> float:
         """How much better than chance the pair fits under its linear transform, after the points have `moved`."""
         judge = Matching(pair, max(self.top - 1, 0), 4000, np.random.default_rng(self.settings.seed))
         positions = moved(judge.points) if moved else judge.points

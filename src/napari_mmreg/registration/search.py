@@ -10,8 +10,8 @@ import numpy as np
 
 from napari_mmreg.features.pooling import separable
 from napari_mmreg.mrf import Pairwise, cube_labels, fastpd, lattice_edges, trws
-from napari_mmreg.parallel import map_chunks, together
-from napari_mmreg.registration.lattice import Lattice
+from napari_mmreg.parallel import map_chunks
+from napari_mmreg.registration.lattice import Lattice, lattice_points
 from napari_mmreg.registration.objective import Landmarks, Matching, Objective
 from napari_mmreg.registration.stiffness import Stiffness
 from napari_mmreg.similarity.pair import Pair
@@ -57,7 +57,7 @@ def search(
     ]
     unary = separable(unary.reshape(*counts, -1), windows).reshape(len(unary), -1)
 
-    nodes = (np.indices(counts).reshape(3, -1).T * spacing + first).astype(np.float32, order="C")
+    nodes = lattice_points([first[axis] + spacing * np.arange(count) for axis, count in enumerate(counts)])
     current, edges = (lattice.moved(nodes) - nodes) / step, lattice_edges(counts)
     # Half the true stiffness, since whole steps make the field rougher than refinement will leave it.
     weight = 0.5 * stiffness.strength * spacing ** (pair.ndim - 2) * step**2
@@ -88,31 +88,26 @@ def _add_candidate_costs(
     nodes, margin = len(unary), np.abs(labels).max(0).astype(int)
     shape = -(-np.array(lattice.shape) // step) + 2 * margin
     start = ((np.array(lattice.shape) - 1) - (shape - 1) * step) / 2
-    axes = [(start[axis] + step * np.arange(shape[axis])).astype(np.float32) for axis in range(3)]
-    stations = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 3)
-    shifts = labels.astype(int) @ np.array([shape[1] * shape[2], shape[2], 1])
+    stations = lattice_points([start[axis] + step * np.arange(shape[axis]) for axis in range(3)])
+    positions = lattice.moved(stations)
 
-    def fixed_side() -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-        """Each point's nearest station, sorted by node; where each node's points start; each term's values."""
-        matching.reestimate(lattice.moved(matching.points))
-        index = np.clip(np.rint((matching.points - start) / step).astype(int), margin, shape - 1 - margin)
-        at = np.ravel_multi_index(tuple(index.T), shape)
-        owners = node_of(points := stations.take(at, 0))
-        order = np.argsort(owners.astype(np.int16 if nodes < 2**15 else np.int32), kind="stable")
-        points, terms = points.take(order, 0), zip(matching.terms, matching.term_weights, strict=True)
-        values = [(term.fixed.at(points), weights[order]) for term, weights in terms]
-        return at[order], np.append(0, np.cumsum(np.bincount(owners, minlength=nodes))), values
-
-    def moving_side() -> list[np.ndarray]:
-        positions = lattice.moved(stations)
-        return [term.moving.at(positions) for term in matching.terms]
-
-    (at, starts, fixed_values), moving_values = together(fixed_side, moving_side)
+    # Each point counts at its nearest station, and the points are sorted by their stations' nodes.
+    matching.reestimate(lattice.moved(matching.points))
+    index = np.clip(np.rint((matching.points - start) / step).astype(int), margin, shape - 1 - margin)
+    strides = np.array([shape[1] * shape[2], shape[2], 1])
+    owners = node_of(stations.take(at := index @ strides, 0))
+    order = np.argsort(owners.astype(np.int16 if nodes < 2**15 else np.int32), kind="stable")
+    at, starts = at[order], np.append(0, np.cumsum(np.bincount(owners, minlength=nodes)))
+    points, shifts = stations.take(at, 0), labels.astype(int) @ strides
+    sides = [
+        (term.fixed.at(points), weights[order], term.moving.at(positions))
+        for term, weights in zip(matching.terms, matching.term_weights, strict=True)
+    ]
 
     def work(first: int, stop: int) -> None:
-        for term, (fixed, weights), moving in zip(matching.terms, fixed_values, moving_values, strict=True):
+        for term, (fixed, weights, moving) in zip(matching.terms, sides, strict=True):
             term.add_candidates(
                 Candidates(fixed, weights, moving, at, starts[first : stop + 1], shifts), unary[first:stop]
             )
 
-    map_chunks(work, nodes, -(-nodes // 16))
+    map_chunks(work, nodes, -(-nodes // 4))

@@ -47,6 +47,7 @@ class Difference(TableMeasure):
 @dataclass
 class _Statistical(TableMeasure):
     equalise: float = 0.0
+    sided = False
 
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         return rescaled(volume, equalise=self.equalise)

@@ -24,6 +24,8 @@ class Detail(TableMeasure):
     or a tumour that only one modality shows. The moving scan is the one imitated, unless the fixed is blurrier.
     """
 
+    sided = False
+
     def __init__(self, matches: Matches) -> None:
         self._imitated = blurrier_side(matches.fixed, matches.moving) or "moving"
         values = _values_at(matches.fixed, matches.in_fixed), _values_at(matches.moving, matches.in_moving)

@@ -58,6 +58,8 @@ class TableMeasure(Measure):
     """A cost looked up by two numbers. `channels` returns float32 (z, y, x), from 0 to 1."""
 
     oriented = False
+    sided: bool = True
+    """Whether `table` depends on which scan is which. If not, it may be given the histogram transposed."""
 
     @abstractmethod
     def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:

@@ -29,12 +29,13 @@ class Pyramid:
 
     def __init__(self, array: np.ndarray, grid: Grid, first: int = 0) -> None:
         self._grid, self._first = grid, first
-        self._levels = [np.require(array, np.float32 if array.ndim == 3 else np.int8, ("C", "W"))]
+        self._levels = {first: np.require(array, np.float32 if array.ndim == 3 else np.int8, ("C", "W"))}
 
     def array(self, level: int) -> np.ndarray:
-        while self._first + len(self._levels) <= level:
-            self._levels.append(pool(self._levels[-1]))
-        return self._levels[level - self._first]
+        for coarser in range(self._first + 1, level + 1):
+            if coarser not in self._levels:  # two threads may both make it, and get the same
+                self._levels[coarser] = pool(self._levels[coarser - 1])
+        return self._levels[level]
 
     def grid(self, level: int) -> Grid:
         return pooled_grid(self._grid, 2**level)

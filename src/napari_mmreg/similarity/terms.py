@@ -36,6 +36,11 @@ class Term(ABC, Generic[AnyMeasure]):
     def __init__(self, measure: AnyMeasure, weight: float, fixed: Lookup, moving: Lookup, emphasis: Lookup | None):
         self.measure, self.weight = measure, weight
         self.fixed, self.moving, self.emphasis = fixed, moving, emphasis
+        self._reversed = False
+
+    def reverse(self) -> None:
+        """From now on the moving scan holds still, and its points seek a place in the fixed one."""
+        self.fixed, self.moving, self._reversed = self.moving, self.fixed, not self._reversed
 
     @abstractmethod
     def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
@@ -81,8 +86,9 @@ class TableTerm(Term[TableMeasure]):
 
     def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
         joint = _joint_histogram(fixed, moving, weights)
-        costs, value = self.measure.table(joint / joint.sum())
-        self._table = (self.weight * costs).astype(np.float32).ravel()
+        turned = np.transpose if self._reversed and self.measure.sided else np.asarray
+        costs, value = self.measure.table(turned(joint / joint.sum()))
+        self._table = (self.weight * turned(costs)).astype(np.float32).ravel()
         return value
 
     def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:

@@ -23,7 +23,7 @@ from napari_mmreg.workflows.pair_settings import EmbeddingSettings
 from napari_mmreg.workflows.samples import TooFewSamples
 from napari_mmreg.workflows.train import MODEL_ERROR
 from napari_mmreg.workflows.train_embedding import learn_embedding
-from napari_mmreg.workflows.training_set import Example, as_example
+from napari_mmreg.workflows.training_set import Example, Registered, as_example
 
 ADAPTIVE = "adaptive"
 Report = Callable[[Progress], None]
@@ -69,7 +69,7 @@ def confident(
     return Example(fixed, moving, transform, Image(known.astype(np.float32), grid.affine))
 
 
-def _interim(examples: Sequence[Example], settings: EmbeddingSettings, progress: Report) -> Model | None:
+def _interim(examples: Sequence[Example | Registered], settings: EmbeddingSettings, progress: Report) -> Model | None:
     """A model to register its own examples with, unless it fails on those that were held out."""
     model = learn_embedding(Lesson.of(examples, settings, progress), settings, validate=False, blend=_BLEND)
     return model.with_info(smoothness=SOFT) if model.info.scores[MODEL_ERROR] < _WORTH_USING else None
@@ -78,12 +78,13 @@ def _interim(examples: Sequence[Example], settings: EmbeddingSettings, progress:
 def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progress: Report) -> Model:
     """An embedding from pairs that are not aligned. `auto` registers them, and then a model learned from that."""
 
-    def aligned(similarity: str | Similarity, report: Report) -> list[Example]:
+    def aligned(similarity: str | Similarity, report: Report) -> list[Registered]:
         found = []
-        for index, (fixed, moving, *_) in enumerate(map(as_example, examples)):
+        for index, pair in enumerate(examples):
+            fixed, moving, *_ = as_example(pair)
             report(Progress(f"registering pair {index + 1}", index / len(examples)))
             result = registration.register(fixed, moving, similarity=similarity, seed=settings.seed)
-            found.append(confident(fixed, moving, result.transform))
+            found.append(Registered(pair, *confident(fixed, moving, result.transform)[2:]))
         return found
 
     pairs = aligned("auto", _within(progress, 0, 0.15))

@@ -1,0 +1,85 @@
+"""Deforming each scan to the other, and reconciling the two after every search and refinement.
+
+A similarity favours spreading what matches well. Run both ways, that bias largely cancels.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from napari_mmreg.parallel import map_items
+from napari_mmreg.registration.folding import unfolded
+from napari_mmreg.registration.lattice import Lattice
+from napari_mmreg.registration.objective import Objective, sample_points
+from napari_mmreg.registration.refine import Refinement
+from napari_mmreg.registration.run import Run
+from napari_mmreg.registration.search import search
+from napari_mmreg.registration.stiffness import Stiffness
+
+Output = TypeVar("Output")
+_SEARCH_POINTS = 16_000
+_ROUNDS, _ROUNDS_WITH_LANDMARKS, _STEPS = 2, 8, 4
+
+
+class BothWays:
+    """`forward` moves the fixed scan's points. Both ways start at rest, on control points `spacing` voxels apart."""
+
+    def __init__(self, run: Run, spacing: float) -> None:
+        self._run, self._stiffness = run, Stiffness.of(run.pair, run.settings.smoothness)
+        self._probes = sample_points(run.pair.fixed, run.top, 1000, run.rng)[0]
+        self._lattices = [Lattice.at_rest(run.pair.shape, spacing, run.pair.ndim)] * 2
+
+    @property
+    def forward(self) -> Lattice:
+        return self._lattices[0]
+
+    def _each_way(
+        self, work: Callable[[Lattice, list[Objective]], Output], level: int, count: int, *, insist: bool
+    ) -> list[Output]:
+        """The ways share `count` points."""
+        run, ways = self._run, len(self._lattices)
+        rngs = run.rng.spawn(ways)
+        run.pair.terms(level)  # which computes the channels that both need
+
+        def one_way(way: int) -> Output:
+            objectives = run.objectives(level, count // ways, insist=insist, rng=rngs[way])
+            for objective in objectives if way else ():
+                objective.reverse(self.forward.moved)
+            return work(self._lattices[way], objectives)
+
+        return map_items(one_way, range(ways))
+
+    def _reconcile(self) -> None:
+        sides = self._lattices, self._lattices[::-1]
+        self._lattices = map_items(lambda both: unfolded(both[0].reconciled(both[1])), sides)
+
+    def search(self, level: int, spacing: float, *, first: bool) -> None:
+        run = self._run
+        felt = self._stiffness.at(level) if first else self._stiffness.adapted(self.forward, self._probes, level)
+
+        def work(lattice: Lattice, objectives: list[Objective]) -> Lattice:
+            lattice = lattice.respaced(min(spacing, lattice.spacing))
+            return search(run.pair, lattice, objectives, 2**level, spacing, felt, run.settings.solver)
+
+        self._lattices = self._each_way(work, level, _SEARCH_POINTS, insist=False)
+        self._reconcile()
+
+    def refine(self, level: int, spacing: float, count: int) -> Iterator[float]:
+        """Yields the share that is done, whenever `forward` has moved. After level 0, only `forward` is left."""
+        felt = self._stiffness.adapted(self.forward, self._probes, level)
+        rounds = _ROUNDS_WITH_LANDMARKS if self._run.landmarks else _ROUNDS
+        if level == 0 and self._run.landmarks:  # reconciling would lose them again
+            self._lattices = [self.forward]
+
+        def start(lattice: Lattice, objectives: list[Objective]) -> Refinement:
+            return Refinement(lattice.respaced(spacing), objectives, felt, 2**level)
+
+        fits = self._each_way(start, level, count, insist=True)
+        descents = [fit.rounds(rounds, _STEPS) for fit in fits]
+        for step in range(rounds * _STEPS):
+            map_items(lambda descent: next(descent, None), descents)
+            self._lattices = [fit.lattice for fit in fits]
+            yield step / (rounds * _STEPS)
+        if level:
+            self._reconcile()
+        elif len(fits) > 1:
+            self._lattices = [self.forward.reconciled(self._lattices[1])]
