@@ -21,12 +21,15 @@ _ROUNDS, _ROUNDS_WITH_LANDMARKS, _STEPS = 2, 8, 4
 
 
 class BothWays:
-    """`forward` moves the fixed scan's points. Both ways start at rest, on control points `spacing` voxels apart."""
+    """`forward` moves the fixed scan's points, from rest on control points `spacing` voxels apart.
+
+    It is the only way unless the similarity asks for both.
+    """
 
     def __init__(self, run: Run, spacing: float) -> None:
         self._run, self._stiffness = run, Stiffness.of(run.pair, run.settings.smoothness)
         self._probes = sample_points(run.pair.fixed, run.top, 1000, run.rng)[0]
-        self._lattices = [Lattice.at_rest(run.pair.shape, spacing, run.pair.ndim)] * 2
+        self._lattices = [Lattice.at_rest(run.pair.shape, spacing, run.pair.ndim)] * (1 + run.pair.similarity.both_ways)
 
     @property
     def forward(self) -> Lattice:
@@ -49,8 +52,11 @@ class BothWays:
         return map_items(one_way, range(ways))
 
     def _reconcile(self) -> None:
-        sides = self._lattices, self._lattices[::-1]
-        self._lattices = map_items(lambda both: unfolded(both[0].reconciled(both[1])), sides)
+        lattices = self._lattices
+        if len(lattices) > 1:
+            self._lattices = map_items(lambda way: unfolded(lattices[way].reconciled(lattices[1 - way])), (0, 1))
+        else:
+            self._lattices = [unfolded(self.forward)]
 
     def search(self, level: int, spacing: float, *, first: bool) -> None:
         run = self._run

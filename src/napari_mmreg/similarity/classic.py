@@ -117,7 +117,7 @@ class Classic(Similarity):
     """A built-in similarity, by name."""
 
     name: str
-    grid_voxels = 3.0
+    grid_voxels, both_ways = 3.0, True
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         if self.name in ("ssd", "sad"):

@@ -82,6 +82,8 @@ class Similarity(ABC):
     """Multiplies the length below which the deformation resists bending more than stretching."""
     grid_voxels: float = 4.0
     """The default distance between the finest control points, in voxels of the working grid."""
+    both_ways: bool = False
+    """Whether to deform each scan to the other and reconcile the two. It cancels bias, and costs the finest detail."""
 
     @abstractmethod
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:

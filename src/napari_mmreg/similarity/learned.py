@@ -47,6 +47,7 @@ class PairModel(Model):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.grid_voxels = self.parameters.grid_voxels if self.smoothness < 2 * SOFT else 8
+        self.both_ways = self.grid_voxels >= 3
 
     @property
     def parameters(self) -> PairParameters:

@@ -168,7 +168,7 @@ def _ids_on(grid: Grid, ids: np.ndarray, own: Grid) -> np.ndarray:
     boxes = [
         tuple(slice(max(axis.start - 1, 0), axis.stop + 1) for axis in box) for box in ndimage.find_objects(numbers + 1)
     ]
-    members = [Image(np.float32(numbers[box] == number), own[box].affine) for number, box in enumerate(boxes)]
+    members = [Image((numbers[box] == number).astype(np.float32), own[box].affine) for number, box in enumerate(boxes)]
     boundary = ndimage.maximum_filter(numbers, 3) > ndimage.minimum_filter(numbers, 3)
     marked = Image(np.where(boundary, np.uint8(_BOUNDARY), numbers + 1), own.affine)
     table, out = np.insert(values, 0, 0), np.empty(grid.shape, ids.dtype)

@@ -48,6 +48,7 @@ class _Remembering(Similarity):
     def __init__(self, model: Model, known: dict[tuple[int, Side], np.ndarray]) -> None:
         self.name, self.spacing_mm, self._model, self._known = model.name, model.spacing_mm, model, known
         self.smoothness, self.bending, self.grid_voxels = model.smoothness, model.bending, max(model.grid_voxels, 4)
+        self.both_ways = model.both_ways
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         def remembered(index: int, measure: Measure) -> Measure:
