@@ -86,3 +86,8 @@ def test_descent_follows_rosenbrocks_valley():
     descent = Descent(lambda x: (rosen(x), np.float32(rosen_der(x))), np.float32([-1.2, 1]), np.linalg.norm, 8)
     assert len(list(descent.steps(200))) < 100
     assert descent.x == pytest.approx([1, 1], abs=1e-2)
+
+
+def test_reconciling_meets_the_backward_inverse_halfway(make):
+    (forward, points), rest = make(0.5, 8.0), make(0, 8.0)[0]
+    assert forward.reconciled(rest).moved(points) == pytest.approx((forward.moved(points) + points) / 2, abs=0.03)

@@ -3,9 +3,11 @@ import pytest
 from scipy import ndimage
 from skimage.metrics import normalized_mutual_information
 
+from napari_mmreg import Image
 from napari_mmreg.registration.objective import Matching
 from napari_mmreg.similarity import named
 from napari_mmreg.similarity.classic import Correlation, CorrelationRatio, Difference, MutualInformation
+from napari_mmreg.similarity.interface import bin_centres
 from napari_mmreg.similarity.lookup import Lookup
 from napari_mmreg.similarity.pair import Pair
 from napari_mmreg.similarity.terms import Candidates, TableTerm
@@ -75,3 +77,31 @@ def test_the_search_and_the_refinement_see_the_same_costs(phantom_3d, name):
         for a, b in ((0, 1000), (1000, 3000))
     ]
     assert np.diff(costs) == pytest.approx(np.diff(expected), abs=0.03 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("name", ["ssd", "mi", "mind"])
+def test_a_reversed_matching_pulls_the_other_way(phantom_2d, name):
+    image = phantom_2d.fixed
+    shifted = Image(np.roll(image.array, 1, axis=1), image.affine)
+    pair, pulls = Pair(image, shifted, named(name)), []
+    for backward in (False, True):
+        matching = Matching(pair, 0, 5000, np.random.default_rng(0))
+        if backward:
+            matching.reverse(np.copy)
+        matching.reestimate(matching.points)
+        pulls.append(matching.gradients(0, len(matching.points), matching.points)[1].sum(0))
+    assert np.abs(pulls[0]).argmax() == 2
+    assert pulls[1][2] == pytest.approx(-pulls[0][2], rel=0.3)
+
+
+def test_a_reversed_table_that_tells_the_sides_apart_gives_the_same_costs():
+    class Lopsided(Difference):
+        def table(self, joint):
+            costs = np.outer(bin_centres(), bin_centres() ** 2)
+            return costs, float(np.sum(joint * costs))
+
+    f, m = np.float32(np.random.default_rng(0).random((2, 500)) ** [[1], [3]])
+    term = TableTerm(Lopsided(2, (0, 1)), 1.0, None, None, None)
+    forward = term.reestimate(f, m, np.ones_like(f))
+    term.reverse()
+    assert term.reestimate(m, f, np.ones_like(f)) == pytest.approx(forward, rel=0.02)

@@ -17,7 +17,8 @@ from napari_mmreg.registration.stiffness import Stiffness
 
 Output = TypeVar("Output")
 _SEARCH_POINTS = 16_000
-_ROUNDS, _ROUNDS_WITH_LANDMARKS, _STEPS = 2, 8, 4
+_ROUNDS, _ROUNDS_WITH_LANDMARKS = 2, 8
+_STEPS = {2: 7, 3: 4}  # of each round
 
 
 class BothWays:
@@ -80,11 +81,12 @@ class BothWays:
             return Refinement(lattice.respaced(spacing), objectives, felt, 2**level)
 
         fits = self._each_way(start, level, count, insist=True)
-        descents = [fit.rounds(rounds, _STEPS) for fit in fits]
-        for step in range(rounds * _STEPS):
+        steps = _STEPS[self.forward.ndim]
+        descents = [fit.rounds(rounds, steps) for fit in fits]
+        for step in range(rounds * steps):
             map_items(lambda descent: next(descent, None), descents)
             self._lattices = [fit.lattice for fit in fits]
-            yield step / (rounds * _STEPS)
+            yield step / (rounds * steps)
         if level:
             self._reconcile()
         elif len(fits) > 1:

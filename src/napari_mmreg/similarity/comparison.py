@@ -66,9 +66,7 @@ class Comparison:
 
     def _fit(self, transform: Transform) -> None:
         pair, targets = self._pair, transform.map_points(self._samples)
-        centre, n = self._samples.mean(0), pair.ndim
-        change = np.linalg.lstsq(self._samples - centre, targets - self._samples - (targets.mean(0) - centre), 1e-6)[0]
-        pair.linear = LinearTransform.affine(np.eye(n) + change.T, targets.mean(0) - centre, centre)
+        pair.follow(transform, self._samples)
         self.transform, self._terms, self._to_fixed = transform, pair.terms(0), pair.linear.inverse()
         self._valid = pair.at_fixed(pair.fixed.weights, 0), pair.at_moving(pair.moving.weights, 0)
         self._searched: tuple[np.ndarray, list[np.ndarray]] | None = None
