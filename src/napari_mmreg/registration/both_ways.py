@@ -4,7 +4,10 @@ A similarity favours spreading what matches well. Run both ways, that bias large
 """
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import TypeVar
+
+import numpy as np
 
 from napari_mmreg.parallel import map_items
 from napari_mmreg.registration.folding import unfolded
@@ -36,6 +39,11 @@ class BothWays:
     def forward(self) -> Lattice:
         return self._lattices[0]
 
+    @property
+    def largest_move(self) -> float:
+        """In voxels along an axis, outliers aside."""
+        return float(np.quantile(np.abs(self.forward.moved(self._probes) - self._probes).max(1), 0.95))
+
     def _each_way(
         self, work: Callable[[Lattice, list[Objective]], Output], level: int, count: int, *, insist: bool
     ) -> list[Output]:
@@ -50,7 +58,7 @@ class BothWays:
                 objective.reverse(self.forward.moved)
             return work(self._lattices[way], objectives)
 
-        return map_items(one_way, range(ways))
+        return map_items(one_way, range(ways)[::-1])[::-1]
 
     def _reconcile(self) -> None:
         lattices = self._lattices
@@ -83,8 +91,10 @@ class BothWays:
         fits = self._each_way(start, level, count, insist=True)
         steps = _STEPS[self.forward.ndim]
         descents = [fit.rounds(rounds, steps) for fit in fits]
-        for step in range(rounds * steps):
-            map_items(lambda descent: next(descent, None), descents)
+        stride = 1 if self._run.progress else rounds * steps  # the ways wait for each other only to be shown
+        # This thread takes the backward way, which is slower, since only a thread of the pool helps out when done.
+        for step in range(0, rounds * steps, stride):
+            map_items(lambda descent: list(islice(descent, stride)), descents[::-1])
             self._lattices = [fit.lattice for fit in fits]
             yield step / (rounds * steps)
         if level:

@@ -25,6 +25,8 @@ def deform(run: Run) -> Transform:
     searches, refinements = _SEARCHES[pair.ndim], _refinements(run.top, finest)
     for index, (down, size) in enumerate(searches):
         level = max(run.top - down, 0)
+        if index and not down and ways.largest_move < 2**level:
+            continue  # the first search came nowhere near the end of its range
         ways.search(level, max(size * 2**level, finest), first=not index)
         run.report(0.3 * (index + 1) / len(searches), partial(ways.forward.in_world, pair.grid))
     for index, (level, spacing, cell) in enumerate(refinements):

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -58,11 +57,8 @@ class Matching(Objective):
             term.weight *= term.measure.polish if polish else 1
         self._counted = pair.at_fixed(pair.fixed.weights, level), pair.at_moving(pair.moving.weights, level)
         self._emphasis = [term.emphasis.at(self.points) if term.emphasis else np.float32(1) for term in self.terms]
-
-    @cached_property
-    def fixed(self) -> list[np.ndarray]:
-        """Each term's channels at the points."""
-        return [term.fixed.at(self.points) for term in self.terms]
+        self.fixed: list[np.ndarray] = []
+        """Each term's channels at the points, from the first `reestimate` on."""
 
     def reverse(self, moved: Moved) -> None:
         self.points, self._counted = moved(self.points), self._counted[::-1]
@@ -79,6 +75,7 @@ class Matching(Objective):
 
     def reestimate(self, positions: np.ndarray) -> float:
         """Points count by where they lie now, and keep that weight as they move, so that leaving gains them nothing."""
+        self.fixed = self.fixed or [term.fixed.at(self.points) for term in self.terms]
         weights = self.weights * self._counted[1].at(positions, zero_outside=True)
         self.term_weights = [weights * emphasis for emphasis in self._emphasis]
         some = slice(None, None, -(-len(positions) // _ESTIMATE_POINTS))

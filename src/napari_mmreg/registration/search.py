@@ -67,7 +67,7 @@ def search(
     if solver == "fastpd":
         chosen = fastpd(unary, edges, Pairwise.distance(weights, labels, offsets, squared=True), start=len(labels) // 2)
     else:
-        chosen = trws(unary, edges, Pairwise.cube(weights, steps, offsets, squared=True), iterations=2)
+        chosen = trws(unary, edges, Pairwise.cube(weights, steps, offsets, squared=True), iterations=1)
 
     moves = np.zeros((*counts, 4), np.float32)
     moves[..., :3] = (labels[chosen] * step).reshape(*counts, 3)

@@ -177,7 +177,7 @@ class Pair:
 
     def terms(self, level: int) -> list[Term]:
         """The similarity's costs at a level, under the current linear transform."""
-        self._update_channels()
+        self._update_channels(level)
         terms: list[Term] = []
         for index, (weight, measure) in enumerate(self.measures):
             placed = self.linear.then(self._view.inverse()) if measure.oriented else self.linear
@@ -187,7 +187,7 @@ class Pair:
             terms.append(kind(measure, weight, fixed, moving, self.at_fixed(emphasis, level) if emphasis else None))
         return terms
 
-    def _update_channels(self) -> None:
+    def _update_channels(self, level: int) -> None:
         """Compute the channels that are missing, and again those that the moving scan has turned away from."""
         oriented = [index for index, (_, measure) in enumerate(self.measures) if measure.oriented]
         turn = self.linear.then(self._view.inverse()).matrix - np.eye(self.ndim + 1)
@@ -201,6 +201,7 @@ class Pair:
                 if (side, index) not in self._channels:
                     volume = self._seen if side == "moving" and measure.oriented else getattr(self, side).volume
                     self._channels[side, index] = Pyramid(measure.channels(volume, side), volume.grid)
+                    self._channels[side, index].array(level)  # while the sides have a thread each
 
         if len(self._channels) < 2 * len(self.measures):
             map_items(describe, get_args(Side))
