@@ -43,12 +43,14 @@ def error_rates(model: Similarity, data: TrainingSet, sampler: Sampler) -> dict[
 
 
 class _Remembering(Similarity):
-    """A similarity that computes its learned channels once, for several registrations of one pair."""
+    """A similarity that computes its learned channels once, for several registrations of one pair.
+
+    It always runs one way, so that a smoothness is not judged by whether it would run both.
+    """
 
     def __init__(self, model: Model, known: dict[tuple[int, Side], np.ndarray]) -> None:
         self.name, self.spacing_mm, self._model, self._known = model.name, model.spacing_mm, model, known
         self.smoothness, self.bending, self.grid_voxels = model.smoothness, model.bending, max(model.grid_voxels, 4)
-        self.both_ways = model.both_ways
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         def remembered(index: int, measure: Measure) -> Measure:
