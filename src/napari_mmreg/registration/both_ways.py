@@ -21,7 +21,7 @@ from napari_mmreg.registration.stiffness import Stiffness
 Output = TypeVar("Output")
 _SEARCH_POINTS = 16_000
 _ROUNDS, _ROUNDS_WITH_LANDMARKS = 2, 8
-_STEPS = {2: 7, 3: 4}  # of each round
+_STEPS, _BRISK_STEPS = 7, 4  # of each round
 
 
 class BothWays:
@@ -89,7 +89,7 @@ class BothWays:
             return Refinement(lattice.respaced(spacing), objectives, felt, 2**level)
 
         fits = self._each_way(start, level, count, insist=True)
-        steps = _STEPS[self.forward.ndim]
+        steps = _BRISK_STEPS if self.forward.ndim == 3 and self._run.pair.similarity.brisk else _STEPS
         descents = [fit.rounds(rounds, steps) for fit in fits]
         stride = 1 if self._run.progress else rounds * steps  # the ways wait for each other only to be shown
         # This thread takes the backward way, which is slower, since only a thread of the pool helps out when done.

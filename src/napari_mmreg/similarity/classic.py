@@ -119,6 +119,9 @@ class Classic(Similarity):
     name: str
     grid_voxels, both_ways = 3.0, True
 
+    def __post_init__(self) -> None:
+        self.brisk = _MEASURES.get(self.name) is _AUTO
+
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         if self.name in ("ssd", "sad"):
             ends = intensity_range(fixed) + intensity_range(moving)

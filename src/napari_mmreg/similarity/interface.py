@@ -82,6 +82,8 @@ class Similarity(ABC):
     """Multiplies the length below which the deformation resists bending more than stretching."""
     grid_voxels: float = 4.0
     """The default distance between the finest control points, in voxels of the working grid."""
+    brisk: bool = False
+    """Whether its gradients are so telling that a 3D refinement needs fewer steps."""
     both_ways: bool = False
     """Whether to deform each scan to the other and reconcile the two. It cancels bias, and costs the finest detail."""
 

@@ -127,6 +127,8 @@ class ProjectionModel(PairModel):
 class EmbeddingModel(ProjectionModel):
     """Unit vectors from each side's network, then descriptors: the teacher's own, or the student's imitation."""
 
+    brisk = True
+
     @property
     def blend(self) -> dict[str, float]:
         """A model that needs stiffness is unsure voxel by voxel, and the untrained default steadies it."""

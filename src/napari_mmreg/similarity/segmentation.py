@@ -78,6 +78,8 @@ def _reweighted(measure: Measure, emphasis: np.ndarray) -> Measure:
 class SegmentationModel(Model):
     """`arrays` holds each side's `Segmenter`, under keys that start with the side's name."""
 
+    brisk = True
+
     @property
     def parameters(self) -> SegmentationParameters:
         return SegmentationParameters(**self.info.parameters)

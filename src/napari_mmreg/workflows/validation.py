@@ -48,6 +48,8 @@ class _Remembering(Similarity):
     It always runs one way, so that a smoothness is not judged by whether it would run both.
     """
 
+    brisk = True
+
     def __init__(self, model: Model, known: dict[tuple[int, Side], np.ndarray]) -> None:
         self.name, self.spacing_mm, self._model, self._known = model.name, model.spacing_mm, model, known
         self.smoothness, self.bending, self.grid_voxels = model.smoothness, model.bending, max(model.grid_voxels, 4)
