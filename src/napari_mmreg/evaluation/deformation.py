@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
+from napari_mmreg.geometry.vectors import cross, dot
 from napari_mmreg.parallel import inline, kernel, map_chunks
 
 Output = TypeVar("Output")
@@ -60,12 +61,8 @@ def _differentiate(
                         if inside[plane, y, x]:
                             sums[0, row, column] += entry
                             sums[1, row, column] += entry * entry
-                a, b, c = g[0, 0] + 1, g[1, 1] + 1, g[2, 2] + 1
-                determinants[plane, y, x] = (
-                    a * (b * c - g[1, 2] * g[2, 1])
-                    - g[0, 1] * (g[1, 0] * c - g[1, 2] * g[2, 0])
-                    + g[0, 2] * (g[1, 0] * g[2, 1] - b * g[2, 0])
-                )
+                a, b = (g[0, 0] + 1, g[0, 1], g[0, 2]), (g[1, 0], g[1, 1] + 1, g[1, 2])
+                determinants[plane, y, x] = dot(a, cross(b, (g[2, 0], g[2, 1], g[2, 2] + 1)))
     return sums
 
 

@@ -84,7 +84,7 @@ def evaluate(
             measured |= _label_figures(transform, fixed_labels, moving_labels)
         if images is not None:
             measured |= _agreement(transform, *images)
-        inside = None if mask is None else np.abs(resample(mask.grey(), grid, labels=True).array) > 0
+        inside = None if mask is None else resample(mask.as_mask(), grid, labels=True).array
         if mask is not None and not np.any(inside):
             raise InputError(f"{mask.name} covers none of the fixed image; choose a mask that does")
         return Figures(measure_deformation(transform, grid, inside), **measured)

@@ -147,6 +147,10 @@ class Image:
         """Other values in the same place."""
         return replace(self, array=array)
 
+    def as_mask(self) -> "Image":
+        """True where the image is neither 0 nor NaN."""
+        return self.with_array(np.abs(self.grey().array) > 0)
+
     def grey(self) -> "Image":
         """The image itself, or the luminance (ITU-R BT.709) of a colour image."""
         if not self.has_channels:

@@ -30,7 +30,8 @@ def _derivatives(pair: Pair, transform: Transform, grid: Grid) -> tuple[np.ndarr
         return pair.to_pair(transform.then(pair.linear.inverse()).map_points(pair.to_world(points)))
 
     nearby = nearby_points(pair, rng)
-    pair.follow(transform, pair.to_world(nearby[0]))
+    points = pair.to_world(nearby[0])
+    pair.follow(points, transform.map_points(points))
     pair.hand_over(nearby, moved)
     matching = Matching(pair, 0, _POINTS, rng)
     positions, steps = moved(matching.points), _STEP * np.eye(3, dtype=np.float32)[3 - n :]

@@ -66,7 +66,7 @@ class Comparison:
 
     def _fit(self, transform: Transform) -> None:
         pair, targets = self._pair, transform.map_points(self._samples)
-        pair.follow(transform, self._samples)
+        pair.follow(self._samples, targets)
         self.transform, self._terms, self._to_fixed = transform, pair.terms(0), pair.linear.inverse()
         self._valid = pair.at_fixed(pair.fixed.weights, 0), pair.at_moving(pair.moving.weights, 0)
         self._searched: tuple[np.ndarray, list[np.ndarray]] | None = None

@@ -6,7 +6,6 @@ position is in the same coordinates, taken before the pair's current linear tran
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, get_args
 
@@ -39,10 +38,10 @@ class Scan:
             raise InputError(f"{image.name} does not overlap the other scan under the initial transform")
         self.masked = mask is not None
         if mask is not None:
-            inside = np.abs(mask.grey().array) > 0
-            if not inside.any():
+            inside = mask.as_mask()
+            if not inside.array.any():
                 raise InputError(f"the mask {mask.name} is empty; paint the region to align, or leave the mask out")
-            weights *= shrink_onto(replace(mask, array=inside), grid, transform)
+            weights *= shrink_onto(inside, grid, transform)
             if not weights.any():
                 raise InputError(f"the mask {mask.name} lies outside the data of {image.name}")
         self.weights = Pyramid(weights, grid)
@@ -228,10 +227,10 @@ class Pair:
         """The pair coordinates of (count, n) points of the moving scan's world."""
         return self.to_pair(self.transform().inverse().map_points(world_points))
 
-    def follow(self, transform: Transform, world_points: np.ndarray) -> None:
-        """Set `linear` to the affine transform that comes nearest to `transform` at (count, n) fixed points."""
-        centre, moves = world_points.mean(0), transform.map_points(world_points) - world_points
-        change = np.linalg.lstsq(world_points - centre, moves - moves.mean(0), 1e-6)[0]
+    def follow(self, points: np.ndarray, targets: np.ndarray) -> None:
+        """Set `linear` to the affine transform that best sends (count, n) world points to their `targets`."""
+        centre, moves = points.mean(0), targets - points
+        change = np.linalg.lstsq(points - centre, moves - moves.mean(0), 1e-6)[0]
         self.linear = LinearTransform.affine(np.eye(self.ndim) + change.T, moves.mean(0), centre)
 
     def centred(self) -> LinearTransform:

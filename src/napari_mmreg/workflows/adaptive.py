@@ -62,7 +62,7 @@ def confident(
     known = np.isfinite(costs)
     for mask, mapping in zip(masks, (None, transform), strict=True):
         if mask is not None:
-            known &= resample(mask.with_array(np.abs(mask.grey().array) > 0), grid, mapping, labels=True).array
+            known &= resample(mask.as_mask(), grid, mapping, labels=True).array
     if known.any():
         smooth = ndimage.gaussian_filter(np.where(known, costs, np.median(costs[known])), 2)
         known &= smooth <= np.quantile(smooth[known], _TRUSTED)

@@ -69,7 +69,7 @@ def deformed(aligned: Case, rng: np.random.Generator) -> Trial:
     values = sample(fixed, fixed_points, fill=np.nan)
     usable = np.isfinite(values + sample(aligned.moving.grey(), fixed_points, fill=np.nan))
     if aligned.fixed_mask is not None:
-        usable &= np.abs(sample(aligned.fixed_mask.grey(), fixed_points, labels=True)) > 0
+        usable &= sample(aligned.fixed_mask.as_mask(), fixed_points, labels=True)
     if not usable.any():
         raise InputError(f"{fixed.name} and {aligned.moving.name} do not overlap, so they are not an aligned pair")
     if aligned.fixed_mask is None:
