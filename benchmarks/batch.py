@@ -13,8 +13,8 @@ from pathlib import Path
 from timing import timed, watched_memory
 
 from napari_mmreg.io import write_table
-from napari_mmreg.workflows.cases import CaseFiles, read_cases
-from napari_mmreg.workflows.runs import run_case, save_run
+from napari_mmreg.workflows.runs.cases import CaseFiles, read_cases
+from napari_mmreg.workflows.runs.run import run_case, save_run
 
 
 def single_seconds(cases: list[CaseFiles], folder: Path) -> float:

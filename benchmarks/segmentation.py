@@ -22,8 +22,8 @@ from napari_mmreg import overlays
 from napari_mmreg.evaluation.overlap import dice, label_counts
 from napari_mmreg.learning.segmenter_training import hand_set_weights
 from napari_mmreg.mrf.smoothing import Bias, most_likely
-from napari_mmreg.similarity.scan import to_volume
-from napari_mmreg.similarity.segmentation import Cost, levels_of
+from napari_mmreg.preparation.scan import to_volume
+from napari_mmreg.similarity.models.segmentation import Cost, levels_of
 from napari_mmreg.viewer import launch
 from napari_mmreg.workflows.phantom import phantom
 
@@ -110,9 +110,9 @@ def stroke(folder):
     import napari
     from qtpy.QtWidgets import QApplication
 
-    from napari_mmreg.viewer.autosave import Autosave
-    from napari_mmreg.viewer.classes import BACKGROUND_ID
-    from napari_mmreg.viewer.layers import add_image
+    from napari_mmreg.viewer.layers.images import add_image
+    from napari_mmreg.viewer.state.classes import BACKGROUND_ID
+    from napari_mmreg.viewer.storage.autosave import Autosave
 
     def wait(until):
         QApplication.processEvents()

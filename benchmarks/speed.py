@@ -26,10 +26,10 @@ from napari_mmreg import Run, overlays
 from napari_mmreg.io import write_table
 from napari_mmreg.similarity import NAMES, named
 from napari_mmreg.similarity.comparison import Comparison
-from napari_mmreg.workflows.cases import CaseFiles, read_cases
 from napari_mmreg.workflows.demo import phantom_case
-from napari_mmreg.workflows.runs import WARPED, is_run, run_case
-from napari_mmreg.workflows.train import METHODS
+from napari_mmreg.workflows.runs.cases import CaseFiles, read_cases
+from napari_mmreg.workflows.runs.run import WARPED, is_run, run_case
+from napari_mmreg.workflows.training.methods import METHODS
 
 PEERS = {  # the module or program that each needs
     "greedy-nmi": "picsl_greedy",
@@ -113,7 +113,7 @@ def warping(run: Run, folder: Path, work: Path) -> None:
 def review(run: Run, folder: Path, work: Path) -> None:
     """Each overlay's axial slice, and what else Review computes."""
     images, transform, grid = (run.case.fixed, run.case.moving), run.result.transform, run.case.fixed.grid
-    pair, block = overlays.Pair.of(*images, transform), overlays.plane_through(grid, "axial")
+    pair, block = overlays.Overlaid.of(*images, transform), overlays.plane_through(grid, "axial")
     for name in ("fusion", "checkerboard", "edges", "deformed_grid", "arrows", "magnitude", "jacobian"):
         measure(name.replace("_", " "), partial(getattr(overlays, name), pair, block))
     measure("swipe", partial(overlays.swipe, pair, block, grid.centre))

@@ -15,7 +15,7 @@ from napari_mmreg import Grid, Image, LinearTransform, register, resample
 from napari_mmreg.geometry.cosine import node_bound
 from napari_mmreg.parallel import job
 from napari_mmreg.registration import Swarm
-from napari_mmreg.registration.cosine_fit import CosineModel, overlap_nmi
+from napari_mmreg.registration.cosine.stage import CosineModel, overlap_nmi
 from napari_mmreg.registration.objective import sample_points
 from napari_mmreg.similarity import named
 from napari_mmreg.similarity.pair import Pair

@@ -13,8 +13,8 @@ import SimpleITK as sitk
 from tasks import TASKS, load
 
 import napari_mmreg as mmreg
-from napari_mmreg.workflows.curves import curves, measured
-from napari_mmreg.workflows.trials import Trial
+from napari_mmreg.workflows.cohorts.curves import curves, measured
+from napari_mmreg.workflows.runs.truth import KnownPair
 
 FROM_PAIRS = ("histogram", "regression", "hashing", "lmca", "bmm", "embedding")
 EXPERIMENTS = {
@@ -33,7 +33,7 @@ def trials(task, data):
         truth = dict(zip(("fixed_points", "moving_points"), case.points or (), strict=False))
         truth |= dict(zip(("fixed_labels", "moving_labels"), map(image, case.labels or ()), strict=False))
         reference = image(load(data / "brain_t1_flair/test", case.name[-3:], "t1")) if task == "brain-inter" else None
-        yield Trial(mmreg.Case(image(case.fixed), image(case.moving), **truth), reference), case.stages
+        yield KnownPair(mmreg.Case(image(case.fixed), image(case.moving), **truth), reference), case.stages
 
 
 def experiment(task, data, folder, limit):

@@ -24,13 +24,13 @@ from timing import show, timed, watched_memory
 
 from napari_mmreg import io, overlays, resample
 from napari_mmreg.viewer import kernels, launch
-from napari_mmreg.viewer.autosave import Autosave
-from napari_mmreg.viewer.classes import BACKGROUND_ID
-from napari_mmreg.viewer.cost_maps import CostMap
-from napari_mmreg.viewer.orientation import Orientation
-from napari_mmreg.viewer.view import Compare, Lines, Map
+from napari_mmreg.viewer.layers.cost_maps import CostMap
+from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.state.classes import BACKGROUND_ID
+from napari_mmreg.viewer.state.view import Compare, Lines, Map
+from napari_mmreg.viewer.storage.autosave import Autosave
 from napari_mmreg.workflows.phantom import phantom
-from napari_mmreg.workflows.train import method_named
+from napari_mmreg.workflows.training.methods import method_named
 
 SHAPE = (180, 256, 256)
 _MOVES = 40

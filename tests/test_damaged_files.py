@@ -15,10 +15,10 @@ from napari.components import ViewerModel
 
 import napari_mmreg as mmreg
 from napari_mmreg.similarity.comparison import Comparison
-from napari_mmreg.viewer import session
-from napari_mmreg.viewer.session_file import read_session
-from napari_mmreg.viewer.workspace import workspace_of
-from napari_mmreg.workflows.cases import read_cases
+from napari_mmreg.viewer.state import snapshot
+from napari_mmreg.viewer.state.workspace import workspace_of
+from napari_mmreg.viewer.storage.workspace_file import read_snapshot
+from napari_mmreg.workflows.runs.cases import read_cases
 
 TESTS = Path(__file__).parent
 ODD = [None, True, -1, 0, 1, 3, 10**9, 1e-300, 1e300, float("nan"), "", "a\0", "~a", [], [[]], [0, 0], {}, {"a": 1}]
@@ -92,7 +92,7 @@ def test_a_changed_model(phantom_2d, tmp_path):
 def test_a_changed_workspace(tmp_path):
     def use():
         viewer = ViewerModel()
-        session.prepare(read_session(tmp_path / "a.mmws", print))(workspace_of(viewer))
+        snapshot.prepare(read_snapshot(tmp_path / "a.mmws", print))(workspace_of(viewer))
 
     check(changed_archives(TESTS / "viewer/phantom_v1.mmws", "workspace.json", tmp_path / "a.mmws"), use)
 
@@ -120,7 +120,7 @@ def test_a_text_file_past_a_limit_is_refused(tmp_path, read, row, count):
 
 
 @pytest.mark.parametrize(
-    ("header", "read"), [("model.json", mmreg.load_model), ("workspace.json", lambda path: read_session(path, print))]
+    ("header", "read"), [("model.json", mmreg.load_model), ("workspace.json", lambda path: read_snapshot(path, print))]
 )
 def test_an_archive_that_claims_gigabytes_is_refused_unread(tmp_path, header, read):
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:

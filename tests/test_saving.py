@@ -10,9 +10,9 @@ import pytest
 
 import napari_mmreg as mmreg
 from napari_mmreg.errors import cause_of
-from napari_mmreg.viewer.layers import Input
-from napari_mmreg.viewer.session import Session, Shown
-from napari_mmreg.viewer.session_file import write_session
+from napari_mmreg.viewer.layers.images import Input
+from napari_mmreg.viewer.state.snapshot import Shown, Snapshot
+from napari_mmreg.viewer.storage.workspace_file import write_snapshot
 from napari_mmreg.workflows.demo import phantom_case
 
 resource = pytest.importorskip("resource")
@@ -31,7 +31,7 @@ WRITERS = {
     **dict.fromkeys(
         ["a.csv", "a.mrk.json"], lambda run, path: mmreg.write_points(mmreg.Points(run.case.fixed_points), path)
     ),
-    "a.mmws": lambda run, path: write_session(Session([Shown(Input(run.case.fixed))]), path),
+    "a.mmws": lambda run, path: write_snapshot(Snapshot([Shown(Input(run.case.fixed))]), path),
     "run": mmreg.save_run,
 }
 

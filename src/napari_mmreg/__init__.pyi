@@ -28,18 +28,18 @@ from .registration import RegistrationSettings as RegistrationSettings
 from .registration import Result as Result
 from .registration import correct as correct
 from .registration import uncertainty as uncertainty
-from .similarity.model import Model as Model
-from .similarity.model import load_model as load_model
+from .similarity.models.model import Model as Model
+from .similarity.models.model import load_model as load_model
 from .workflows.adaptive import register as register
-from .workflows.batch import batch as batch
-from .workflows.cases import Case as Case
-from .workflows.curves import write_sweep as write_sweep
+from .workflows.cohorts.batch import batch as batch
+from .workflows.cohorts.curves import write_sweep as write_sweep
+from .workflows.cohorts.sweep import sweep as sweep
 from .workflows.phantom import phantom as phantom
-from .workflows.report import write_report as write_report
-from .workflows.runs import Run as Run
-from .workflows.runs import load_run as load_run
-from .workflows.runs import save_run as save_run
-from .workflows.sweep import sweep as sweep
-from .workflows.train import train as train
+from .workflows.runs.cases import Case as Case
+from .workflows.runs.report import write_report as write_report
+from .workflows.runs.run import Run as Run
+from .workflows.runs.run import load_run as load_run
+from .workflows.runs.run import save_run as save_run
+from .workflows.training.methods import train as train
 
 __version__: str

@@ -5,19 +5,19 @@ contributions:
   commands:
     - id: napari-mmreg.load
       title: Load
-      python_name: napari_mmreg.viewer.widgets.load:Load
+      python_name: napari_mmreg.viewer.widgets.load.widget:Load
     - id: napari-mmreg.review
       title: Review
-      python_name: napari_mmreg.viewer.widgets.review:Review
+      python_name: napari_mmreg.viewer.widgets.review.widget:Review
     - id: napari-mmreg.register
       title: Register
-      python_name: napari_mmreg.viewer.widgets.register:Register
+      python_name: napari_mmreg.viewer.widgets.register.widget:Register
     - id: napari-mmreg.segment
       title: Segment
-      python_name: napari_mmreg.viewer.widgets.segment:Segment
+      python_name: napari_mmreg.viewer.widgets.segment.widget:Segment
     - id: napari-mmreg.train
       title: Train
-      python_name: napari_mmreg.viewer.widgets.train:Train
+      python_name: napari_mmreg.viewer.widgets.train.widget:Train
     - id: napari-mmreg.read
       title: Open medical images in world coordinates
       python_name: napari_mmreg.viewer.contributions:get_reader

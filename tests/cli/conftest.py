@@ -1,7 +1,7 @@
 import pytest
 
 from napari_mmreg import RegistrationSettings, Result, Run, save_run
-from napari_mmreg.workflows.cases import CaseFiles
+from napari_mmreg.workflows.runs.cases import CaseFiles
 
 
 @pytest.fixture

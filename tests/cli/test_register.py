@@ -7,7 +7,7 @@ import pytest
 import SimpleITK as sitk
 
 import napari_mmreg as mmreg
-from napari_mmreg.workflows import runs
+from napari_mmreg.workflows.runs import run as runs
 
 
 def contents(folder):
@@ -35,7 +35,7 @@ def test_every_input_reaches_the_engine_and_its_warnings_reach_the_user(command,
         seen.update(options)
         return mmreg.Result(options["initial"], fixed.grid, mmreg.RegistrationSettings(), 1, ("Look [b]closely.",))
 
-    monkeypatch.setattr("napari_mmreg.workflows.cases.register", register)
+    monkeypatch.setattr("napari_mmreg.workflows.runs.cases.register", register)
     given = {
         "fixed_mask": phantom_files["fixed_labels"],
         "moving_mask": phantom_files["moving_labels"],

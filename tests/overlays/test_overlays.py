@@ -6,19 +6,19 @@ from scipy import ndimage
 
 from napari_mmreg import overlays
 from napari_mmreg.geometry import Grid, Image, LinearTransform
-from napari_mmreg.overlays import Pair, plane_through
+from napari_mmreg.overlays import Overlaid, plane_through
 
 
 @pytest.fixture(scope="module")
 def pair(phantom_3d):
-    return Pair.of(phantom_3d.fixed, phantom_3d.moving, phantom_3d.transform)
+    return Overlaid.of(phantom_3d.fixed, phantom_3d.moving, phantom_3d.transform)
 
 
 def flat_pair(transform=None):
     """A black fixed image and a white moving one, 40 mm square."""
     affine = Grid.aligned((40, 40)).affine
     black, white = Image(np.zeros((40, 40)), affine), Image(np.ones((40, 40)), affine)
-    return replace(Pair.of(black, white, transform), fixed_window=(0, 1), moving_window=(0, 1)), black.grid
+    return replace(Overlaid.of(black, white, transform), fixed_window=(0, 1), moving_window=(0, 1)), black.grid
 
 
 @pytest.mark.parametrize("plane", overlays.PLANES)

@@ -3,7 +3,7 @@ import pytest
 
 from napari_mmreg import Grid, register
 from napari_mmreg.geometry.cosine import CosineTransform, node_bound, node_counts, warp_points
-from napari_mmreg.registration.cosine_fit import CosineModel
+from napari_mmreg.registration.cosine.stage import CosineModel
 from napari_mmreg.registration.objective import Landmarks, sample_points
 from napari_mmreg.similarity import named
 from napari_mmreg.similarity.pair import Pair

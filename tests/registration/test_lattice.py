@@ -6,9 +6,9 @@ from scipy import ndimage
 from scipy.optimize import rosen, rosen_der
 
 from napari_mmreg import Grid
-from napari_mmreg.registration.folding import faded_out, resist_folds, unfolded
-from napari_mmreg.registration.lattice import Lattice, spread
-from napari_mmreg.registration.lbfgs import Descent
+from napari_mmreg.registration.bspline.folding import faded_out, resist_folds, unfolded
+from napari_mmreg.registration.bspline.lattice import Lattice, spread
+from napari_mmreg.registration.optimisers.lbfgs import Descent
 
 
 @pytest.fixture(params=[2, 3])

@@ -7,8 +7,8 @@ import SimpleITK as sitk
 
 from napari_mmreg import Cancelled, Grid, Image, InputError, LinearTransform, correct, register, resample, set_threads
 from napari_mmreg.evaluation import jacobian_determinants
+from napari_mmreg.preparation.lookup import Lookup
 from napari_mmreg.registration import uncertainty
-from napari_mmreg.similarity.lookup import Lookup
 from napari_mmreg.workflows.phantom import phantom
 
 
@@ -54,7 +54,7 @@ def test_the_discrete_search_reaches_what_gradients_cannot(phantom_2d, error, so
     scan, truth = phantom_2d.aligned, LinearTransform.affine(np.eye(2), np.array([32.0, 0.0]))
     arguments = {"moving": resample(scan, scan.grid, truth.inverse()), "similarity": "mind", "solver": solver}
     searched = error(register(scan, stages="deformable", **arguments).transform, phantom_2d, truth)
-    monkeypatch.setattr("napari_mmreg.registration.deformable._SEARCHES", {2: ()})
+    monkeypatch.setattr("napari_mmreg.registration.bspline.stage._SEARCHES", {2: ()})
     assert searched < 3 < 10 < error(register(scan, stages="deformable", **arguments).transform, phantom_2d, truth)
 
 

@@ -4,10 +4,10 @@ from scipy.spatial.transform import Rotation
 from skimage.metrics import normalized_mutual_information
 
 from napari_mmreg import Image, LinearTransform, register
+from napari_mmreg.preparation.lookup import Lookup
 from napari_mmreg.registration import Swarm
-from napari_mmreg.registration.overlap import OverlapNMI
-from napari_mmreg.registration.swarm import CONSTRICTION
-from napari_mmreg.similarity.lookup import Lookup
+from napari_mmreg.registration.linear.overlap import OverlapNMI
+from napari_mmreg.registration.optimisers.swarm import CONSTRICTION
 from napari_mmreg.workflows.phantom import phantom
 
 

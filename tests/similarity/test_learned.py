@@ -6,7 +6,7 @@ import pytest
 from napari_mmreg.features.choice import Features
 from napari_mmreg.features.descriptors import descriptors, mirrored_order
 from napari_mmreg.learning.experts import NO_MODE
-from napari_mmreg.similarity.regression import Candidates
+from napari_mmreg.similarity.models.regression import Candidates
 
 
 def test_smoothing_reaches_the_lowest_energy_of_a_small_lattice():

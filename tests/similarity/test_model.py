@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from napari_mmreg import InputError, load_model
-from napari_mmreg.similarity import model as model_file
-from napari_mmreg.similarity.scan import to_volume
+from napari_mmreg.preparation.scan import to_volume
+from napari_mmreg.similarity.models import model as model_file
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ from scipy import ndimage
 from skimage.metrics import normalized_mutual_information
 
 from napari_mmreg import Image
+from napari_mmreg.preparation.lookup import Lookup
 from napari_mmreg.registration.objective import Matching
 from napari_mmreg.similarity import named
 from napari_mmreg.similarity.classic import Correlation, CorrelationRatio, Difference, MutualInformation
 from napari_mmreg.similarity.interface import bin_centres
-from napari_mmreg.similarity.lookup import Lookup
 from napari_mmreg.similarity.pair import Pair
 from napari_mmreg.similarity.terms import Candidates, TableTerm
 

@@ -8,10 +8,11 @@ from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication, QFileDialog
 
 from napari_mmreg import RegistrationSettings, Result
-from napari_mmreg.viewer import autosave, kernels
-from napari_mmreg.viewer.layers import add_image
+from napari_mmreg.viewer import kernels
+from napari_mmreg.viewer.layers.images import add_image
+from napari_mmreg.viewer.state.workspace import SIDES, workspace_of
+from napari_mmreg.viewer.storage import autosave
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.workspace import SIDES, workspace_of
 from napari_mmreg.workflows.demo import phantom_case
 
 

@@ -7,10 +7,11 @@ import pytest
 
 from napari_mmreg import InputError, io
 from napari_mmreg.geometry import Grid, Image, LinearTransform
-from napari_mmreg.viewer import contributions, layers
-from napari_mmreg.viewer.layers import add_image, snapshot
-from napari_mmreg.viewer.lazy import VOXELS_IN_3D, LazyArray
-from napari_mmreg.viewer.world import from_lps, to_lps
+from napari_mmreg.viewer import contributions
+from napari_mmreg.viewer.layers import images as layers
+from napari_mmreg.viewer.layers.images import add_image, snapshot
+from napari_mmreg.viewer.layers.lazy import VOXELS_IN_3D, LazyArray
+from napari_mmreg.viewer.layers.world import from_lps, to_lps
 
 AFFINES = {
     "flipped": np.array([[0, 0, -1.5, 20], [0, -1, 0, 9], [2, 0, 0, -14], [0, 0, 0, 1]]),

@@ -11,15 +11,20 @@ from qtpy.QtCore import QMimeData, QPointF, Qt, QUrl
 from qtpy.QtGui import QDropEvent
 
 from napari_mmreg import InputError, RegistrationSettings, Result, io
-from napari_mmreg.viewer import autosave, session, session_file
-from napari_mmreg.viewer.autosave import Autosave
-from napari_mmreg.viewer.layers import add_image
-from napari_mmreg.viewer.widgets.load import Load
-from napari_mmreg.viewer.widgets.recovery import RecoveryOffer
-from napari_mmreg.viewer.workspace import PointPair
-from napari_mmreg.workflows import open_data, runs
+from napari_mmreg.viewer.layers.images import add_image
+from napari_mmreg.viewer.state import snapshot
+from napari_mmreg.viewer.state.workspace import PointPair
+from napari_mmreg.viewer.storage import autosave, workspace_file
+from napari_mmreg.viewer.storage.autosave import Autosave
+from napari_mmreg.viewer.widgets.load.recovery import RecoveryOffer
+from napari_mmreg.viewer.widgets.load.widget import Load
+from napari_mmreg.workflows import open_data
 from napari_mmreg.workflows.adaptive import AdaptiveResult
-from napari_mmreg.workflows.cases import CaseFiles
+from napari_mmreg.workflows.runs.cases import CaseFiles
+from napari_mmreg.workflows.runs.run import (
+    Run,
+    save_run,
+)
 
 
 @pytest.fixture
@@ -83,10 +88,10 @@ def test_a_deleted_image_is_reported_until_another_takes_its_place(painted, phan
 
 
 def test_the_first_version_of_the_workspace_file_still_opens():
-    session = session_file.read_session(Path(__file__).with_name("phantom_v1.mmws"), print)
-    ((run, _),) = session.runs
-    assert run.similarity is session.models["ct-mr"] and run.verdict == "accepted" and len(session.points) == 1
-    fixed, moving = (session.layers[session.roles[f"{side}_labels"]].scan.image for side in ("fixed", "moving"))
+    stored = workspace_file.read_snapshot(Path(__file__).with_name("phantom_v1.mmws"), print)
+    ((run, _),) = stored.runs
+    assert run.similarity is stored.models["ct-mr"] and run.verdict == "accepted" and len(stored.points) == 1
+    fixed, moving = (stored.layers[stored.roles[f"{side}_labels"]].scan.image for side in ("fixed", "moving"))
     assert (run.result.warp(moving, labels=True).array == fixed.array).mean() > 0.95 and fixed.names[1] == "liver"
 
 
@@ -105,7 +110,7 @@ def test_the_sample_opens_as_fixed_and_moving(load, files, finish, monkeypatch):
 def test_a_run_folder_opens_in_review(viewer, dock, files, finish, phantom_2d, tmp_path):
     case = replace(CaseFiles(fixed=files[0], moving=files[1]).load(), fixed_mask=phantom_2d.fixed_labels)
     result = Result(phantom_2d.transform, case.fixed.grid, RegistrationSettings(smoothness=3), 1.0)
-    runs.save_run(replace(runs.Run.of(case, result), verdict="accepted"), tmp_path / "run")
+    save_run(replace(Run.of(case, result), verdict="accepted"), tmp_path / "run")
     load = dock("Load")
     load.open([tmp_path / "run"])
     finish(load)
@@ -181,7 +186,7 @@ def test_a_damaged_or_newer_workspace_is_refused(tmp_path, change, cause):
     with zipfile.ZipFile(tmp_path / "bad.mmws", "w") as archive:
         archive.writestr("workspace.json", json.dumps({"format": "napari-mmreg workspace", "version": 1} | change))
     with pytest.raises(InputError, match=f"bad.mmws.*{cause}"):
-        session_file.read_session(tmp_path / "bad.mmws", print)
+        workspace_file.read_snapshot(tmp_path / "bad.mmws", print)
 
 
 def test_unsaved_painting_is_offered_back_and_saved_painting_is_not(painted, finish, answer, tmp_path):
@@ -207,7 +212,7 @@ def test_closing_the_viewer_keeps_the_last_stroke(painted):
     painted.viewer.layers.clear()
     painted.workspace.part(Autosave).flush().result()
     (left,) = Load(ViewerModel()).workspace.part(Autosave).abandoned
-    assert session_file.read_session(left, print).layers[-1].scan.image.array[40, 50] == 2
+    assert workspace_file.read_snapshot(left, print).layers[-1].scan.image.array[40, 50] == 2
 
 
 def test_four_clicks_lead_from_two_files_to_a_checkerboard(viewer, dock, files, finish, answer):
@@ -226,7 +231,7 @@ def test_four_clicks_lead_from_two_files_to_a_checkerboard(viewer, dock, files, 
 def test_an_adaptive_runs_folder_brings_its_model(files, phantom_2d, embedding, tmp_path):
     case, settings = CaseFiles(fixed=files[0], moving=files[1]).load(), RegistrationSettings(similarity="adaptive")
     result = AdaptiveResult(phantom_2d.transform, case.fixed.grid, settings, 1.0, model=embedding)
-    runs.save_run(runs.Run.of(case, result), tmp_path / "p01")
-    opened = session.from_run_folder(tmp_path / "p01", pytest.fail)
+    save_run(Run.of(case, result), tmp_path / "p01")
+    opened = snapshot.from_run_folder(tmp_path / "p01", pytest.fail)
     assert opened.models["learned in p01"] is opened.runs[0][0].similarity
     assert opened.models["learned in p01"].info == embedding.info

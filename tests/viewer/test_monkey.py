@@ -19,7 +19,7 @@ from qtpy.QtWidgets import QAbstractButton, QColorDialog, QComboBox, QTabWidget
 
 from napari_mmreg import overlays
 from napari_mmreg.viewer import contributions
-from napari_mmreg.viewer.orientation import Orientation
+from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.workflows import open_data
 
 SEED, ACTIONS = int(os.environ.get("MONKEY_SEED", 0)), int(os.environ.get("MONKEY_ACTIONS", 200))

@@ -7,17 +7,21 @@ import SimpleITK as sitk
 
 from napari_mmreg import io, overlays
 from napari_mmreg.geometry import LinearTransform, resample, sample
-from napari_mmreg.viewer.display import Display
 from napari_mmreg.viewer.launch import open_widget
-from napari_mmreg.viewer.lazy import VOXELS_IN_3D
-from napari_mmreg.viewer.orientation import Orientation
-from napari_mmreg.viewer.view import Compare, Lines, Map
-from napari_mmreg.viewer.widgets import review_sweep
-from napari_mmreg.viewer.widgets.register import Register
-from napari_mmreg.viewer.widgets.review import Review
-from napari_mmreg.viewer.workspace import PointPair
-from napari_mmreg.viewer.world import from_lps, to_lps
-from napari_mmreg.workflows import runs, sweep
+from napari_mmreg.viewer.layers.display import Display
+from napari_mmreg.viewer.layers.lazy import VOXELS_IN_3D
+from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.layers.world import from_lps, to_lps
+from napari_mmreg.viewer.state.view import Compare, Lines, Map
+from napari_mmreg.viewer.state.workspace import PointPair
+from napari_mmreg.viewer.widgets.register.widget import Register
+from napari_mmreg.viewer.widgets.review import sweep as review_sweep
+from napari_mmreg.viewer.widgets.review.widget import Review
+from napari_mmreg.workflows.cohorts import sweep
+from napari_mmreg.workflows.runs.run import (
+    is_run,
+    read_record,
+)
 
 
 @pytest.fixture
@@ -218,7 +222,7 @@ def test_the_result_applies_to_labels_and_no_file_is_replaced_unasked(
     for button in (tab.save_button, tab.run_button):
         button.click()
         finish(tab)
-    assert (tmp_path / "warped.nii.gz").read_text() == "mine" and not runs.is_run(tmp_path)
+    assert (tmp_path / "warped.nii.gz").read_text() == "mine" and not is_run(tmp_path)
 
 
 def test_the_verdict_reaches_the_report_and_the_runs_folder(review, finish, answer, qtbot, tmp_path):
@@ -230,7 +234,7 @@ def test_the_verdict_reaches_the_report_and_the_runs_folder(review, finish, answ
     qtbot.keyClicks(tab.note, "<b>liver")
     tab.report_button.click()
     finish(tab)
-    record, page = runs.read_record(tmp_path / "run"), (tmp_path / "report.html").read_text()
+    record, page = read_record(tmp_path / "run"), (tmp_path / "report.html").read_text()
     assert (record.verdict, record.note) == ("rejected", "<b>liver") and "&lt;b&gt;liver" in page
 
 

@@ -7,13 +7,13 @@ from qtpy.QtWidgets import QApplication
 import napari_mmreg as mmreg
 from napari_mmreg.evaluation.overlap import dice
 from napari_mmreg.io import Labels
-from napari_mmreg.viewer.autosave import Autosave
-from napari_mmreg.viewer.classes import BACKGROUND_ID
-from napari_mmreg.viewer.display import Display
-from napari_mmreg.viewer.layers import add_image
-from napari_mmreg.viewer.session_file import read_session
-from napari_mmreg.viewer.widgets.segment import Segment
-from napari_mmreg.viewer.widgets.segment_prediction import PROBABILITY
+from napari_mmreg.viewer.layers.display import Display
+from napari_mmreg.viewer.layers.images import add_image
+from napari_mmreg.viewer.state.classes import BACKGROUND_ID
+from napari_mmreg.viewer.storage.autosave import Autosave
+from napari_mmreg.viewer.storage.workspace_file import read_snapshot
+from napari_mmreg.viewer.widgets.segment.prediction import PROBABILITY
+from napari_mmreg.viewer.widgets.segment.widget import Segment
 from napari_mmreg.workflows.phantom import ORGANS
 
 
@@ -105,7 +105,7 @@ def test_naparis_undo_and_redo_predict_again_and_are_autosaved(widget, settle, p
     assert "Only class 1 is painted" in settle(widget) and widget.prediction is None
     autosave.flush().result()
     (kept,) = (tmp_path / "autosave").iterdir()
-    assert set(np.unique(read_session(kept, print).layers[-1].scan.image.array)) == {0, 1}
+    assert set(np.unique(read_snapshot(kept, print).layers[-1].scan.image.array)) == {0, 1}
     strokes.redo()
     settle(widget)
     prediction = widget.prediction

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from napari_mmreg import load_model, write_image
-from napari_mmreg.viewer.cost_maps import CostMap
-from napari_mmreg.viewer.layers import add_image
-from napari_mmreg.viewer.widgets.register import Register
-from napari_mmreg.viewer.widgets.review_maps import MapsTab
-from napari_mmreg.viewer.widgets.train import Train
-from napari_mmreg.viewer.world import from_lps
+from napari_mmreg.viewer.layers.cost_maps import CostMap
+from napari_mmreg.viewer.layers.images import add_image
+from napari_mmreg.viewer.layers.world import from_lps
+from napari_mmreg.viewer.widgets.register.widget import Register
+from napari_mmreg.viewer.widgets.review.maps import MapsTab
+from napari_mmreg.viewer.widgets.train.widget import Train
 
 
 @pytest.fixture

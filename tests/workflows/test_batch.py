@@ -15,9 +15,9 @@ from distributed import Client, LocalCluster
 
 import napari_mmreg as mmreg
 from napari_mmreg import InputError
-from napari_mmreg.workflows.cluster import connected, run_each
-from napari_mmreg.workflows.cohort import Outcome, doubts
-from napari_mmreg.workflows.runs import save_review
+from napari_mmreg.workflows.cohorts.cluster import connected, run_each
+from napari_mmreg.workflows.cohorts.outcomes import Outcome, doubts
+from napari_mmreg.workflows.runs.run import save_review
 
 HEADER = "id,fixed,moving,fixed_labels,moving_labels,site\n"
 

@@ -5,9 +5,9 @@ from napari_mmreg import Image, InputError
 from napari_mmreg.evaluation.overlap import dice
 from napari_mmreg.io import Labels
 from napari_mmreg.learning.segmenter import MAX_CLASSES
-from napari_mmreg.workflows.labelled import Legend
-from napari_mmreg.workflows.painting import Painter, fill_between, volumes_ml
 from napari_mmreg.workflows.phantom import ORGANS
+from napari_mmreg.workflows.training.labelled import Legend
+from napari_mmreg.workflows.training.painting import Painter, fill_between, volumes_ml
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_strokes_spread_to_whole_organs_and_are_never_overwritten(painter, strok
 
 @pytest.mark.parametrize("axis", range(3))
 def test_the_visible_slice_comes_first(painter, strokes, axis, monkeypatch):
-    monkeypatch.setattr("napari_mmreg.workflows.painting._VOXELS_PER_STEP", 5000)
+    monkeypatch.setattr("napari_mmreg.workflows.training.painting._VOXELS_PER_STEP", 5000)
     plane, seen = strokes.grid[(slice(None),) * axis + (slice(24, 25),)], []
     final = painter.predict(strokes, (axis, plane.centre), lambda part, done: seen.append((done, part.labels(plane))))
     assert seen[0][0] < 0.1

@@ -7,9 +7,9 @@ import pytest
 
 import napari_mmreg as mmreg
 from napari_mmreg import Case, Grid, InputError
-from napari_mmreg.workflows.curves import curves
-from napari_mmreg.workflows.sweep import SweepPoint, sweep_pair
-from napari_mmreg.workflows.trials import thin_plate_warp
+from napari_mmreg.workflows.cohorts.curves import curves
+from napari_mmreg.workflows.cohorts.sweep import SweepPoint, sweep_pair
+from napari_mmreg.workflows.runs.truth import thin_plate_warp
 
 
 def test_the_command_plots_dice_against_energy_which_smoothness_lowers(command, phantom_files, tmp_path):

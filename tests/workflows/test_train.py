@@ -9,9 +9,9 @@ import pytest
 import napari_mmreg as mmreg
 from napari_mmreg import Grid, Image, InputError, LinearTransform
 from napari_mmreg.features.choice import Features
-from napari_mmreg.workflows import training_set
-from napari_mmreg.workflows.train import MIND_ERROR, MODEL_ERROR, doubts
-from napari_mmreg.workflows.training_set import Registered, TrainingSet
+from napari_mmreg.workflows.training import training_set
+from napari_mmreg.workflows.training.methods import MIND_ERROR, MODEL_ERROR, doubts
+from napari_mmreg.workflows.training.training_set import Registered, TrainingSet
 
 QUICK = {
     "embedding": {"steps": 200},

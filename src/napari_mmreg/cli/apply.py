@@ -15,7 +15,7 @@ from napari_mmreg.io.images import find_image, has_suffix
 from napari_mmreg.io.labels import has_legend, looks_like_labels
 from napari_mmreg.parallel import job
 from napari_mmreg.registration import warp
-from napari_mmreg.workflows.runs import warp_for_saving
+from napari_mmreg.workflows.runs.run import warp_for_saving
 
 
 def command(

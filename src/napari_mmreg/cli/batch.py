@@ -8,8 +8,8 @@ import typer
 from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Swapped, Threads, fields_as_options
 from napari_mmreg.cli.terminal import progress_bar, say
 from napari_mmreg.registration import RegistrationSettings
-from napari_mmreg.workflows.batch import batch
-from napari_mmreg.workflows.cohort import INDEX
+from napari_mmreg.workflows.cohorts.batch import batch
+from napari_mmreg.workflows.cohorts.outcomes import INDEX
 
 
 @fields_as_options(RegistrationSettings)

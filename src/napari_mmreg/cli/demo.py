@@ -27,11 +27,11 @@ def command(
 
 
 def _write_demo(folder: Path) -> None:
-    from napari_mmreg.workflows.cases import CaseFiles
     from napari_mmreg.workflows.demo import DEMO_SHAPE, phantom_case
     from napari_mmreg.workflows.phantom import phantom
-    from napari_mmreg.workflows.report import write_report
-    from napari_mmreg.workflows.runs import REPORT, check_destination, run_case, save_run, with_earlier_review
+    from napari_mmreg.workflows.runs.cases import CaseFiles
+    from napari_mmreg.workflows.runs.report import write_report
+    from napari_mmreg.workflows.runs.run import REPORT, check_destination, run_case, save_run, with_earlier_review
 
     check_destination(folder, CaseFiles(), [REPORT])
     say("Generating an abdomen in CT and MR, with a known deformation between them.")

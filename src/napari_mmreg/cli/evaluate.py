@@ -15,9 +15,9 @@ from napari_mmreg.evaluation import Figures
 from napari_mmreg.files import atomic
 from napari_mmreg.geometry import Transform
 from napari_mmreg.io import read_transform
-from napari_mmreg.workflows.cases import CaseFiles
-from napari_mmreg.workflows.runs import is_run, read_record
-from napari_mmreg.workflows.scoring import score_files
+from napari_mmreg.workflows.runs.cases import CaseFiles
+from napari_mmreg.workflows.runs.run import is_run, read_record
+from napari_mmreg.workflows.runs.scoring import score_files
 
 
 @fields_as_options(CaseFiles, skip=("fixed_mask", "moving_mask", "initial", "fixed_landmarks", "moving_landmarks"))

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.parallel import set_threads
-from napari_mmreg.workflows.destinations import check_folder
+from napari_mmreg.workflows.runs.destinations import check_folder
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -8,8 +8,8 @@ import typer
 from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Swapped, Threads, fields_as_options, split_fields
 from napari_mmreg.cli.terminal import progress_bar, readers_muted, say, show_figures, warn
 from napari_mmreg.registration import RegistrationSettings
-from napari_mmreg.workflows.cases import CaseFiles, similarity_from
-from napari_mmreg.workflows.runs import check_destination, run_case, save_run, with_earlier_review
+from napari_mmreg.workflows.runs.cases import CaseFiles, similarity_from
+from napari_mmreg.workflows.runs.run import check_destination, run_case, save_run, with_earlier_review
 
 
 @fields_as_options(CaseFiles)

@@ -9,8 +9,8 @@ import typer
 from napari_mmreg.cli.options import Threads, check_output
 from napari_mmreg.cli.terminal import readers_muted, say
 from napari_mmreg.errors import InputError
-from napari_mmreg.workflows.report import write_report
-from napari_mmreg.workflows.runs import REPORT, load_run, save_review
+from napari_mmreg.workflows.runs.report import write_report
+from napari_mmreg.workflows.runs.run import REPORT, load_run, save_review
 
 
 def command(

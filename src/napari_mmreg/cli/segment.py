@@ -10,8 +10,8 @@ from napari_mmreg.cli.options import Output, Threads, check_output
 from napari_mmreg.cli.terminal import readers_muted, warn
 from napari_mmreg.errors import InputError
 from napari_mmreg.io.images import find_image
-from napari_mmreg.similarity.model import load_model
-from napari_mmreg.similarity.segmentation import SegmentationModel
+from napari_mmreg.similarity.models.model import load_model
+from napari_mmreg.similarity.models.segmentation import SegmentationModel
 
 
 def command(

@@ -9,8 +9,8 @@ from napari_mmreg.cli.options import OutputFolder, Threads, check_output, fields
 from napari_mmreg.cli.terminal import progress_bar, say, show_table
 from napari_mmreg.errors import InputError
 from napari_mmreg.registration import RegistrationSettings
-from napari_mmreg.workflows.curves import PLOT, TABLE, curves, measured, write_sweep
-from napari_mmreg.workflows.sweep import MEASURES, SMOOTHNESS, sweep
+from napari_mmreg.workflows.cohorts.curves import PLOT, TABLE, curves, measured, write_sweep
+from napari_mmreg.workflows.cohorts.sweep import MEASURES, SMOOTHNESS, sweep
 
 
 @fields_as_options(RegistrationSettings)

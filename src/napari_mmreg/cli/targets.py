@@ -8,7 +8,7 @@ import typer
 from napari_mmreg.geometry import Grid
 from napari_mmreg.io.images import IMAGE_SUFFIXES, find_image, has_suffix
 from napari_mmreg.io.transforms import RUN_TRANSFORM
-from napari_mmreg.workflows.runs import RECORD, is_run, read_record
+from napari_mmreg.workflows.runs.run import RECORD, is_run, read_record
 
 TransformFile = Annotated[Path, typer.Argument(help="A run's folder, an ITK transform, or a displacement field.")]
 Like = Annotated[

@@ -9,8 +9,8 @@ from pydantic import Field, create_model
 from napari_mmreg.cli.options import Threads, check_output, fields_as_options
 from napari_mmreg.cli.terminal import progress_bar, say, show_table, warn
 from napari_mmreg.errors import InputError
-from napari_mmreg.similarity.model import SUFFIX
-from napari_mmreg.workflows.train import METHODS, doubts, method_named, train
+from napari_mmreg.similarity.models.model import SUFFIX
+from napari_mmreg.workflows.training.methods import METHODS, doubts, method_named, train
 
 
 def _every_setting() -> Any:

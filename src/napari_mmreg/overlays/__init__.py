@@ -1,6 +1,6 @@
 """Pictures of an alignment, as plain arrays.
 
-Each overlay takes a `Pair` and a block: a world-aligned `Grid`, usually one slice from `plane_through`. It computes
+Each overlay takes a `Overlaid` and a block: a world-aligned `Grid`, usually one slice from `plane_through`. It computes
 only that block, and returns an array of the block's shape, with a last axis for RGB or RGBA where it has colours.
 """
 
@@ -17,7 +17,7 @@ from napari_mmreg.overlays.compare import (
 from napari_mmreg.overlays.deformation import arrows, deformed_grid, jacobian, magnitude, without_pose
 from napari_mmreg.overlays.doubt import least_certain_places, uncertainty
 from napari_mmreg.overlays.legends import Legend, jacobian_legend, magnitude_legend, uncertainty_legend
-from napari_mmreg.overlays.pair import PRESETS, Pair, Window, auto_window, warm_up
+from napari_mmreg.overlays.pair import PRESETS, Overlaid, Window, auto_window, warm_up
 from napari_mmreg.overlays.planes import (
     PLANES,
     aligned_grid,
@@ -36,7 +36,7 @@ __all__ = [
     "PLANES",
     "PRESETS",
     "Legend",
-    "Pair",
+    "Overlaid",
     "Window",
     "aligned_grid",
     "arrows",

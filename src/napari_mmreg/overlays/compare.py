@@ -4,7 +4,7 @@ import numpy as np
 from skimage.feature import canny
 
 from napari_mmreg.geometry import Grid
-from napari_mmreg.overlays.pair import Pair
+from napari_mmreg.overlays.pair import Overlaid
 from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
 
 _BORDER_COLOUR, _EDGE_COLOUR = (255, 200, 0), (0, 255, 0)
@@ -16,11 +16,11 @@ def _rgb(*brightness: np.ndarray) -> np.ndarray:
     return np.stack(channels * (3 // len(channels)), axis=-1)
 
 
-def fixed_alone(pair: Pair, block: Grid) -> np.ndarray:
+def fixed_alone(pair: Overlaid, block: Grid) -> np.ndarray:
     return _rgb(pair.fixed_brightness(block))
 
 
-def moving_alone(pair: Pair, block: Grid) -> np.ndarray:
+def moving_alone(pair: Overlaid, block: Grid) -> np.ndarray:
     return _rgb(pair.moving_brightness(block))
 
 
@@ -28,22 +28,22 @@ def _fused(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
     return _rgb(moving, fixed, moving)
 
 
-def fusion(pair: Pair, block: Grid) -> np.ndarray:
+def fusion(pair: Overlaid, block: Grid) -> np.ndarray:
     """Fixed in green and moving in magenta, so that what is equally bright in both is grey."""
     return _fused(pair.fixed_brightness(block), pair.moving_brightness(block))
 
 
-def _either(pair: Pair, block: Grid, shows_moving: np.ndarray) -> np.ndarray:
+def _either(pair: Overlaid, block: Grid, shows_moving: np.ndarray) -> np.ndarray:
     return _rgb(np.where(shows_moving, pair.moving_brightness(block), pair.fixed_brightness(block)))
 
 
-def _odd_tiles(pair: Pair, block: Grid, tiles: int) -> np.ndarray:
+def _odd_tiles(pair: Overlaid, block: Grid, tiles: int) -> np.ndarray:
     along, corner = coordinates_mm(block), pair.fixed.grid.corners(0.5).min(0)[::-1]
     rows, columns = (((along[axis] - corner[axis]) * tiles // pair.extent_mm) % 2 for axis in shown_axes(block))
     return rows != columns
 
 
-def checkerboard(pair: Pair, block: Grid, tiles: int = 8) -> np.ndarray:
+def checkerboard(pair: Overlaid, block: Grid, tiles: int = 8) -> np.ndarray:
     """Squares from each image in turn, `tiles` of them along the fixed image's longest side."""
     return _either(pair, block, _odd_tiles(pair, block, tiles))
 
@@ -53,7 +53,7 @@ def _right_of_mm(block: Grid, point: np.ndarray) -> np.ndarray:
     return coordinates_mm(block)[columns] - point[::-1][columns]
 
 
-def fusion_and_checkerboard(pair: Pair, block: Grid, tiles: int = 8) -> np.ndarray:
+def fusion_and_checkerboard(pair: Overlaid, block: Grid, tiles: int = 8) -> np.ndarray:
     """The fusion in the left half of the fixed image, and the checkerboard in its right half."""
     fixed, moving = pair.fixed_brightness(block), pair.moving_brightness(block)
     tiled = np.where(_odd_tiles(pair, block, tiles), moving, fixed)
@@ -61,7 +61,7 @@ def fusion_and_checkerboard(pair: Pair, block: Grid, tiles: int = 8) -> np.ndarr
     return _fused(np.where(right, tiled, fixed), np.where(right, tiled, moving))
 
 
-def _divided(pair: Pair, block: Grid, inside_mm: np.ndarray) -> np.ndarray:
+def _divided(pair: Overlaid, block: Grid, inside_mm: np.ndarray) -> np.ndarray:
     """Moving where a signed distance is positive and fixed elsewhere, with the border drawn."""
     picture = _either(pair, block, inside_mm > 0)
     border = np.abs(inside_mm) < block.spacing_mm[shown_axes(block)[1]] / 2
@@ -69,19 +69,19 @@ def _divided(pair: Pair, block: Grid, inside_mm: np.ndarray) -> np.ndarray:
     return picture
 
 
-def swipe(pair: Pair, block: Grid, cursor: np.ndarray) -> np.ndarray:
+def swipe(pair: Overlaid, block: Grid, cursor: np.ndarray) -> np.ndarray:
     """Fixed to the left of a world point, and moving to its right."""
     return _divided(pair, block, _right_of_mm(block, cursor))
 
 
-def spyglass(pair: Pair, block: Grid, cursor: np.ndarray, radius_mm: float) -> np.ndarray:
+def spyglass(pair: Overlaid, block: Grid, cursor: np.ndarray, radius_mm: float) -> np.ndarray:
     """Moving in a circle around a world point, and fixed outside it."""
     along = coordinates_mm(block)
     rows, columns = (along[axis] - cursor[::-1][axis] for axis in shown_axes(block))
     return _divided(pair, block, radius_mm - np.sqrt(rows**2 + columns**2))
 
 
-def edges(pair: Pair, block: Grid) -> np.ndarray:
+def edges(pair: Overlaid, block: Grid) -> np.ndarray:
     """The fixed image's Canny edges, drawn over the moving image."""
     picture, shown = moving_alone(pair, block), shown_axes(block)
     fixed = np.moveaxis(pair.fixed_brightness(block), shown, (-2, -1))

@@ -7,26 +7,26 @@ from skimage.transform import EuclideanTransform
 
 from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.geometry import Grid, LinearTransform
-from napari_mmreg.overlays.pair import Pair
+from napari_mmreg.overlays.pair import Overlaid
 from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
 from napari_mmreg.parallel import job
 
 _GRID_COLOUR, _ARROW_COLOUR = (255, 215, 0), (0, 230, 255)
 
 
-def without_pose(pair: Pair) -> Pair:
+def without_pose(pair: Overlaid) -> Overlaid:
     """The pair with its transform's best-fitting shift and turn taken out, which leaves the change of shape."""
     pose = EuclideanTransform.from_estimate(pair.transform.map_points(pair.probes), pair.probes)
     return replace(pair, transform=pair.transform.then(LinearTransform(pose.params))) if pose else pair
 
 
-def magnitude(pair: Pair, block: Grid) -> np.ndarray:
+def magnitude(pair: Overlaid, block: Grid) -> np.ndarray:
     """How far each point has moved, in mm."""
     vectors = pair.transform.displacements(block)
     return np.sqrt(np.einsum("...i,...i", vectors, vectors))
 
 
-def jacobian(pair: Pair, block: Grid) -> np.ndarray:
+def jacobian(pair: Overlaid, block: Grid) -> np.ndarray:
     """The Jacobian determinant: a region's size in the moving image over its size in the fixed one."""
     # Differences between neighbouring pixels cost nothing more; across a slice they need a second one.
     shape = np.array(block.shape)
@@ -42,7 +42,7 @@ def _lines(opacity: np.ndarray, colour: tuple[int, int, int]) -> np.ndarray:
     return picture
 
 
-def deformed_grid(pair: Pair, block: Grid, cells: int = 20) -> np.ndarray:
+def deformed_grid(pair: Overlaid, block: Grid, cells: int = 20) -> np.ndarray:
     """A square grid laid on the moving image and warped with it, `cells` across the fixed image, as RGBA."""
     vectors, cell_mm = pair.transform.displacements(block)[..., ::-1], pair.extent_mm / cells
     opacity = np.zeros(block.shape, np.float32)
@@ -53,7 +53,7 @@ def deformed_grid(pair: Pair, block: Grid, cells: int = 20) -> np.ndarray:
     return _lines(opacity, _GRID_COLOUR)
 
 
-def arrows(pair: Pair, block: Grid, count: int = 20) -> np.ndarray:
+def arrows(pair: Overlaid, block: Grid, count: int = 20) -> np.ndarray:
     """Arrows of true length from where tissue lay to where it lies now, `count` across the fixed image, as RGBA."""
     shown, step_mm = list(shown_axes(block)), pair.extent_mm / count
     ticks = [along.ravel() for along in coordinates_mm(block)]

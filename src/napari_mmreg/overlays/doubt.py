@@ -5,7 +5,7 @@ from scipy import ndimage
 from skimage.feature import peak_local_max
 
 from napari_mmreg.geometry import Grid, Image, resample
-from napari_mmreg.overlays.pair import Pair
+from napari_mmreg.overlays.pair import Overlaid
 
 
 def uncertainty(map_mm: Image, block: Grid) -> np.ndarray:
@@ -16,7 +16,7 @@ def uncertainty(map_mm: Image, block: Grid) -> np.ndarray:
     return sums / np.where(weights > 0.3, weights, np.nan)
 
 
-def least_certain_places(map_mm: Image, pair: Pair, count: int = 10) -> tuple[np.ndarray, np.ndarray]:
+def least_certain_places(map_mm: Image, pair: Overlaid, count: int = 10) -> tuple[np.ndarray, np.ndarray]:
     """The world points of the map's highest peaks, a tenth of its size apart, and their values; the highest first.
 
     Air, thin things such as the table, and the image's border are always uncertain, and of no interest.

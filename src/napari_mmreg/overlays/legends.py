@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_mmreg.overlays.pair import Pair, Window
+from napari_mmreg.overlays.pair import Overlaid, Window
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ def _in_mm(title: str, colormap: str, values_mm: np.ndarray, low: str, high: str
     return Legend(title, colormap, (0, top), (f"0 {low}", f"{top / 2:g} mm", f"{top:g} {high}"))
 
 
-def magnitude_legend(pair: Pair) -> Legend:
+def magnitude_legend(pair: Overlaid) -> Legend:
     moved_mm = np.linalg.norm(pair.transform.map_points(pair.probes) - pair.probes, axis=1)
     return _in_mm("How far the tissue was moved", "viridis", moved_mm, "stays", "moves most")
 
@@ -31,7 +31,7 @@ def uncertainty_legend(values_mm: np.ndarray) -> Legend:
     return _in_mm("How far off the match could be", "magma", values_mm, "certain", "doubtful")
 
 
-def jacobian_legend(pair: Pair | None = None) -> Legend:
+def jacobian_legend(pair: Overlaid | None = None) -> Legend:
     """From 0 to 2 or, for a gentler transform, just as wide as it needs.
 
     A determinant of 2 packs twice the moving tissue into the same space, so the moving image shrinks there.

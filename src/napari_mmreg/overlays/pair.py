@@ -36,8 +36,8 @@ def auto_window(values: np.ndarray, percentiles: tuple[float, float] = (0.5, 99.
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
-    """Make one with `Pair.of`, which is slow for large images; `dataclasses.replace` then gives others for free."""
+class Overlaid:
+    """Make one with `Overlaid.of`, which is slow for large images; `dataclasses.replace` then gives others for free."""
 
     fixed: Image
     moving: Image
@@ -46,7 +46,7 @@ class Pair:
     moving_window: Window
 
     @classmethod
-    def of(cls, fixed: Image, moving: Image, transform: Transform | None = None) -> "Pair":
+    def of(cls, fixed: Image, moving: Image, transform: Transform | None = None) -> "Overlaid":
         """With automatic windows and, by default, the images where their headers put them."""
         fixed, moving = as_float(fixed.grey()), as_float(moving.grey())
         transform = transform or LinearTransform.identity(fixed.ndim)

@@ -1,10 +1,10 @@
 """The registration engine."""
 
 from napari_mmreg.registration.correction import correct
+from napari_mmreg.registration.optimisers.swarm import Swarm
 from napari_mmreg.registration.pipeline import register, warm_up
 from napari_mmreg.registration.result import RegistrationProgress, Result, warp
 from napari_mmreg.registration.settings import RegistrationSettings
-from napari_mmreg.registration.swarm import Swarm
 from napari_mmreg.registration.uncertainty import uncertainty
 
 __all__ = [

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from napari_mmreg.parallel import kernel, map_chunks, map_items
-from napari_mmreg.similarity.lookup import SAMPLES_PER_CHUNK
+from napari_mmreg.preparation.lookup import SAMPLES_PER_CHUNK
 from napari_mmreg.similarity.pair import Pair, Scan
 
 _ESTIMATE_POINTS = 16_000  # enough for a histogram or a correlation

@@ -12,15 +12,15 @@ from skimage.transform import EuclideanTransform
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.parallel import job
-from napari_mmreg.registration.cosine_fit import fit_cosine_grids
-from napari_mmreg.registration.deformable import deform
+from napari_mmreg.preparation.intensity import blurrier_side
+from napari_mmreg.registration.bspline.stage import deform
+from napari_mmreg.registration.context import Context
+from napari_mmreg.registration.cosine.stage import fit_cosine_grids
+from napari_mmreg.registration.linear.pose import find_pose
 from napari_mmreg.registration.objective import overlap_share
-from napari_mmreg.registration.pose import find_pose
 from napari_mmreg.registration.result import RegistrationProgress, Result
-from napari_mmreg.registration.run import Run
 from napari_mmreg.registration.settings import RegistrationSettings
 from napari_mmreg.similarity import Similarity, named
-from napari_mmreg.similarity.intensity import blurrier_side
 from napari_mmreg.similarity.pair import Pair
 
 _NO_OVERLAP = 0.01
@@ -68,7 +68,7 @@ def register(
 
     with job(cancel):
         pair = Pair(fixed, moving, similarity, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
-        run = Run(pair, settings, landmarks, progress, stage=settings.stages[0])
+        run = Context(pair, settings, landmarks, progress, stage=settings.stages[0])
         deformation: Transform | None = None
         _start(run)
         for run.stage in settings.stages:
@@ -112,7 +112,7 @@ def checked_landmarks(landmarks: tuple[np.ndarray, np.ndarray], grid: Grid) -> t
     return fixed, moving
 
 
-def _start(run: Run) -> None:
+def _start(run: Context) -> None:
     """Bring the scans close enough for local optimisers: by the landmarks if they fix a pose, or else by the swarm."""
     pair, posed = run.pair, False
     if run.landmarks and run.stage != "deformable":
@@ -134,7 +134,7 @@ def _start(run: Run) -> None:
     run.home = pair.linear
 
 
-def _refine_linear(run: Run) -> None:
+def _refine_linear(run: Context) -> None:
     """Coarse to fine. Only the last stage needs the finest levels."""
     pair, last = run.pair, run.stage == run.settings.stages[-1]
     levels = range(run.top, -1 if last else max(run.top - 2, -1), -1)
@@ -148,7 +148,7 @@ def _refine_linear(run: Run) -> None:
         pair.linear = pair.in_world(fit.matrix).then(pair.linear)
 
 
-def _drop_faint_pose(run: Run) -> None:
+def _drop_faint_pose(run: Context) -> None:
     """Against a much blurrier scan, such as PET, a linear fit can slide along a limb for next to no gain.
 
     The pose that it started from is then the safer base for the deformation.

@@ -8,9 +8,9 @@ from scipy import ndimage, sparse
 from napari_mmreg.features.pooling import pool, pooled_grid
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.parallel import job, map_items
+from napari_mmreg.preparation.intensity import rescaled
 from napari_mmreg.registration.objective import Matching, nearby_points
 from napari_mmreg.similarity import Similarity, named
-from napari_mmreg.similarity.intensity import rescaled
 from napari_mmreg.similarity.pair import Pair
 
 _CELL = 4  # voxels along each side of a cell of the map

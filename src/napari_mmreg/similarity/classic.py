@@ -8,8 +8,9 @@ import numpy as np
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.contrast import local_contrast
 from napari_mmreg.features.mind import mind
+from napari_mmreg.preparation.intensity import intensity_range, rescaled
+from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.similarity.detail import Detail
-from napari_mmreg.similarity.intensity import intensity_range, rescaled
 from napari_mmreg.similarity.interface import (
     Matches,
     Measure,
@@ -22,7 +23,6 @@ from napari_mmreg.similarity.interface import (
     standardised_bins,
 )
 from napari_mmreg.similarity.labels import LabelOverlap
-from napari_mmreg.similarity.volume import Volume
 
 _TINY = 1e-7
 _UNRELATED = 0.15  # a correlation

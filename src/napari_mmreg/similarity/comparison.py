@@ -11,12 +11,12 @@ from napari_mmreg.features.normalisation import Normalisation
 from napari_mmreg.geometry import Image, LinearTransform, Transform
 from napari_mmreg.learning.statistics import whitening
 from napari_mmreg.parallel import map_chunks
+from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.similarity.interface import Measure, Side, Similarity, pack
-from napari_mmreg.similarity.learned import LearnedChannels
+from napari_mmreg.similarity.models.learned import LearnedChannels
+from napari_mmreg.similarity.models.modalities import profile_of
 from napari_mmreg.similarity.pair import Pair
-from napari_mmreg.similarity.sides import profile_of
 from napari_mmreg.similarity.terms import Candidates, Term
-from napari_mmreg.similarity.volume import Volume
 
 _SAMPLES = 20_000
 _CHUNK = 8192

@@ -4,10 +4,10 @@ import numpy as np
 
 from napari_mmreg.features.normalisation import through_curve
 from napari_mmreg.features.smoothing import smooth
-from napari_mmreg.similarity.intensity import blurrier_side, rescaled
+from napari_mmreg.preparation.intensity import blurrier_side, rescaled
+from napari_mmreg.preparation.lookup import Lookup
+from napari_mmreg.preparation.volume import Volume, even_sample
 from napari_mmreg.similarity.interface import Matches, Side, TableMeasure, correlation_table
-from napari_mmreg.similarity.lookup import Lookup
-from napari_mmreg.similarity.volume import Volume, even_sample
 
 _KNOTS = 16
 _CURVE_STIFFNESS = 0.01

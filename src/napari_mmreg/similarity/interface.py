@@ -5,14 +5,13 @@ The optimisers and the maps see only this, so a new similarity works in every st
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from napari_mmreg.preparation.volume import Side, Volume
 from napari_mmreg.simd import LANES
-from napari_mmreg.similarity.volume import Volume
 
-Side = Literal["fixed", "moving"]
 BINS = 32
 
 

@@ -9,9 +9,9 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.features.smoothing import smooth
 from napari_mmreg.geometry import Image, resample
 from napari_mmreg.parallel import map_chunks, map_items
+from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.simd import LANES
 from napari_mmreg.similarity.interface import Measure, Side, Similarity, VectorMeasure
-from napari_mmreg.similarity.volume import Volume
 
 MAX_LABELS = 256
 _BLURS = ((0.7, 1.0), (3.0, 0.7), (8.0, 0.5))  # σ in voxels, and gain

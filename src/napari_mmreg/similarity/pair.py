@@ -15,13 +15,13 @@ from scipy import ndimage
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.parallel import map_items
-from napari_mmreg.similarity.intensity import foreground
+from napari_mmreg.preparation.intensity import foreground
+from napari_mmreg.preparation.lookup import Lookup
+from napari_mmreg.preparation.pyramid import Pyramid, to_indices, to_world
+from napari_mmreg.preparation.scan import clean_pair, working_spacing_mm
+from napari_mmreg.preparation.volume import Volume, shrink_onto
 from napari_mmreg.similarity.interface import Matches, Measure, Side, Similarity, TableMeasure
-from napari_mmreg.similarity.lookup import Lookup
-from napari_mmreg.similarity.pyramid import Pyramid, to_indices, to_world
-from napari_mmreg.similarity.scan import clean_pair, working_spacing_mm
 from napari_mmreg.similarity.terms import TableTerm, Term, VectorTerm
-from napari_mmreg.similarity.volume import Volume, shrink_onto
 
 _MARGIN = 0.125  # of the fixed scan's size: how far beyond it a resampled moving scan is kept
 _FEWEST_MATCHES = 500

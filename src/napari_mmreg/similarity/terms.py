@@ -7,9 +7,9 @@ import numpy as np
 
 from napari_mmreg.geometry.bspline import cubic_weights
 from napari_mmreg.parallel import inline, kernel
+from napari_mmreg.preparation.lookup import Lookup, add_gradient, cell_of, index_of, value_in, vector_in
 from napari_mmreg.simd import LANES, load, splat, store, total
 from napari_mmreg.similarity.interface import BINS, Measure, TableMeasure, VectorMeasure
-from napari_mmreg.similarity.lookup import Lookup, add_gradient, cell_of, index_of, value_in, vector_in
 
 _DEGREES_OF_FREEDOM = 4  # about how many independent numbers a descriptor holds
 AnyMeasure = TypeVar("AnyMeasure", bound=Measure)

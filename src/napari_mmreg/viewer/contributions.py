@@ -10,8 +10,8 @@ from napari.utils.notifications import show_warning
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
-from napari_mmreg.viewer.layers import LABELS_OF, SEE_THROUGH, LayerData, layer_data, snapshot
-from napari_mmreg.viewer.opening import read_layers, sources_in
+from napari_mmreg.viewer.layers.images import LABELS_OF, SEE_THROUGH, LayerData, layer_data, snapshot
+from napari_mmreg.viewer.layers.opening import read_layers, sources_in
 from napari_mmreg.workflows.demo import DEMO_SHAPE, phantom_case
 from napari_mmreg.workflows.phantom import phantom
 

@@ -16,14 +16,14 @@ from napari_mmreg.registration import Result
 from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.comparison import Comparison
-from napari_mmreg.similarity.learned import SOFT
-from napari_mmreg.similarity.model import Model
-from napari_mmreg.workflows.lesson import Lesson
-from napari_mmreg.workflows.pair_settings import EmbeddingSettings
-from napari_mmreg.workflows.samples import TooFewSamples
-from napari_mmreg.workflows.train import MODEL_ERROR
-from napari_mmreg.workflows.train_embedding import learn_embedding
-from napari_mmreg.workflows.training_set import Example, Registered, as_example
+from napari_mmreg.similarity.models.learned import SOFT
+from napari_mmreg.similarity.models.model import Model
+from napari_mmreg.workflows.training.embedding import learn_embedding
+from napari_mmreg.workflows.training.job import TrainingJob
+from napari_mmreg.workflows.training.methods import MODEL_ERROR
+from napari_mmreg.workflows.training.pair_settings import EmbeddingSettings
+from napari_mmreg.workflows.training.samples import TooFewSamples
+from napari_mmreg.workflows.training.training_set import Example, Registered, as_example
 
 ADAPTIVE = "adaptive"
 Report = Callable[[Progress], None]
@@ -71,7 +71,7 @@ def confident(
 
 def _interim(examples: Sequence[Example | Registered], settings: EmbeddingSettings, progress: Report) -> Model | None:
     """A model to register its own examples with, unless it fails on those that were held out."""
-    model = learn_embedding(Lesson.of(examples, settings, progress), settings, validate=False, blend=_BLEND)
+    model = learn_embedding(TrainingJob.of(examples, settings, progress), settings, validate=False, blend=_BLEND)
     return model.with_info(smoothness=SOFT) if model.info.scores[MODEL_ERROR] < _WORTH_USING else None
 
 
@@ -93,7 +93,7 @@ def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progre
         pairs = aligned(interim.with_sides(swapped=False), _within(progress, 0.3, 0.45))
         # Known warps would favour stiffness, because the alignment that they start from is itself approximate.
         settings = settings.model_copy(update={"smoothness": settings.smoothness or SOFT})
-    model = learn_embedding(Lesson.of(pairs, settings, _within(progress, 0.45, 1)), settings, blend=_BLEND)
+    model = learn_embedding(TrainingJob.of(pairs, settings, _within(progress, 0.45, 1)), settings, blend=_BLEND)
     return model.with_info(validated_on=f"{model.info.validated_on}, as registration aligned it")
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from napari_mmreg.io import Labels
-from napari_mmreg.workflows.cases import Case
 from napari_mmreg.workflows.phantom import ORGANS, Phantom
+from napari_mmreg.workflows.runs.cases import Case
 
 DEMO_SHAPE = (96, 96, 120)
 

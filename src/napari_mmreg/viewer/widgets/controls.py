@@ -23,7 +23,7 @@ from superqt import QCollapsible
 from superqt.utils import signals_blocked
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.viewer.workspace import SIDES, Workspace, is_input
+from napari_mmreg.viewer.state.workspace import SIDES, Workspace, is_input
 
 ROLE_TIPS = {
     "fixed": "The image that stays in place. The result is on its grid.",

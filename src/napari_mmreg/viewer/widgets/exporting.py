@@ -9,8 +9,8 @@ from napari import layers
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
-from napari_mmreg.viewer.layers import Input, LayerData, add_layer, layer_data, snapshot
-from napari_mmreg.viewer.run import Run
+from napari_mmreg.viewer.layers.images import Input, LayerData, add_layer, layer_data, snapshot
+from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.widgets.panel import Panel
 
 _TRANSFORM_KINDS = {
@@ -21,7 +21,7 @@ POINT_KINDS = {"CSV": (".csv",), "3D Slicer markups": (".mrk.json",), "3D Slicer
 _IMAGE_KINDS = {"NIfTI": (".nii.gz", ".nii"), "NRRD": (".nrrd",), "MetaImage": (".mha",), "Picture": (".tif", ".png")}
 
 
-def finished_run(panel: Panel) -> Run:
+def finished_run(panel: Panel) -> Alignment:
     run = panel.workspace.shown
     if run is None or not run.number:
         raise InputError("No finished run is shown; register the images, or choose a run in Review's list.")
@@ -39,7 +39,7 @@ def save_transform(panel: Panel, *, inverse: bool = False) -> None:
     panel.save("Save the transform", "inverse.h5" if inverse else "transform.h5", _TRANSFORM_KINDS, write)
 
 
-def _warping(panel: Panel, run: Run, layer: layers.Layer | None) -> Callable[[], Image]:
+def _warping(panel: Panel, run: Alignment, layer: layers.Layer | None) -> Callable[[], Image]:
     """Warps a layer or, by default, the run's moving image."""
     read = (lambda: run.moving) if layer is None or layer is run.moving.layer() else snapshot(panel.viewer, layer)
 

@@ -7,12 +7,12 @@ from napari.components import ViewerModel
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QPushButton, QScrollArea, QVBoxLayout, QWidget
 
-from napari_mmreg.viewer.orientation import Orientation
+from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import listen, push_button
-from napari_mmreg.viewer.widgets.recovery import RecoveryOffer
+from napari_mmreg.viewer.widgets.load.recovery import RecoveryOffer
 from napari_mmreg.viewer.widgets.runner import Runner
-from napari_mmreg.viewer.workspace import workspace_of
 
 
 def column(*widgets: QWidget) -> QScrollArea:

@@ -9,9 +9,9 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QPushButton, QSlider, QVBoxLayout, QWidget
 
 from napari_mmreg.overlays import PLANES
-from napari_mmreg.viewer.display import Display
-from napari_mmreg.viewer.orientation import Orientation
-from napari_mmreg.viewer.view import Compare, Lines, Map
+from napari_mmreg.viewer.layers.display import Display
+from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.state.view import Compare, Lines, Map
 from napari_mmreg.viewer.widgets.controls import listen, narrow, push_button, row, text_label
 
 _TIPS: dict[StrEnum, str] = {

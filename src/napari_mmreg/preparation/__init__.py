@@ -1,0 +1,1 @@
+"""Making scans ready to compare: cleaning, working volumes, pyramids and lookups."""

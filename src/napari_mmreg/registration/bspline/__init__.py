@@ -1,0 +1,1 @@
+"""The deformable stage on B-splines."""

@@ -1,0 +1,1 @@
+"""The rigid and affine stages."""

@@ -1,0 +1,1 @@
+"""The learned similarities, and their file."""

@@ -1,0 +1,179 @@
+"""What the models that are learned from aligned pairs share: normalised intensities, features, and layers on them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from napari_mmreg.features.choice import Features
+from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors
+from napari_mmreg.features.maps import FeatureMaps, between_rows, forward
+from napari_mmreg.features.normalisation import LEVELS, Equalisation, Normalisation
+from napari_mmreg.learning.embedding import CONTRASTIVE
+from napari_mmreg.preparation.intensity import sharpness
+from napari_mmreg.preparation.volume import Volume
+from napari_mmreg.similarity.classic import named
+from napari_mmreg.similarity.interface import Measure, Side, VectorMeasure, pack
+from napari_mmreg.similarity.models.modalities import profile_of
+from napari_mmreg.similarity.models.model import SIDES, Model, require_shape, trained_side
+
+MAX_WIDTH = 512
+SOFT = 0.15
+"""The stored smoothness of a model that is reliable voxel by voxel."""
+_BACKGROUND = 0.1  # normalised intensities below this are noise, far from anything that a network was trained on
+_BLURRED = 0.85  # the sharpness below which a scan, such as PET, holds no detail that every other row would miss
+
+
+class PairParameters(BaseModel):
+    """`ModelInfo.parameters` of such a model."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    features: Features
+    equalisation: tuple[Equalisation, Equalisation]
+    grid_voxels: float = Field(4, ge=2, le=64)
+    """Between the finest control points, if the model is soft enough to use them."""
+    blend: dict[str, Annotated[float, Field(gt=0)]] = {}
+    """Built-in similarities that are added to the learned measure, and their weights."""
+
+
+class PairModel(Model):
+    """`arrays["quantiles"]` holds each side's normalisation."""
+
+    bending = 3.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.grid_voxels = self.parameters.grid_voxels if self.smoothness < 2 * SOFT else 8
+        self.both_ways = self.grid_voxels >= 3
+
+    @property
+    def parameters(self) -> PairParameters:
+        return PairParameters(**self.info.parameters)
+
+    def check(self) -> None:
+        require_shape(self.arrays, "quantiles", 2, len(LEVELS))
+        for name in self.parameters.blend:
+            named(name)
+
+    def normalised(self, volume: Volume, side: Side) -> np.ndarray:
+        """The scan on the common scale of `side` of the training pairs."""
+        index = SIDES.index(side)
+        normalise = Normalisation(self.parameters.equalisation[index], self.arrays["quantiles"][index])
+        return normalise(volume.intensity, profile_of(volume))
+
+    def features(self, volume: Volume, side: Side) -> FeatureMaps:
+        return self.parameters.features.maps(self.normalised(volume, side), self.info.ndim)
+
+    @property
+    def blend(self) -> dict[str, float]:
+        return self.parameters.blend
+
+    def blended(self, fixed: Volume, moving: Volume) -> list[tuple[float, Measure]]:
+        blend = self.blend.items()
+        return [
+            (share * weight, measure)
+            for name, share in blend
+            for weight, measure in named(name).measures(fixed, moving)
+        ]
+
+
+@dataclass
+class LearnedChannels(VectorMeasure):
+    describe: Callable[[Volume, Side], np.ndarray]
+    swapped: bool
+
+    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+        return self.describe(volume, trained_side(side, self.swapped))
+
+
+class ProjectionModel(PairModel):
+    """Each side's features go through its layers, `arrays["fixed_0"]` and so on, into one Euclidean space."""
+
+    def layers(self, side: Side) -> list[np.ndarray]:
+        return [self.arrays[f"{side}_{k}"] for k in range(sum(key.startswith(f"{side}_") for key in self.arrays))]
+
+    def width(self, side: Side) -> int:
+        """The number of outputs of a side's layers, or a ValueError if they do not fit each other."""
+        width = self.parameters.features.count(self.info.ndim)
+        for index in range(max(len(self.layers(side)), 1)):
+            width = require_shape(self.arrays, f"{side}_{index}", width + 1, None)[1]
+            if width > MAX_WIDTH:
+                raise ValueError(f"a layer has {width} outputs, and the limit is {MAX_WIDTH}")
+        return width
+
+    def check(self) -> None:
+        super().check()
+        if self.width("fixed") != self.width("moving"):
+            raise ValueError("the two sides have different numbers of channels")
+
+    def activate(self, outputs: np.ndarray) -> np.ndarray:
+        """From the last layer's outputs to channels, most of which lie from −1 to 1."""
+        return outputs
+
+    def describe(self, features: np.ndarray, side: Side) -> np.ndarray:
+        """The channels of (count, features) samples."""
+        return self.activate(forward(self.layers(side), features))
+
+    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+        return self.features(volume, side).project(self.layers(side), finish=lambda out: pack(self.activate(out)))
+
+    def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
+        return [(1.0, LearnedChannels(self.channels, swapped)), *self.blended(fixed, moving)]
+
+
+class EmbeddingModel(ProjectionModel):
+    """Unit vectors from each side's network, then descriptors: the teacher's own, or the student's imitation."""
+
+    brisk = True
+
+    @property
+    def blend(self) -> dict[str, float]:
+        """A model that needs stiffness is unsure voxel by voxel, and the untrained default steadies it."""
+        return super().blend or ({"auto": 1.0} if self.smoothness > 2 * SOFT else {})
+
+    def check(self) -> None:
+        PairModel.check(self)
+        if sorted(map(self.width, SIDES)) != [CONTRASTIVE, CONTRASTIVE + DESCRIPTORS]:
+            raise ValueError("the networks have the wrong numbers of outputs")
+
+    def describe(self, features: np.ndarray, side: Side) -> np.ndarray:
+        """The unit vectors alone, which need no more than the features."""
+        return forward(self.layers(side), features, unit=CONTRASTIVE)[:, :CONTRASTIVE]
+
+    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+        normalised = self.normalised(volume, side)
+        maps = self.parameters.features.maps(normalised, self.info.ndim)
+        # The unit vectors count for less than the descriptors, as they tell less about another person.
+        scales = np.where(np.arange(self.width(side)) < CONTRASTIVE, np.float32(0.5), np.float32(1))
+        blurred = volume.grid.ndim == 3 and sharpness(volume) < _BLURRED
+        channels = (maps.every_other_row() if blurred else maps).project(
+            self.layers(side), unit=CONTRASTIVE, faint=_BACKGROUND, finish=lambda outputs: pack(outputs * scales)
+        )
+        channels = between_rows(channels, maps.shape) if blurred else channels
+        return channels if channels.shape[-1] > CONTRASTIVE else np.concatenate([channels, descriptors(normalised)], -1)
+
+
+class MaxMarginModel(ProjectionModel):
+    """The linear maps P and PT of Michel's eq. 5.62."""
+
+
+class HashingModel(ProjectionModel):
+    """Bits as ±√α, so that the squared distance is the Hamming distance weighted by α (Michel 2013, eq. 5.53)."""
+
+    def check(self) -> None:
+        super().check()
+        require_shape(self.arrays, "alphas", self.layers("fixed")[-1].shape[1])
+        if self.arrays["alphas"].min() <= 0:
+            raise ValueError("a bit has no positive weight")
+
+    def activate(self, outputs: np.ndarray) -> np.ndarray:
+        return np.copysign(np.sqrt(self.arrays["alphas"] / self.arrays["alphas"].max(), dtype=np.float32), outputs)
+
+
+def layer_arrays(fixed: Sequence[np.ndarray], moving: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
+    """The two sides' layers, as a `ProjectionModel` holds them."""
+    sides = zip(SIDES, (fixed, moving), strict=True)
+    return {f"{side}_{k}": layer.astype(np.float32) for side, layers in sides for k, layer in enumerate(layers)}

@@ -1,0 +1,186 @@
+"""The similarity of Michel's chapter 6: each modality has a segmenter, and their classes are matched."""
+
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Literal, get_args
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
+from scipy import ndimage
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.features.smoothing import smooth
+from napari_mmreg.geometry import Grid, Image, sample
+from napari_mmreg.io.labels import Colour, Labels
+from napari_mmreg.learning.cascade import tissue_levels
+from napari_mmreg.learning.segmenter import Segmenter
+from napari_mmreg.mrf.smoothing import most_likely
+from napari_mmreg.parallel import job, map_chunks, map_items
+from napari_mmreg.preparation.scan import to_volume
+from napari_mmreg.preparation.volume import Volume
+from napari_mmreg.similarity.classic import named
+from napari_mmreg.similarity.interface import Measure, Side, TableMeasure, bin_centres
+from napari_mmreg.similarity.labels import ClassMatch, class_channels, size_gains
+from napari_mmreg.similarity.models.modalities import profile_of
+from napari_mmreg.similarity.models.model import SIDES, Model, trained_side
+
+Cost = Literal["probabilities", "likelihood", "weighted", "sum"]
+_LEAST_LIKELY = 6.0  # −log P stops growing here
+_FEWEST_VOXELS = 8
+_BOUNDARY = 255
+_VOXELS_PER_CHUNK = 1 << 17
+_ALONE = 1.0, 2.0  # the weights of the probabilities and of the intensities, where each is the whole cost
+_ELSEWHERE = 0.2  # how much intensities count outside the organs, so that the rest of the body follows too
+
+
+class SegmentationParameters(BaseModel):
+    """`ModelInfo.parameters` of a segmentation model."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    ids: tuple[Annotated[int, Field(gt=-(2**63), lt=2**63)], ...]
+    """Each class's label. If the first is 0, it is the background."""
+    names: dict[int, str] = {}
+    colours: dict[int, Colour] = {}
+    cost: Cost
+    summed: tuple[PositiveFloat, PositiveFloat] = _ALONE
+    """The weights of the probabilities and of the intensities in the cost "sum"."""
+    ct: tuple[Side, ...] = ()
+    """The sides that were trained on CT in Hounsfield units."""
+
+
+@dataclass
+class _Likelihood(TableMeasure):
+    """One class's part of eq. 6.18: where the fixed scan has the class, −log of its probability in the moving scan."""
+
+    fixed_member: np.ndarray
+    moving_probability: np.ndarray
+
+    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+        if side == "fixed":
+            return self.fixed_member.astype(np.float32)
+        return np.minimum(-np.log(self.moving_probability + 1e-9) / _LEAST_LIKELY, 1)
+
+    def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
+        costs = _LEAST_LIKELY * np.outer(bin_centres(), bin_centres())
+        return costs, float(np.sum(joint * costs))
+
+
+def _reweighted(measure: Measure, emphasis: np.ndarray) -> Measure:
+    """Section 6.5: the same measure, counting at each fixed voxel by `emphasis`."""
+    measure = copy(measure)
+    measure.weights = lambda fixed: emphasis  # type: ignore[method-assign]
+    return measure
+
+
+class SegmentationModel(Model):
+    """`arrays` holds each side's `Segmenter`, under keys that start with the side's name."""
+
+    brisk = True
+
+    @property
+    def parameters(self) -> SegmentationParameters:
+        return SegmentationParameters(**self.info.parameters)
+
+    @cached_property
+    def segmenters(self) -> dict[Side, Segmenter]:
+        def of(side: Side) -> Segmenter:
+            arrays = {key.removeprefix(f"{side}_"): array for key, array in self.arrays.items()}
+            return Segmenter.from_arrays(arrays, self.info.ndim, len(self.parameters.ids))
+
+        return {side: of(side) for side in SIDES}
+
+    def check(self) -> None:
+        _ = self.segmenters
+
+    def with_cost(self, cost: Cost) -> "SegmentationModel":
+        """The same classifiers, compared in another way."""
+        if cost not in get_args(Cost):
+            raise InputError(f"there is no cost called {cost!r}; choose one of {', '.join(get_args(Cost))}")
+        return self.with_info(parameters={**self.info.parameters, "cost": cost})
+
+    def _levels(self, volume: Volume, side: Side) -> np.ndarray:
+        """The working grid is capped in size, so a huge scan comes with larger voxels than the classifier knows."""
+        small = max(volume.grid.shape) < _FEWEST_VOXELS
+        if not small and np.isclose(volume.spacing_mm, self.info.spacing_mm, rtol=0.3):
+            return levels_of(volume, ct=side in self.parameters.ct)
+        raise InputError(
+            f"{volume.name} is too {'small' if small else 'large'} for {self.name}, which works at "
+            f"{self.info.spacing_mm:g} mm; check its spacing, and that it shows the region that the model knows"
+        )
+
+    def side_of(self, volume: Volume) -> Side:
+        """The side that has its modality or, failing that, whose classifier is surer of it."""
+        if volume.modality is not None and self.info.modalities.count(volume.modality) == 1:
+            return SIDES[self.info.modalities.index(volume.modality)]
+        return max(SIDES, key=lambda side: self.segmenters[side].confidence(self._levels(volume, side)))
+
+    def segment(self, image: Image, side: Side | None = None) -> Labels:
+        """Label a scan, on its own grid. `side` is its modality's side in training; by default it is recognised."""
+        if side not in (None, *SIDES):
+            raise InputError(f"side={side!r}: choose fixed or moving, as in the training table")
+        with job():
+            volume = to_volume(image, self.info.spacing_mm)
+            self.check_dimensions(volume)
+            side = side or self.side_of(volume)
+            segmenter, levels = self.segmenters[side], self._levels(volume, side)
+            classes = segmenter.labels(levels, segmenter.without_strays(segmenter.probabilities(levels)))
+            ids = np.array(self.parameters.ids)
+            ids = ids.astype(np.result_type(np.min_scalar_type(ids.min()), np.min_scalar_type(ids.max())))
+            array = _ids_on(image.grid, (ids[classes] * volume.valid).reshape(volume.grid.shape), volume.grid)
+        return Labels(array, image.affine, f"{image.name} labels", None, self.parameters.names, self.parameters.colours)
+
+    def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
+        volumes = dict(zip(SIDES, (fixed, moving), strict=True))
+        levels = {side: self._levels(volumes[side], trained_side(side, swapped)) for side in SIDES}
+        segmenters = {side: self.segmenters[trained_side(side, swapped)] for side in SIDES}
+        cost, organs = self.parameters.cost, slice(self.parameters.ids[0] == 0, None)
+
+        def classify(side: Side) -> np.ndarray:
+            return segmenters[side].without_strays(segmenters[side].probabilities(levels[side]))
+
+        found = dict(zip(SIDES, map_items(classify, SIDES[:1] if cost == "weighted" else SIDES), strict=False))
+        of_classes, of_intensities = self.parameters.summed if cost == "sum" else _ALONE
+        measures: list[tuple[float, Measure]] = []
+        if cost in ("probabilities", "sum"):
+            gains = size_gains(found["fixed"][organs].sum((1, 2, 3)))
+            match = ClassMatch(lambda _, side: class_channels(list(found[side][organs]), gains))
+            measures.append((of_classes, match))
+        if cost == "likelihood":
+            labels = segmenters["fixed"].labels(levels["fixed"], found["fixed"])
+            measures += [(1.0, _Likelihood(labels == label, chance)) for label, chance in enumerate(found["moving"])]
+        if cost in ("weighted", "sum"):
+            emphasis = smooth(found["fixed"][organs].sum(0), 1.0) + _ELSEWHERE
+            for weight, measure in named("auto").measures(fixed, moving):
+                measures.append((weight * of_intensities, _reweighted(measure, emphasis)))
+        return measures
+
+
+def levels_of(volume: Volume, *, ct: bool = False) -> np.ndarray:
+    """The scan as a segmenter takes it."""
+    return tissue_levels(volume.intensity, profile_of(volume), ct=ct)
+
+
+def _ids_on(grid: Grid, ids: np.ndarray, own: Grid) -> np.ndarray:
+    """A map of ids on another grid. Along boundaries, the id with the largest interpolated share wins."""
+    values = np.unique(ids)
+    numbers = np.searchsorted(values, ids).astype(np.uint8)
+    boxes = [
+        tuple(slice(max(axis.start - 1, 0), axis.stop + 1) for axis in box) for box in ndimage.find_objects(numbers + 1)
+    ]
+    members = [Image((numbers[box] == number).astype(np.float32), own[box].affine) for number, box in enumerate(boxes)]
+    boundary = ndimage.maximum_filter(numbers, 3) > ndimage.minimum_filter(numbers, 3)
+    marked = Image(np.where(boundary, np.uint8(_BOUNDARY), numbers + 1), own.affine)
+    table, out = np.insert(values, 0, 0), np.empty(grid.shape, ids.dtype)
+
+    def work(start: int, stop: int) -> None:
+        points = grid[start:stop].points()
+        found = sample(marked, points, labels=True)
+        near = points[found == _BOUNDARY]
+        found[found == _BOUNDARY] = 1 + most_likely(np.stack([sample(member, near) for member in members]))
+        out[start:stop] = table[found]
+
+    map_chunks(work, grid.shape[0], _VOXELS_PER_CHUNK * grid.shape[0] // grid.size)
+    return out

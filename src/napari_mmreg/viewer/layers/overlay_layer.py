@@ -1,0 +1,161 @@
+"""Layers that show a result: a picture that is computed slice by slice, and marks."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from napari import layers
+from napari.components import ViewerModel
+from napari.utils.colormaps import Colormap
+
+from napari_mmreg.geometry import Grid
+from napari_mmreg.overlays import same_grid
+from napari_mmreg.viewer.layers.images import OVERLAY
+from napari_mmreg.viewer.layers.lazy import VOXELS_IN_3D, LazyArray, Render, coarsened
+from napari_mmreg.viewer.layers.world import placement
+from napari_mmreg.viewer.state.workspace import Workspace
+
+_MOST_PIXELS = 2**20
+_THUMBNAIL_PIXELS = 2**14
+_MARKS_ACROSS = 42
+Kind = TypeVar("Kind", bound=layers.Layer)
+
+
+class _SteadySliders:
+    """When a layer with a finer step comes or goes, napari's sliders can jump to their end. This puts them back."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._dims = workspace.viewer.dims
+        self._dims.events.point.connect(self._note)  # a jump is announced only after the range that caused it
+        self._dims.events.range.connect(self._restore)
+        self._note()
+
+    def _note(self, _: Any = None) -> None:
+        self._point = self._dims.point
+
+    def _restore(self, _: Any) -> None:
+        if len(self._point) == self._dims.ndim:
+            self._dims.point = self._point
+
+
+def _own_options(grid: Grid, viewer: ViewerModel) -> dict[str, Any]:
+    """Without depth, or in 3D mode the scans beneath would show through in blotches."""
+    return {"blending": "translucent_no_depth", "metadata": {OVERLAY: True}, **placement(grid, viewer)}
+
+
+class _OwnLayer(Generic[Kind]):
+    """It comes and goes as needed. `deleted` is called if the user deletes it."""
+
+    def __init__(self, workspace: Workspace, deleted: Callable[[], object]) -> None:
+        self._workspace, self._deleted = workspace, deleted
+        self.layer: Kind | None = None
+        self._grid: Grid | None = None
+        workspace.viewer.layers.events.removed.connect(self._on_removed)
+
+    def _is_on(self, grid: Grid) -> bool:
+        return self._grid is not None and same_grid(self._grid, grid)
+
+    def _insert(self, layer: Kind, index: int) -> Kind:
+        """The selection stays, so that a user who is painting can go on."""
+        self.layer, listed = layer, self._workspace.viewer.layers
+        selected = list(listed.selection)
+        self._workspace.part(_SteadySliders)
+        listed.insert(index, layer)
+        if selected:
+            listed.selection = selected
+        return layer
+
+    def remove(self) -> None:
+        layer, self.layer = self.layer, None
+        if layer is not None and layer in self._workspace.viewer.layers:
+            self._workspace.viewer.layers.remove(layer)
+
+    def _on_removed(self, event: Any) -> None:
+        if event.value is self.layer:
+            self.layer = None
+            self._deleted()
+
+
+class MarksLayer(_OwnLayer[layers.Points]):
+    """Points at the indices of an aligned grid. With the image's own steps, a mark shows in the slice it lies in."""
+
+    def on(self, grid: Grid, prepare: Callable[[layers.Points], object], **options: Any) -> layers.Points:
+        """The layer or, unless there is one on this grid, a new one that `prepare` has seen."""
+        if self.layer is not None and self._is_on(grid):
+            return self.layer
+        self.remove()
+        viewer, self._grid = self._workspace.viewer, grid
+        options |= _own_options(grid, viewer)
+        layer = self._insert(layers.Points(ndim=grid.ndim, **options), len(viewer.layers))
+        prepare(layer)
+        return layer
+
+
+def mark_size(grid: Grid) -> float:
+    return float((grid.spacing_mm * grid.shape).max() / grid.spacing_mm[-1] / _MARKS_ACROSS)
+
+
+class OverlayLayer(_OwnLayer[layers.Image]):
+    """Its picture can be exchanged without adding a layer. `channels` is 3 for RGB, 4 for RGBA and 0 for numbers."""
+
+    _asked: tuple[str, Grid, Render]
+
+    def __init__(self, workspace: Workspace, channels: int, deleted: Callable[[], object], **options: Any) -> None:
+        super().__init__(workspace, deleted)
+        self._channels, self._dtype, self._options = channels, np.uint8 if channels else np.float32, options
+        workspace.viewer.dims.events.ndisplay.connect(self._redraw)
+
+    def draw(self, name: str, grid: Grid, render: Render, *, below: layers.Layer | None = None) -> None:
+        """Show what `render` computes on an aligned grid, or on a coarser one in 3D mode.
+
+        A new layer goes above the images, and under `below`.
+        """
+        self._asked, viewer = (name, grid, render), self._workspace.viewer
+        if viewer.dims.ndisplay == grid.ndim == 3:
+            grid = coarsened(grid, VOXELS_IN_3D)
+        multiscale = grid.ndim == 2 and grid.size > _MOST_PIXELS
+        if self.layer is not None and (self.layer.ndim, self.layer.multiscale) != (grid.ndim, multiscale):
+            self.remove()
+        if self.layer is None:
+            self._grid, options = grid, {"contrast_limits": (0, 255), **self._options, **_own_options(grid, viewer)}
+            data, rgb = self._data(grid, multiscale), bool(self._channels)
+            layer = layers.Image(data, name=name, rgb=rgb, multiscale=multiscale, **options)
+            images = [index for index, other in enumerate(viewer.layers) if isinstance(other, layers.Image)]
+            top = max(images, default=-1) + 1 if below is None else viewer.layers.index(below)
+            self._insert(layer, top)
+            return
+        if not self._is_on(grid):
+            self._grid, place = None, placement(grid, viewer)
+            self.layer.data = self._data(grid, multiscale)
+            self.layer.scale, self.layer.translate = place["scale"], place["translate"]
+            self._grid = grid
+        is_other = not self.layer.name.startswith(name)
+        self.layer.refresh(extent=False, thumbnail=is_other)  # a new thumbnail repaints the whole list of layers
+        if is_other:
+            self.layer.name = name
+
+    def colour(self, colormap: Colormap | str, limits: tuple[float, float]) -> None:
+        """Give a map of numbers its colours, and a colour bar."""
+        if (layer := self.layer) is None:
+            return
+        if (layer.colormap.name, tuple(layer.contrast_limits)) != (getattr(colormap, "name", colormap), limits):
+            layer.colormap, layer.contrast_limits, layer.contrast_limits_range = colormap, limits, limits
+        layer.colorbar.visible = True
+
+    def _data(self, grid: Grid, multiscale: bool) -> Any:
+        grids = [grid]
+        while multiscale and grids[-1].size > _THUMBNAIL_PIXELS:  # napari caches the last level, so it must not show
+            grids.append(coarsened(grids[-1], grids[-1].size // 3))
+        levels = [LazyArray(level, self._render, self._dtype, self._channels) for level in grids]
+        return levels if multiscale else levels[0]
+
+    def _render(self, block: Grid) -> np.ndarray:
+        """A blank for what is about to be replaced: napari slices before it tells plugins of a switch to 3D."""
+        too_large = self._workspace.viewer.dims.ndisplay == block.ndim == 3 and block.size > VOXELS_IN_3D
+        if self._grid is None or too_large:
+            return np.zeros(tuple(np.minimum(block.shape, 2)) + (self._channels,) * bool(self._channels), self._dtype)
+        return self._asked[2](block)
+
+    def _redraw(self, _: Any) -> None:
+        if self.layer is not None:
+            self.draw(*self._asked)

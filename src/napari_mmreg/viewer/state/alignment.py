@@ -1,0 +1,152 @@
+"""One alignment of two layers."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.geometry import Image, LinearTransform, Transform
+from napari_mmreg.io import Labels
+from napari_mmreg.overlays import Overlaid, warm_up
+from napari_mmreg.registration import RegistrationSettings, Result
+from napari_mmreg.similarity import Similarity
+from napari_mmreg.viewer.layers.images import Input
+from napari_mmreg.workflows.runs.cases import Case, CaseFiles
+from napari_mmreg.workflows.runs.run import Verdict, warp_for_saving
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    """It holds its images, so it outlives their layers."""
+
+    fixed: Input
+    moving: Input
+    transform: Transform
+    """From fixed points to moving points, both where the user saw them."""
+    title: str
+    number: int = 0
+    """Its number in the workspace's list; 0 while it is under way, or if nothing was registered."""
+    similarity: str | Similarity = "auto"
+    masks: Mapping[str, Image] = field(default_factory=dict)
+    """Any of `fixed_mask` and `moving_mask`."""
+    initial: Transform | None = None
+    landmarks: tuple[np.ndarray, np.ndarray] | None = None
+    settings: RegistrationSettings | None = None
+    """None if the transform came from another tool."""
+    seconds: float = 0.0
+    warnings: tuple[str, ...] = ()
+    verdict: Verdict | None = None
+    note: str = ""
+    uncorrected: Transform | None = None
+    """The transform before it was corrected by hand."""
+    folder: Path | None = None
+    """The run folder that holds this very transform, and takes the verdict."""
+
+    def __post_init__(self) -> None:
+        fixed, moving = self.fixed.image, self.moving.image
+        if fixed.ndim != moving.ndim:
+            raise InputError(f"{fixed.name} is {fixed.ndim}D but {moving.name} is {moving.ndim}D; choose two of a kind")
+        if self.transform.ndim != fixed.ndim:
+            raise InputError(f"{self.title} is {self.transform.ndim}D but {fixed.name} is {fixed.ndim}D")
+
+    @classmethod
+    def unregistered(cls, fixed: Input, moving: Input) -> "Alignment":
+        """The images as they lie."""
+        return cls(fixed, moving, LinearTransform.identity(fixed.image.ndim), "not registered")
+
+    @property
+    def is_live(self) -> bool:
+        return not self.number and self.settings is not None
+
+    def has_images_of(self, other: "Alignment") -> bool:
+        """Whether both are of the same layers, in the same places."""
+        return all(
+            mine is theirs
+            or (mine.layer() is theirs.layer() is not None and np.array_equal(mine.image.affine, theirs.image.affine))
+            for mine, theirs in ((self.fixed, other.fixed), (self.moving, other.moving))
+        )
+
+    def has_voxels_of(self, other: "Alignment") -> bool:
+        """Whether both hold the very same arrays, in the same places."""
+        return all(
+            mine.image.array is theirs.image.array and np.array_equal(mine.image.affine, theirs.image.affine)
+            for mine, theirs in ((self.fixed, other.fixed), (self.moving, other.moving))
+        )
+
+    @property
+    def result(self) -> Result:
+        settings = self.settings or RegistrationSettings.model_construct()
+        return Result(self.transform, self.fixed.image.grid, settings, self.seconds, self.warnings)
+
+    def with_result(self, result: Result) -> "Alignment":
+        settings = result.settings
+        title = f"{settings.similarity}, {settings.stages[-1]}"
+        if "deformable" in settings.stages:
+            title = f"{settings.similarity}, smoothness {settings.smoothness:g}"
+        return replace(
+            self,
+            similarity=getattr(result, "model", None) or self.similarity,  # an adaptive run has learned one
+            title=title,
+            settings=settings,
+            transform=result.transform,
+            seconds=result.seconds,
+            warnings=result.warnings,
+        )
+
+    def pair(self) -> Overlaid:
+        warm_up()
+        return Overlaid.of(self.fixed.image, self.moving.image, self.transform)
+
+    def beside(self, role: str, other: Input) -> Image:
+        """A layer that belongs to the fixed or the moving image, as in the role "moving_labels".
+
+        One that lies where its file put it goes along with an image that was moved by hand.
+        """
+        moved = (self.fixed if role.startswith("fixed") else self.moving).moved
+        if moved is None or other.moved or other.source is None:
+            return other.image
+        return replace(other.image, affine=moved.matrix @ other.image.affine)
+
+    def warp(self, other: Input) -> Image:
+        """Bring a layer that belongs to the moving image onto the fixed grid."""
+        image = self.beside("moving", other)
+        if isinstance(image, Labels):
+            return self.result.warp(image, labels=True)
+        return warp_for_saving(image, self.transform, self.fixed.image.grid)
+
+    def case(self, **measured_by: Any) -> Case:
+        """What was registered, with any labels and check points to measure it by."""
+        fixed_landmarks, moving_landmarks = self.landmarks or (None, None)
+        parts: dict[str, Any] = {"fixed_landmarks": fixed_landmarks, "moving_landmarks": moving_landmarks, **self.masks}
+        return Case(self.fixed.image, self.moving.image, initial=self.initial, **parts, **measured_by)
+
+    def in_files(self, case: Case) -> Case:
+        """One of this run's cases with the images where their headers put them, as other tools will see them."""
+        parts: dict[str, Any] = {"initial": case.initial and self.file_transform(case.initial)}
+        files: dict[str, Any] = {}
+        for side, scan in (("fixed", self.fixed), ("moving", self.moving)):
+            if source := scan.source:
+                files |= {side: source.path, f"{side}_series": source.series, f"{side}_volume": source.volume}
+            for name, part in vars(case).items():
+                if scan.moved and name.startswith(side) and part is not None:
+                    parts[name] = replace(scan, image=part).unmoved() if isinstance(part, Image) else scan.in_file(part)
+        return replace(case, **parts, files=CaseFiles(**files))
+
+    def file_transform(self, seen: Transform) -> Transform:
+        """A transform between the images where the user saw them, as one between their files."""
+        transform = self.fixed.moved.then(seen) if self.fixed.moved else seen
+        return transform.then(self.moving.moved.inverse()) if self.moving.moved else transform
+
+    @property
+    def file_result(self) -> Result:
+        return replace(self.result, transform=self.file_transform(self.transform), fixed_grid=self.fixed.unmoved().grid)
+
+    def with_file_transform(self, transform: Transform, title: str) -> "Alignment":
+        """The run with a transform that was made for the two files."""
+        run = replace(self, transform=transform, title=title)  # which checks its dimensions
+        if self.fixed.moved:
+            transform = self.fixed.moved.inverse().then(transform)
+        return replace(run, transform=transform.then(self.moving.moved) if self.moving.moved else transform)

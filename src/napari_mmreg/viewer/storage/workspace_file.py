@@ -1,0 +1,209 @@
+"""The workspace file: a ZIP archive of one JSON header, plain arrays, ITK transforms and models.
+
+An image that came from a file is stored as its location. Labels, and images without a file, are stored whole.
+"""
+
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_mmreg import io
+from napari_mmreg.errors import InputError
+from napari_mmreg.files import atomic
+from napari_mmreg.geometry import Image, LinearTransform
+from napari_mmreg.io.records import parse_record
+from napari_mmreg.io.source import MAX_VALUES, Notify, reading
+from napari_mmreg.parallel import check_cancelled
+from napari_mmreg.similarity.models.model import Model, load_model
+from napari_mmreg.viewer.layers.images import Input
+from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.snapshot import Shown, Snapshot
+from napari_mmreg.viewer.state.workspace import PointPair
+from napari_mmreg.viewer.storage.locating import find_again, location_of
+from napari_mmreg.viewer.storage.workspace_header import Header, StoredImage, StoredLayer, StoredModel, StoredRun
+
+SUFFIX = ".mmws"
+MAX_BYTES = 8 * MAX_VALUES
+MAX_HEADER_BYTES = 16 << 20
+
+_HEADER = "workspace.json"
+_PLAIN = ("title", "settings", "seconds", "warnings", "verdict", "note")
+_TRANSFORMS = ("transform", "initial", "uncorrected")
+
+
+class MissingFiles(InputError):
+    """Images that are not where the workspace says."""
+
+
+def _same(one: Input, other: Input) -> bool:
+    a, b = one.image, other.image
+    placed = type(a) is type(b) and a.name == b.name and np.array_equal(a.affine, b.affine)
+    return placed and (a.array is b.array or np.array_equal(a.array, b.array, equal_nan=True))
+
+
+def _describe(scan: Input, path: Path) -> StoredImage:
+    image, source, location = scan.unmoved(), scan.source, None
+    if source and source.path.exists() and not isinstance(image, io.Labels):
+        location = location_of(source, image.array, path)
+    return StoredImage(
+        name=image.name,
+        affine=image.affine.tolist(),
+        moved=scan.moved.matrix.tolist() if scan.moved else None,
+        modality=image.modality,
+        location=location,
+        names=getattr(image, "names", None),
+        colours=getattr(image, "colours", {}),
+    )
+
+
+def write_snapshot(snapshot: Snapshot, path: Path) -> None:
+    scans: list[Input] = []
+
+    def place(scan: Input) -> int:
+        index = next((index for index, other in enumerate(scans) if _same(scan, other)), len(scans))
+        if index == len(scans):
+            scans.append(scan)
+        return index
+
+    used = [*snapshot.models.values(), *(run.similarity for run, _ in snapshot.runs)]
+    models = list(dict.fromkeys(model for model in used if isinstance(model, Model)))
+    offered = {model: name for name, model in snapshot.models.items()}
+    header = Header(
+        layers=[StoredLayer(image=place(shown.scan), **shown.style) for shown in snapshot.layers],
+        roles=snapshot.roles,
+        points=[(pair.fixed.tolist(), pair.moving.tolist(), pair.use) for pair in snapshot.points],
+        models=[StoredModel(name=model.name, offered_as=offered.get(model), swapped=model.swapped) for model in models],
+        shown=snapshot.shown,
+    )
+    for run, layers in snapshot.runs:
+        parts = {"fixed": run.fixed, "moving": run.moving} | {role: Input(mask) for role, mask in run.masks.items()}
+        described = {
+            "images": {role: place(scan) for role, scan in parts.items()},
+            "layers": layers,
+            "similarity": models.index(run.similarity)
+            if isinstance(run.similarity, Model)
+            else getattr(run.similarity, "name", run.similarity),
+            "landmarks": run.landmarks and [points.tolist() for points in run.landmarks],
+        }
+        header.runs.append(StoredRun.model_validate(described | {name: getattr(run, name) for name in _PLAIN}))
+    header.images = [_describe(scan, path) for scan in scans]
+    with (
+        atomic(path) as scratch,
+        tempfile.TemporaryDirectory() as folder,
+        zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        archive.writestr(_HEADER, header.model_dump_json(indent=1))
+        for index, scan in enumerate(scans):
+            check_cancelled()
+            if header.images[index].location is None:
+                with archive.open(f"image{index}.npy", "w", force_zip64=True) as file:
+                    np.lib.format.write_array(file, scan.image.array, allow_pickle=False)
+        for index, model in enumerate(models):
+            model.save(Path(folder, f"model{index}.mmreg"))
+        for index, (run, _) in enumerate(snapshot.runs):
+            for name in _TRANSFORMS:
+                if transform := getattr(run, name):
+                    transform.save(Path(folder, f"{name}{index}.h5"))
+        for member in sorted(Path(folder).iterdir()):
+            archive.write(member, member.name)
+
+
+def read_snapshot(path: Path, notify: Notify, *, look_in: Sequence[Path] = (), skip_missing: bool = False) -> Snapshot:
+    """Read a workspace and its images, which may have moved to one of the folders in `look_in`.
+
+    If some are not found it raises `MissingFiles` or, with `skip_missing`, leaves out them and their runs.
+    """
+    with reading(path), zipfile.ZipFile(path) as archive, tempfile.TemporaryDirectory() as folder:
+        header = _read_header(path, archive)
+        scans = [
+            _read_image(archive, index, stored, path, look_in, notify) for index, stored in enumerate(header.images)
+        ]
+        missing = [
+            image.location.path for image, scan in zip(header.images, scans, strict=True) if image.location and not scan
+        ]
+        if missing and not skip_missing:
+            raise MissingFiles(
+                f"Moved or changed: {', '.join(dict.fromkeys(missing))}. Locate the folder, or open without."
+            )
+        if missing:
+            notify(f"Left out, with any runs on them: {', '.join(missing)}")
+        models = [
+            replace(load_model(archive.extract(f"model{index}.mmreg", folder)), name=model.name, swapped=model.swapped)
+            for index, model in enumerate(header.models)
+        ]
+        shown, places = list[Shown](), dict[int | None, int]()
+        for index, layer in enumerate(header.layers):
+            if scan := scans[layer.image]:
+                unused = {"contrast_limits", "colormap"} if isinstance(scan.image, io.Labels) else set()
+                places[index] = len(shown)
+                shown.append(Shown(scan, layer.model_dump(exclude={"image", *unused}, exclude_none=True)))
+        runs = {}
+        for index, stored in enumerate(header.runs):
+            parts: dict[str, Any] = {role: scans[image] for role, image in stored.images.items()}
+            if all(parts.values()):
+                members = {
+                    name: f"{name}{index}.h5" for name in _TRANSFORMS if f"{name}{index}.h5" in archive.namelist()
+                }
+                fields = {name: io.read_transform(archive.extract(member, folder)) for name, member in members.items()}
+                runs[index] = _run(stored, parts, models, fields), [places.get(layer) for layer in stored.layers]
+        roles = {role: places[index] for role, index in header.roles.items() if index in places}
+        points = tuple(PointPair(np.array(fixed), np.array(moving), use) for fixed, moving, use in header.points)
+        if not {"fixed", "moving"} <= roles.keys():
+            points = ()
+        if any({pair.fixed.shape, pair.moving.shape} != {(shown[roles["fixed"]].scan.image.ndim,)} for pair in points):
+            raise ValueError("its points do not fit its images")
+        offered: dict[str, Any] = {
+            m.offered_as: model for m, model in zip(header.models, models, strict=True) if m.offered_as
+        }
+        current = list(runs).index(header.shown) if header.shown in runs else None
+        return Snapshot(shown, roles, points, offered, list(runs.values()), current)
+
+
+def _read_header(path: Path, archive: zipfile.ZipFile) -> Header:
+    size = sum(member.file_size for member in archive.infolist())
+    if size > MAX_BYTES or archive.getinfo(_HEADER).file_size > MAX_HEADER_BYTES:
+        raise InputError(
+            f"{path} unpacks to {size >> 20:,} MB; "
+            f"the limits are {MAX_BYTES >> 20:,} MB in all and {MAX_HEADER_BYTES >> 20} MB of header"
+        )
+    return parse_record(path, archive.read(_HEADER), Header)
+
+
+def _run(stored: StoredRun, parts: dict[str, Input], models: Sequence[Model], transforms: dict[str, Any]) -> Alignment:
+    return Alignment(
+        parts.pop("fixed"),
+        parts.pop("moving"),
+        masks={role: mask.image for role, mask in parts.items()},
+        similarity=stored.similarity if isinstance(stored.similarity, str) else models[stored.similarity],
+        landmarks=(np.array(stored.landmarks[0]), np.array(stored.landmarks[1])) if stored.landmarks else None,
+        **transforms,
+        **{name: getattr(stored, name) for name in _PLAIN},
+    )
+
+
+def _read_image(
+    archive: zipfile.ZipFile, index: int, stored: StoredImage, path: Path, look_in: Sequence[Path], notify: Notify
+) -> Input | None:
+    check_cancelled()
+    source, location = None, stored.location
+    if not all(np.allclose(matrix[-1], np.eye(len(matrix))[-1]) for matrix in (stored.affine, stored.moved) if matrix):
+        raise ValueError(f"{stored.name} has no valid position")
+    if location is None:
+        with archive.open(f"image{index}.npy") as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
+        if array.dtype.kind not in "iub" + "f" * (stored.names is None) or not array.size:
+            raise ValueError(f"{stored.name} holds {array.size} values of type {array.dtype}")
+    elif found := find_again(location, path, look_in, notify):
+        source, array = found
+    else:
+        return None
+    moved = LinearTransform(np.array(stored.moved)) if stored.moved else None
+    parts = array, moved.matrix @ stored.affine if moved else np.array(stored.affine), stored.name, stored.modality
+    return Input(
+        Image(*parts) if stored.names is None else io.Labels(*parts, stored.names, stored.colours), source, moved
+    )

@@ -1,0 +1,210 @@
+"""The Load widget."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from napari import layers
+from napari.components import ViewerModel
+from qtpy.QtGui import QDragEnterEvent, QDropEvent
+from qtpy.QtWidgets import QListWidget, QWidget
+
+from napari_mmreg import io, overlays
+from napari_mmreg.errors import InputError
+from napari_mmreg.io.source import size_text
+from napari_mmreg.viewer import contributions, launch
+from napari_mmreg.viewer.layers import opening
+from napari_mmreg.viewer.layers.images import SEE_THROUGH, add_layer
+from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.layers.world import look_at
+from napari_mmreg.viewer.state import snapshot
+from napari_mmreg.viewer.state.workspace import SIDES
+from napari_mmreg.viewer.storage import workspace_file
+from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, form, heading, listen, row, stack, text_label
+from napari_mmreg.viewer.widgets.load.workspace_files import WorkspaceFiles
+from napari_mmreg.viewer.widgets.panel import Panel, column
+from napari_mmreg.viewer.widgets.runner import Job
+from napari_mmreg.viewer.widgets.view_controls import plane_buttons
+from napari_mmreg.workflows import open_data
+
+_OPEN_AS = {"Decide from the content": None, "Images": False, "Labels": True}
+_PERCENTILES = {"MR": (0.5, 99.5), "PET hot spots": (0, 99.95), "PET background": (0, 95), "Full range": (0, 100)}
+
+
+class Load(Panel):
+    """Opens images, runs and workspaces, and says which image is fixed and which moves."""
+
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        super().__init__(napari_viewer)
+        self.setAcceptDrops(True)
+        self.open_as = choice("Segmentations open as labels, which can be painted and measured.", *_OPEN_AS)
+        self.files_button = self.button("Open files…", "NIfTI, NRRD, MHA, MGZ, DICOM or pictures.", self._ask_files)
+        self.folder_button = self.button(
+            "Open folder…", "A folder of DICOM files, or of a saved run.", self._ask_folder
+        )
+        self.series, self._sources = QListWidget(), list[io.Source]()
+        self.series.setSelectionMode(QListWidget.SelectionMode.ExtendedSelection)
+        self.series.setToolTip("Hold Ctrl or Shift to choose several.")
+        self.series.setFixedHeight(130)
+        self.series.itemDoubleClicked.connect(lambda _: self.choose_button.click())
+        self.choose_button = self.button("Open chosen", "Open the highlighted series or volumes.", self._open_chosen)
+        close = self.button("Close list", "Open none of the others.", lambda: self._offer([]))
+        self._chooser = stack(self.series, row(self.choose_button, close))
+        self.workspaces = files = WorkspaceFiles(self, self._add_snapshot)
+        self.about = {side: text_label() for side in SIDES}
+        self.windows = {side: choice("Brightness and contrast.", *overlays.PRESETS, *_PERCENTILES) for side in SIDES}
+        self.idle_only += self.windows.values()
+        self.swap_button = self.button("Swap", "Exchange fixed and moving.", self._swap)
+        self.next_button = self.button("Register…", "Go on to the Register widget.", self._go_on, starts_job=False)
+        self.phantom_button = self.button("Phantom", "A generated CT and MR of an abdomen.", self._open_phantom)
+        self.brains_button = self.button(
+            "Two brains (8 MB)", f"Downloads a T1 and a T2. {open_data.CREDIT}", self._download
+        )
+        body = column(
+            row(self.files_button, self.folder_button),
+            text_label("Or drop files and folders here."),
+            self._chooser,
+            files.ways_on,
+            form({"Open as": self.open_as}),
+            *(self._side(side) for side in SIDES),
+            row(self.swap_button, self.next_button),
+            heading("Plane"),
+            plane_buttons(self.workspace.part(Orientation)),
+            heading("Workspace and samples"),
+            form(
+                {
+                    "Workspace": row(files.open_button, files.save_button),
+                    "Samples": row(self.phantom_button, self.brains_button),
+                }
+            ),
+        )
+        self.lay_out(body)
+        self._chooser.hide()
+        listen(self, self.workspace.layers_changed, self._describe)
+        self._describe()
+
+    def _side(self, side: str) -> QWidget:
+        window = self.windows[side]
+        window.setPlaceholderText("Window…")
+        window.setCurrentIndex(-1)
+        window.textActivated.connect(lambda preset: self.attempt(partial(self._set_window, side, preset)))
+        chosen = RoleChoice(self.workspace, side)
+        chosen.currentIndexChanged.connect(lambda _: window.setCurrentIndex(-1))
+        return stack(heading(f"{side.capitalize()} image"), row(chosen, window), self.about[side])
+
+    def open(self, paths: Sequence[Path]) -> None:
+        """Open whatever the paths hold. One that fails is reported, and does not stop the others."""
+        if self.runner.busy:
+            raise InputError("The Load widget is at work; try again when it has finished.")
+        self.workspaces.ways_on.hide()
+        self._offer([])
+        paths = [Path(path).absolute() for path in paths]
+        workspaces = [path for path in paths if path.suffix == workspace_file.SUFFIX]
+        if not workspaces:
+            self._read(lambda: opening.whole_series(paths))
+        elif len(paths) == 1:
+            self.workspaces.open(paths[0])
+        else:
+            self.runner.say(f"{workspaces[0].name} is a workspace; open it on its own.", "error")
+
+    def _read(self, find: Callable[[], Sequence[Path | io.Source]]) -> None:
+        labels = _OPEN_AS[self.open_as.currentText()]
+        self.runner.start(
+            "Opening", lambda job: opening.open_all(find(), job.report, job.notify, labels=labels), self._add
+        )
+
+    def _add(self, opened: opening.Opened) -> None:
+        added = [add_layer(self.viewer, made) for made in opened.layers]
+        images = [layer for layer in added if isinstance(layer, layers.Image)]
+        if len(images) > 1:
+            for side, layer in zip(SIDES, images, strict=False):
+                self.workspace.assign(side, layer)
+        fixed, moving = (self.workspace.roles[side] for side in SIDES)
+        if moving is not None and moving in images:
+            moving.colormap, moving.opacity = SEE_THROUGH["colormap"], SEE_THROUGH["opacity"]
+        if images:
+            look_at(self.viewer, fixed if fixed in images else None)
+        for add in opened.runs:
+            self._add_snapshot(add)
+        if opened.undecided:
+            self._offer(opened.undecided)
+            self.runner.say(f"There are {len(opened.undecided)} series or volumes; choose from the list above.")
+
+    def _add_snapshot(self, add: snapshot.Adder) -> None:
+        add(self.workspace)
+        look_at(self.viewer, self.workspace.roles["fixed"])
+        if self.workspace.shown:
+            launch.open_widget(self.viewer, "Review")
+
+    def _offer(self, sources: list[io.Source]) -> None:
+        self._sources = sources
+        self.series.clear()
+        several = len({source.path for source in sources}) > 1
+        for source in sources:
+            number, size = f"series {source.series}" * bool(source.series), size_text(source.shape)
+            parts = [source.path.name * several, number, source.description, size * (size not in source.description)]
+            self.series.addItem(", ".join(filter(None, parts)))
+        self._chooser.setVisible(bool(sources))
+
+    def _open_chosen(self) -> None:
+        chosen = [self._sources[index.row()] for index in self.series.selectedIndexes()]
+        if not chosen:
+            raise InputError("Nothing is chosen; click on a series or volume in the list.")
+        self._read(lambda: chosen)
+
+    def _ask_files(self) -> None:
+        kinds = {"Images": (*io.IMAGE_SUFFIXES, ".dcm", ".ima", workspace_file.SUFFIX)}
+        if paths := dialogs.ask_files(self, "Open images", kinds):
+            self.open(paths)
+
+    def _ask_folder(self) -> None:
+        if path := dialogs.ask_folder(self, "Open a folder of DICOM files, or a run"):
+            self.open([path])
+
+    def _open_phantom(self) -> None:
+        self.runner.start("Making the phantom", lambda job: opening.Opened(contributions.phantom_layers()), self._add)
+
+    def _download(self) -> None:
+        self._read(lambda: [open_data.fetch_sample("07", "T1"), open_data.fetch_sample("19", "T2")])
+
+    def _swap(self) -> None:
+        if None in (self.workspace.roles[side] for side in SIDES):
+            raise InputError("There is nothing to swap; choose a fixed and a moving image first.")
+        self.workspace.assign("fixed", self.workspace.roles["moving"])
+
+    def _go_on(self) -> None:
+        launch.open_widget(self.viewer, "Register")
+
+    def _set_window(self, side: str, preset: str) -> None:
+        read, layer = self.workspace.snapshot(side), self.workspace.roles[side]
+        if not isinstance(layer, layers.Image) or layer.rgb:
+            raise InputError(f"The {side} layer has its own colours, so it takes no window.")
+
+        def work(job: Job) -> overlays.Window:
+            array = read().image.array
+            if preset in _PERCENTILES:
+                return overlays.auto_window(array, _PERCENTILES[preset])
+            if overlays.auto_window(array, (0, 100))[0] >= 0:
+                job.notify("This image has no negative values, so it may not be in Hounsfield units; try Full range.")
+            return overlays.PRESETS[preset]
+
+        self.runner.start("Setting the window", work, partial(setattr, layer, "contrast_limits"))
+
+    def _describe(self) -> None:
+        for side in SIDES:
+            layer = self.workspace.roles[side]
+            self.about[side].setText("" if layer is None else opening.describe(layer))
+
+    def dragEnterEvent(self, event: QDragEnterEvent | None) -> None:
+        if event and _dropped(event) and not self.runner.busy:
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent | None) -> None:
+        if event:
+            self.attempt(partial(self.open, _dropped(event)))
+
+
+def _dropped(event: QDropEvent) -> list[Path]:
+    data = event.mimeData()
+    return [Path(url.toLocalFile()) for url in (data.urls() if data else []) if url.isLocalFile()]

@@ -1,0 +1,174 @@
+"""Review's Export tab: the verdict, the report, and results going out and coming in."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from napari.components import ViewerModel
+from qtpy.QtWidgets import QLineEdit, QPushButton
+from superqt.utils import signals_blocked
+
+from napari_mmreg import io
+from napari_mmreg.errors import InputError
+from napari_mmreg.overlays import Overlaid
+from napari_mmreg.viewer import launch
+from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.widgets import dialogs, exporting
+from napari_mmreg.viewer.widgets.controls import LayerChoice, heading, listen, row
+from napari_mmreg.viewer.widgets.panel import column
+from napari_mmreg.viewer.widgets.review.tab import Tab
+from napari_mmreg.viewer.widgets.runner import Job
+from napari_mmreg.workflows.runs.run import (
+    RECORD,
+    REPORT,
+    RUN_TRANSFORM,
+    WARPED,
+    WARPED_LABELS,
+    Run,
+    is_run,
+    save_review,
+    save_run,
+)
+
+
+class ExportTab(Tab):
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        super().__init__(napari_viewer)
+        self.verdicts = {"accepted": QPushButton("Accept"), "rejected": QPushButton("Reject")}
+        for verdict, switch in self.verdicts.items():
+            switch.setCheckable(True)
+            switch.setToolTip(f"Mark the run as {verdict}, here and in its report. Click again to take it back.")
+            switch.clicked.connect(lambda on, verdict=verdict: self._judge(verdict=verdict if on else None))
+        self.note = QLineEdit()
+        self.note.setPlaceholderText("Note for the report; leave out names")
+        self.note.setToolTip("Why you accept or reject the run.")
+        self.note.textEdited.connect(lambda text: self._judge(note=text))
+        tip = "Any layer that lies with the moving image, such as its labels or another contrast."
+        self.layer = LayerChoice(self.workspace, tip, empty="The moving image")
+        button = self.button
+        self.report_button = button(
+            "Save report…", "One web page with pictures, figures and your verdict.", self._report
+        )
+        self.run_button = button("Save run…", "A folder with the transform, warped image and record.", self._save_run)
+        self.add_button = button(
+            "Add as layer", "Add it, registered, as a new layer.", lambda: exporting.add_warped(self, self.layer.layer)
+        )
+        self.save_button = button(
+            "Save…",
+            "Save it, registered, on the fixed image's grid.",
+            lambda: exporting.save_warped(self, self.layer.layer),
+        )
+        self.points_button = button(
+            "Point file…", "Carry points of the moving image over to the fixed one.", self._warp_points
+        )
+        self.forward_button = button(
+            "Forward…",
+            "Resamples moving onto fixed in SimpleITK, ANTs or 3D Slicer.",
+            lambda: exporting.save_transform(self),
+        )
+        self.inverse_button = button(
+            "Inverse…", "Resamples fixed onto moving.", lambda: exporting.save_transform(self, inverse=True)
+        )
+        self.load_button = button(
+            "Transform…", "Review another tool's transform on the chosen images.", self._load_transform
+        )
+        self.open_button = button("Run folder…", "Open a saved run with its images.", self._open_run)
+        self.lay_out(
+            column(
+                heading("Verdict"),
+                row(*self.verdicts.values()),
+                self.note,
+                row(self.report_button, self.run_button),
+                heading("Apply the result to"),
+                self.layer,
+                row(self.add_button, self.save_button, self.points_button),
+                heading("Save the transform"),
+                row(self.forward_button, self.inverse_button),
+                heading("Load"),
+                row(self.load_button, self.open_button),
+            )
+        )
+        listen(self, self.workspace.shown_changed, self._follow)
+        self._follow()
+
+    def _follow(self) -> None:
+        run = self.workspace.shown
+        for verdict, button in self.verdicts.items():
+            button.setChecked(bool(run and run.verdict == verdict))
+        for widget in (*self.verdicts.values(), self.note):
+            widget.setEnabled(bool(run and run.number))
+        if self.note.text() != (note := run.note if run else ""):
+            with signals_blocked(self.note):
+                self.note.setText(note)
+
+    def _judge(self, **review: str | None) -> None:
+        with self.runner.guard():
+            run = replace(exporting.finished_run(self), **review)  # type: ignore[arg-type]
+            self.workspace.update_run(run)
+            if run.folder:
+                save_review(run.folder, run.verdict, run.note)
+
+    def _recorded(self, run: Alignment) -> Callable[[], Run]:
+        read = self.workspace.measurable(run)
+        return lambda: replace(Run.of(run.in_files(read()), run.file_result), verdict=run.verdict, note=run.note)
+
+    def _report(self) -> None:
+        record = self._recorded(exporting.finished_run(self))
+
+        def write(path: Path) -> None:
+            from napari_mmreg.workflows.runs.report import write_report
+
+            write_report(record(), path)
+
+        self.save("Save the report", REPORT, {"Web page": (".html",)}, write)
+
+    def _save_run(self) -> None:
+        run = exporting.finished_run(self)
+        record, folder = self._recorded(run), dialogs.ask_folder(self, "Choose or make a folder for the run")
+        if folder is None:
+            return
+        names = (RECORD, RUN_TRANSFORM, WARPED, WARPED_LABELS)
+        if not dialogs.may_replace(self, *(folder / name for name in names), *folder.glob("input_*")):
+            return
+
+        def done(_: None) -> None:
+            for other in self.workspace.runs:
+                if other.transform is run.transform or other.folder == folder:
+                    self.workspace.update_run(
+                        replace(other, folder=folder if other.transform is run.transform else None)
+                    )
+            self.runner.say(f"Saved the run in {folder}")
+
+        self.runner.start("Saving the run", lambda job: save_run(record(), folder), done)
+
+    def _warp_points(self) -> None:
+        run = exporting.finished_run(self)
+        if source := dialogs.ask_file(self, "Points on the moving image", {"Points": io.POINT_SUFFIXES}):
+
+            def write(path: Path) -> None:
+                points = io.read_points(source, run.moving.unmoved().grid)
+                io.write_points(replace(points, positions=run.file_result.warp_points(points.positions)), path)
+
+            self.save("Save the points, on the fixed image", "warped_points.csv", exporting.POINT_KINDS, write)
+
+    def _load_transform(self) -> None:
+        read = self.workspace.unregistered()
+        if not (path := dialogs.ask_file(self, "Load a transform", {"Transforms": io.TRANSFORM_SUFFIXES})):
+            return
+
+        def work(job: Job) -> tuple[Alignment, Overlaid]:
+            run = read().with_file_transform(io.read_transform(path), path.name)
+            pair = run.pair()
+            if not run.moving.contains(run.transform.map_points(pair.probes)).any():
+                warning = "The transform misses the moving image: it may be for other images, or the other direction."
+                run = replace(run, warnings=(warning,))
+                job.notify(warning)
+            return run, pair
+
+        self.runner.start(f"Reading {path.name}", work, lambda output: self.workspace.add_run(*output))
+
+    def _open_run(self) -> None:
+        if folder := dialogs.ask_folder(self, "Open a run"):
+            if not is_run(folder):
+                raise InputError(f"{folder} holds no {RECORD}; choose the folder of one run.")
+            launch.open_widget(self.viewer, "Load").open([folder])

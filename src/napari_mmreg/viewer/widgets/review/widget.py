@@ -1,0 +1,86 @@
+"""The Review widget: the list of runs, above a tab for each thing to do with the one on display."""
+
+import html
+
+from napari.components import ViewerModel
+from qtpy.QtCore import QSize
+from qtpy.QtWidgets import QHeaderView, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+from superqt.utils import signals_blocked
+
+from napari_mmreg.viewer.state.workspace import workspace_of
+from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.widgets.controls import listen, push_button, row, table
+from napari_mmreg.viewer.widgets.review.export import ExportTab
+from napari_mmreg.viewer.widgets.review.figures import FiguresTab
+from napari_mmreg.viewer.widgets.review.maps import MapsTab
+from napari_mmreg.viewer.widgets.review.points import PointsTab
+from napari_mmreg.viewer.widgets.review.sweep import SweepTab
+from napari_mmreg.viewer.widgets.review.view import ViewTab
+
+
+class Review(QWidget):
+    """Inspects, measures, corrects and exports an alignment."""
+
+    def __init__(self, napari_viewer: ViewerModel) -> None:
+        super().__init__()
+        self.workspace = workspace_of(napari_viewer)
+        self.runs = table("Click on a run to show it.", "Run", "Settings", "Verdict")
+        self.runs.setFixedHeight(92)
+        if header := self.runs.header():
+            header.setStretchLastSection(False)
+            header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
+        self.runs.currentItemChanged.connect(self._restore)
+        self.delete_button = push_button(
+            "Delete", "Forget the run on display. Files that you saved stay.", self._delete
+        )
+        self.view, self.maps = ViewTab(napari_viewer), MapsTab(napari_viewer)
+        self.figures, self.points = FiguresTab(napari_viewer), PointsTab(napari_viewer)
+        self.sweep, self.export = SweepTab(napari_viewer), ExportTab(napari_viewer)
+        self.tabs = QTabWidget()
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 6px; }")
+        for tab, title, tip in (
+            (self.view, "View", "Compare the images, and see the deformation."),
+            (self.maps, "Maps", "See what a similarity sees: the distance map and the mismatch map."),
+            (self.figures, "Figures", "Overlap, distances and distortion, before and after."),
+            (self.points, "Correct", "Place matching points to correct, start or check an alignment."),
+            (self.sweep, "Tune", "Try several values of smoothness, and pick one."),
+            (self.export, "Export", "Give a verdict, write the report, and save or load results."),
+        ):
+            self.tabs.setTabToolTip(self.tabs.addTab(tab, title), tip)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(2, 0, 2, 0)
+        layout.addWidget(row(self.runs, self.delete_button))
+        layout.addWidget(self.tabs, 1)
+        listen(self, self.workspace.runs_changed, self._list)
+        listen(self, self.workspace.shown_changed, self._highlight)
+        self._list()
+
+    def sizeHint(self) -> QSize:
+        return self.view.sizeHint()
+
+    def _list(self) -> None:
+        with signals_blocked(self.runs):
+            self.runs.clear()
+            pairs = [f"{run.moving.image.name} to {run.fixed.image.name}" for run in self.workspace.runs]
+            for run, pair in zip(self.workspace.runs, pairs, strict=True):
+                title = run.title + ", corrected" * bool(run.uncorrected) + f", {pair}" * (len(set(pairs)) > 1)
+                verdict = run.verdict or "doubtful" * bool(run.warnings)
+                QTreeWidgetItem(self.runs, [str(run.number), title, verdict]).setToolTip(
+                    1, f"<p>{html.escape(pair)}</p>"
+                )
+        self._highlight()
+
+    def _highlight(self) -> None:
+        runs, shown = self.workspace.runs, self.workspace.shown
+        with signals_blocked(self.runs):
+            self.runs.setCurrentItem(self.runs.topLevelItem(runs.index(shown) if shown in runs else -1))
+        self.delete_button.setEnabled(shown in runs)
+
+    def _restore(self, item: QTreeWidgetItem | None) -> None:
+        if item is not None:
+            self.workspace.restore_run(self.workspace.runs[self.runs.indexOfTopLevelItem(item)])
+
+    def _delete(self) -> None:
+        run = self.workspace.shown
+        if run and dialogs.confirm(self, "Delete?", f"Delete run {run.number}, with its corrections and verdict?"):
+            self.workspace.delete_run(run)

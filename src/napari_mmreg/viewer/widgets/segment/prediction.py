@@ -1,0 +1,95 @@
+"""The Segment widget's prediction, which follows the strokes."""
+
+from napari import layers
+from qtpy.QtWidgets import QCheckBox, QVBoxLayout, QWidget
+
+from napari_mmreg.parallel import Progress
+from napari_mmreg.viewer.layers.prediction_layer import PredictionLayer
+from napari_mmreg.viewer.state.classes import BACKGROUND_ID, Classes
+from napari_mmreg.viewer.state.predicting import Findings, Predictor, Unfinished
+from napari_mmreg.viewer.state.workspace import Workspace
+from napari_mmreg.viewer.widgets.controls import choice, form, listen, one_shot, row
+from napari_mmreg.viewer.widgets.runner import Runner
+from napari_mmreg.viewer.widgets.segment.class_table import ClassTable
+
+LABELS, PROBABILITY, NOTHING = "Predicted labels", "Probability of the chosen class", "Nothing"
+
+
+class PredictionBox(QWidget):
+    """It has a runner of its own, so that a stroke never cancels saving."""
+
+    def __init__(self, workspace: Workspace, table: ClassTable, predict_button: QWidget) -> None:
+        super().__init__()
+        self._viewer, self._table, self._classes = workspace.viewer, table, workspace.part(Classes)
+        self.findings, self._predictor = Findings(), Predictor()
+        self._followed: tuple[layers.Layer, layers.Labels] | None = None
+        self.live = QCheckBox("After each stroke")
+        self.live.setToolTip("Predict again whenever a stroke ends, or is undone.")
+        self.live.setChecked(True)
+        self.shown, self.runner = choice("What to draw over the scan.", LABELS, PROBABILITY, NOTHING), Runner()
+        self._overlay = PredictionLayer(workspace, lambda: self.shown.setCurrentText(NOTHING))
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        for widget in (form({"Show": self.shown}), row(self.live, predict_button)):
+            layout.addWidget(widget)
+        # napari announces some edits before it makes them, and a layer must not be removed while another is.
+        self._soon, self._redraw = one_shot(self, self.learn), one_shot(self, self._draw)
+        self.shown.currentIndexChanged.connect(self._draw)
+        table.picked.connect(self._redraw.start)
+        listen(self, self._classes.changed, self._draw)
+
+    @property
+    def busy(self) -> bool:
+        return self.runner.busy or self._soon.isActive()
+
+    def follow(self, image: layers.Layer | None, layer: layers.Labels | None) -> None:
+        """Turn to another labels layer, or to none."""
+        self._followed, self.findings = None if layer is None else (image, layer), Findings()
+        if layer is None:
+            self._predictor = Predictor()  # which frees the scan's features
+        self.runner.cancel()
+        self._table.show_volumes({}, {})
+        self._redraw.start()
+        self.learn()
+
+    def learn_soon(self) -> None:
+        self._soon.start()
+
+    def learn(self, *, asked: bool = False) -> None:
+        """Measure the labels and, if wanted, learn from them. A later stroke supersedes this."""
+        if (followed := self._followed) is None:
+            return
+
+        def watch(progress: Progress) -> None:
+            if isinstance(progress, Unfinished) and progress.findings.prediction is not self.findings.prediction:
+                self._show(progress.findings)
+
+        def done(found: Findings) -> None:
+            if followed is self._followed:
+                self.runner.say(found.refusal if asked or found.painted else "", "warning")
+                self._table.show_volumes(found.painted, found.predicted, found.unit)
+                self._show(found)
+
+        with self.runner.guard():
+            predict = asked or (self.live.isChecked() and self._classes.holds_strokes(followed[1]))
+            work, title = (
+                self._predictor.work(self._viewer, *followed, predict=predict),
+                "Learning" if predict else "Measuring",
+            )
+            self.runner.start(
+                title, lambda job: work(job.report), done, watch=watch, failed=lambda: self._show(Findings())
+            )
+
+    def _show(self, findings: Findings) -> None:
+        self.findings = findings
+        self._draw()
+
+    def _draw(self) -> None:
+        shown, prediction, grid = self.shown.currentText(), self.findings.prediction, self.findings.grid
+        if prediction is None or grid is None or self._followed is None or shown == NOTHING:
+            self._overlay.remove()
+        elif shown == LABELS:
+            self._overlay.show_labels(prediction, grid, dict(self._classes.colours), self._followed[1])
+        else:
+            label = 0 if self._table.label == BACKGROUND_ID else self._table.label
+            self._overlay.show_probability(prediction, grid, label, self._followed[1])

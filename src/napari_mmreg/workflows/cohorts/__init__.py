@@ -1,0 +1,1 @@
+"""Many pairs: batches and sweeps."""

@@ -1,0 +1,1 @@
+"""One pair: its inputs, its run folder and its report."""

@@ -1,0 +1,192 @@
+"""A pair of images with all that goes with it, as file locations and in memory."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.evaluation import Figures, evaluate
+from napari_mmreg.evaluation.figures import thinning
+from napari_mmreg.files import StrPath
+from napari_mmreg.geometry import Image, LinearTransform, Transform
+from napari_mmreg.io import Row, read_image, read_labels, read_points, read_table, read_transform
+from napari_mmreg.io.images import find_image
+from napari_mmreg.io.source import Source
+from napari_mmreg.registration import Result
+from napari_mmreg.similarity import NAMES, Similarity
+from napari_mmreg.similarity.models.model import load_model
+from napari_mmreg.workflows.adaptive import register
+
+_JACOBIAN_VOXELS = 5_000_000
+
+
+class CaseFiles(BaseModel):
+    """Where a case lies. The fields are a table's columns, and the options of `mmreg register`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    fixed: Path | None = None
+    moving: Path | None = None
+    fixed_series: int | None = Field(default=None, description="Which DICOM series of the fixed folder, from 1.")
+    fixed_volume: int | None = Field(default=None, description="Which volume of a 4D fixed image, from 1.")
+    moving_series: int | None = Field(default=None, description="Which DICOM series of the moving folder, from 1.")
+    moving_volume: int | None = Field(default=None, description="Which volume of a 4D moving image, from 1.")
+    fixed_mask: Path | None = Field(default=None, description="Only where this is not 0 does the fixed image count.")
+    moving_mask: Path | None = Field(default=None, description="Only where this is not 0 does the moving image count.")
+    initial: Path | None = Field(default=None, description="A transform, or a run's folder, to start from.")
+    fixed_landmarks: Path | None = Field(
+        default=None, description="Points that the registration must bring together..."
+    )
+    moving_landmarks: Path | None = Field(default=None, description="...with these, in the same order.")
+    fixed_labels: Path | None = Field(
+        default=None, description="A segmentation of the fixed image, only to measure by."
+    )
+    moving_labels: Path | None = Field(
+        default=None, description="A segmentation of the moving image, to measure by and warp."
+    )
+    fixed_points: Path | None = Field(default=None, description="Check points in the fixed image, only to measure by.")
+    moving_points: Path | None = Field(
+        default=None, description="Their partners in the moving image, in the same order."
+    )
+
+    @classmethod
+    def from_row(cls, row: Row) -> Self:
+        numbers = ("_series", "_volume")
+        cells: dict[str, Any] = {
+            name: row.integer(name) if name.endswith(numbers) else row.path(name) for name in cls.model_fields
+        }
+        return cls(**cells)
+
+    def paths(self) -> dict[str, Path]:
+        return {name: value for name, value in self if isinstance(value, Path)}
+
+    def with_paths(self, change: Callable[[Path], Path]) -> Self:
+        return self.model_copy(update={name: change(path) for name, path in self.paths().items()})
+
+    def source(self, side: str) -> Source:
+        """The "fixed" or the "moving" image, from its header."""
+        if (path := getattr(self, side)) is None:
+            raise InputError(f"the case has no {side} image; name its file")
+        series, volume = getattr(self, f"{side}_series"), getattr(self, f"{side}_volume")
+        return find_image(path, series, volume, f"--{side}-{{}}, or a table's column of that name")
+
+    def load(self) -> "Case":
+        """Read every file. What the readers have to tell the user is in the case's `notes`."""
+        notes: list[str] = []
+        parts: dict[str, Any] = {}
+        for side in ("fixed", "moving"):
+            parts[side] = self.source(side).read(notes.append)
+        for name, path in self.paths().items():
+            side, _, kind = name.partition("_")
+            if kind == "mask":
+                parts[name] = read_image(path, notify=notes.append)
+            elif kind == "labels":
+                parts[name] = read_labels(path, notes.append)
+            elif kind:
+                parts[name] = points_on(parts[side], path)
+        initial = read_transform(self.initial) if self.initial else None
+        return Case(**parts, initial=initial, files=self.with_paths(Path.absolute), notes=tuple(notes))
+
+
+def read_cases(table: StrPath) -> list[Row]:
+    """The rows of a table of pairs. See `CaseFiles` for its columns."""
+    rows = read_table(table, ("fixed", "moving"), ("id", *CaseFiles.model_fields))
+    for column in rows[0].cells.keys() - CaseFiles.model_fields.keys():
+        for kind in ("mask", "labels", "points", "landmarks"):
+            if re.fullmatch(f"((fixed|moving)_?)?{kind.removesuffix('s')}s?(_?(fixed|moving))?", column):
+                raise InputError(f"{table} has a column '{column}'; to use it, name it fixed_{kind} or moving_{kind}")
+    for kind in ("points", "landmarks"):
+        for side, other in (("fixed", "moving"), ("moving", "fixed")):
+            if f"{side}_{kind}" in rows[0].cells and f"{other}_{kind}" not in rows[0].cells:
+                raise InputError(f"{table} has no column '{other}_{kind}' to go with '{side}_{kind}'; add it")
+    return rows
+
+
+def points_on(image: Image, path: Path) -> np.ndarray:
+    """Read points that lie on an image. If many miss it, they are in other units or axes than their file states."""
+    points = read_points(path, image.grid).positions
+    indices = image.grid.to_index(points)
+    outside = np.count_nonzero(((indices < -1) | (indices > image.grid.shape)).any(axis=1))
+    if outside > len(points) / 4:
+        raise InputError(
+            f"{path} has {outside} of its {len(points)} points outside {image.name}; "
+            "name its columns x, y, z for LPS millimetres, r, a, s for RAS, or i, j, k for voxels"
+        )
+    return points
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """See `CaseFiles` for the parts. Points are (count, n) arrays in LPS millimetres."""
+
+    fixed: Image
+    moving: Image
+    fixed_mask: Image | None = None
+    moving_mask: Image | None = None
+    initial: Transform | None = None
+    fixed_landmarks: np.ndarray | None = None
+    moving_landmarks: np.ndarray | None = None
+    fixed_labels: Image | None = None
+    moving_labels: Image | None = None
+    fixed_points: np.ndarray | None = None
+    moving_points: np.ndarray | None = None
+    files: CaseFiles = CaseFiles()  # noqa: RUF009  (it is frozen)
+    """Where the parts came from. A saved run holds a copy of each part that has no file."""
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        for image in (self.moving, self.fixed_mask, self.moving_mask, self.fixed_labels, self.moving_labels):
+            if image is not None and image.ndim != self.fixed.ndim:
+                raise InputError(
+                    f"{self.fixed.name} is {self.fixed.ndim}D but {image.name} is {image.ndim}D; "
+                    "use two slices or two volumes"
+                )
+        for kind in ("landmarks", "points"):
+            counts = [
+                0 if at is None else len(at) for at in (getattr(self, f"{side}_{kind}") for side in ("fixed", "moving"))
+            ]
+            if counts[0] != counts[1]:
+                raise InputError(f"there are {counts[0]} fixed and {counts[1]} moving {kind}; each needs one partner")
+
+    def register(self, **options: Any) -> Result:
+        """`napari_mmreg.register` with this case's masks, start and landmarks. Its notes join the warnings."""
+        landmarks = self.fixed_landmarks, self.moving_landmarks
+        result = register(
+            self.fixed,
+            self.moving,
+            fixed_mask=self.fixed_mask,
+            moving_mask=self.moving_mask,
+            initial=self.initial,
+            landmarks=None if landmarks[0] is None or landmarks[1] is None else (landmarks[0], landmarks[1]),
+            **options,
+        )
+        return replace(result, warnings=self.notes + result.warnings)
+
+    def evaluate(self, transform: Transform | None = None) -> Figures:
+        """The figures of a transform, or of the images as their headers place them."""
+        labelled = self.fixed_labels is not None and self.moving_labels is not None
+        return evaluate(
+            transform or LinearTransform.identity(self.fixed.ndim),
+            self.fixed.grid[thinning(self.fixed.grid, _JACOBIAN_VOXELS)],
+            fixed_labels=self.fixed_labels if labelled else None,
+            moving_labels=self.moving_labels if labelled else None,
+            fixed_points=self.fixed_points,
+            moving_points=self.moving_points,
+            images=(self.fixed, self.moving),
+        )
+
+
+def similarity_from(text: str, swapped: bool | None = None) -> str | Similarity:
+    """A built-in similarity's name, or the model in the file that `text` names. For `swapped` see `with_sides`."""
+    if text.lower() in NAMES:
+        if swapped is not None:
+            raise InputError(f"{text} is no trained model, so it has no sides to keep or swap; leave that option out")
+        return text.lower()
+    if not Path(text).suffix and not Path(text).exists():
+        raise InputError(f"there is no similarity called {text!r}; choose one of {', '.join(NAMES)}, or a model file")
+    return load_model(text).with_sides(swapped=swapped)

@@ -1,0 +1,1 @@
+"""Training similarities and segmenters."""

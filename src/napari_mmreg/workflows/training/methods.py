@@ -1,0 +1,86 @@
+"""Training a similarity by any method."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pkgutil import resolve_name
+from typing import Any
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.files import StrPath
+from napari_mmreg.parallel import Progress, job
+from napari_mmreg.registration.settings import Settings
+from napari_mmreg.similarity.models.model import SIDES, Model
+
+METHODS = {
+    "embedding": "train_pairs:EMBEDDING",
+    "regression": "train_pairs:REGRESSION",
+    "hashing": "train_pairs:HASHING",
+    "lmca": "train_pairs:LMCA",
+    "bmm": "train_pairs:BMM",
+    "histogram": "train_pairs:HISTOGRAM",
+    "segmentation": "train_segmentation:SEGMENTATION",
+}
+"""Where in this package each method's `Method` is."""
+
+MODEL_ERROR, MIND_ERROR = "Equal error rate (%)", "Equal error rate of MIND (%)"
+DICE = "Dice of the {side} scans' classes"
+_CHANCE = 48.0
+_POOR_DICE = 0.5
+
+
+@dataclass(frozen=True)
+class Method:
+    summary: str
+    """One sentence for a user who is choosing."""
+    settings: type[Settings]
+    columns: tuple[str, ...]
+    """Of its table, and the parts of each example."""
+    read: Callable[[StrPath], Sequence[Any]]
+    """From a table to examples."""
+    fit: Callable[[Sequence[Any], Any, Callable[[Progress], None]], Model]
+    """From examples, settings and a progress callback to a model. It runs inside `parallel.job`."""
+
+
+def method_named(name: str) -> Method:
+    if name.lower() not in METHODS:
+        raise InputError(f"there is no training method called {name!r}; choose one of {', '.join(METHODS)}")
+    return resolve_name(f"{__package__}.{METHODS[name.lower()]}")
+
+
+def train(
+    method: str,
+    examples: StrPath | Sequence[Any],
+    *,
+    progress: Callable[[Progress], None] | None = None,
+    cancel: threading.Event | None = None,
+    **settings: Any,
+) -> Model:
+    """Learn a similarity for two modalities.
+
+    `examples` is a table, or (fixed, moving) pairs of aligned images or paths; for "segmentation", (image, labels,
+    side) triples. `settings` are the fields of `method_named(method).settings`. Setting `cancel` raises `Cancelled`.
+    """
+    chosen = method_named(method)
+    if unknown := sorted(settings.keys() - chosen.settings.model_fields.keys()):
+        raise InputError(f"{method} has no setting {unknown[0]}; it has {', '.join(chosen.settings.model_fields)}")
+    checked = chosen.settings(**settings)
+    with job(cancel):
+        listed = chosen.read(examples) if isinstance(examples, str | PathLike) else list(examples)
+        return chosen.fit(listed, checked, progress or (lambda report: None))
+
+
+def doubts(model: Model) -> list[str]:
+    """Reasons not to rely on a model, from its validation."""
+    scores = model.info.scores
+    own, mind = scores.get(MODEL_ERROR, 0), scores.get(MIND_ERROR, 100)
+    if own > _CHANCE:
+        return ["The model does little better than chance. Check that the pairs are aligned, with one modality a side."]
+    if own >= mind:
+        return ["The model does no better than MIND, which needs no training. Add pairs, or try another method."]
+    return [
+        f"The model misses much of what is outlined in the {side} scans. Check their labels, or label more people."
+        for side in SIDES
+        if scores.get(DICE.format(side=side), 1) < _POOR_DICE
+    ]

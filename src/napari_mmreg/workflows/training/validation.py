@@ -1,0 +1,115 @@
+"""Judging a trained model on pairs that were held out: its error beside MIND's, and the smoothness that suits it."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from napari_mmreg.geometry import BSplineTransform, Grid, Image, LinearTransform, Transform, resample
+from napari_mmreg.learning.statistics import equal_error_rate
+from napari_mmreg.preparation.volume import Volume
+from napari_mmreg.registration import register
+from napari_mmreg.similarity import Similarity, named
+from napari_mmreg.similarity.comparison import Comparison
+from napari_mmreg.similarity.interface import Measure, Side
+from napari_mmreg.similarity.models.learned import SOFT, LearnedChannels
+from napari_mmreg.similarity.models.model import Model
+from napari_mmreg.workflows.training.methods import MIND_ERROR, MODEL_ERROR
+from napari_mmreg.workflows.training.samples import Sampler
+from napari_mmreg.workflows.training.training_set import TrainingSet
+
+WARP_ERROR = "Error after a known warp (mm)"
+_SAMPLES = 20_000
+_LADDER = (SOFT, 0.7, 2.0, 6.0)
+_BETTER, _CLEARLY_BETTER = 0.9, 0.8  # ratios of errors
+
+
+def _in_world(grid: Grid, voxels: np.ndarray) -> np.ndarray:
+    return grid.to_world(voxels[:, 3 - grid.ndim :])
+
+
+def error_rates(model: Similarity, data: TrainingSet, sampler: Sampler) -> dict[str, float]:
+    """How often the model, and MIND, confuse a match with a mismatch, on the same held-out points."""
+    rates: dict[str, list[float]] = {MODEL_ERROR: [], MIND_ERROR: []}
+    for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
+        points, others = (_in_world(grid, voxels) for voxels in sampler.voxel_pairs(pair, _SAMPLES, data.rng))
+        for title, similarity in ((MODEL_ERROR, model), (MIND_ERROR, named("mind"))):
+            comparison = Comparison(example.fixed, example.moving, similarity, example.transform)
+            matched, differing = (
+                comparison.costs(points, comparison.transform.map_points(p)) for p in (points, others)
+            )
+            known = np.isfinite(matched + differing)
+            rates[title] += [100 * equal_error_rate(matched[known], differing[known])] if known.any() else []
+    return {title: float(np.mean(values)) for title, values in rates.items() if values}
+
+
+class _Remembering(Similarity):
+    """A similarity that computes its learned channels once, for several registrations of one pair.
+
+    It always runs one way, so that a smoothness is not judged by whether it would run both.
+    """
+
+    brisk = True
+
+    def __init__(self, model: Model, known: dict[tuple[int, Side], np.ndarray]) -> None:
+        self.name, self.spacing_mm, self._model, self._known = model.name, model.spacing_mm, model, known
+        self.smoothness, self.bending, self.grid_voxels = model.smoothness, model.bending, max(model.grid_voxels, 4)
+
+    def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
+        def remembered(index: int, measure: Measure) -> Measure:
+            def describe(volume: Volume, side: Side) -> np.ndarray:
+                if (index, side) not in self._known:
+                    self._known[index, side] = measure.channels(volume, side)
+                return self._known[index, side]
+
+            return LearnedChannels(describe, swapped=False) if isinstance(measure, LearnedChannels) else measure
+
+        return [
+            (weight, remembered(k, measure)) for k, (weight, measure) in enumerate(self._model.measures(fixed, moving))
+        ]
+
+
+def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Transform:
+    """A wide sway and two finer ripples, each too gentle to fold."""
+    extent = float(np.ptp(grid.corners(), axis=0).max())
+    warp: Transform = LinearTransform.identity(grid.ndim)
+    for between, reach in ((extent / 2, extent / 9), *((n * spacing_mm, n * spacing_mm * 0.38) for n in (10, 4))):
+        lattice = Grid.covering(
+            np.array([grid.corners().min(0) - 3 * between, grid.corners().max(0) + 3 * between]), between
+        )
+        warp = warp.then(
+            BSplineTransform(Image(rng.uniform(-reach, reach, (*lattice.shape, grid.ndim)), lattice.affine))
+        )
+    return warp
+
+
+def best_smoothness(model: Model, data: TrainingSet, tried: Callable[[float, float], None]) -> tuple[float, float]:
+    """The smoothness that undoes known warps of the held-out pairs best, and the error that it leaves in mm.
+
+    The softest stays unless another is clearly better: two people differ far more roughly than any known warp.
+    """
+    cases = []
+    for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
+        whole = Grid.covering(example.fixed.grid.corners(), data.spacing_mm)
+        warp = _random_warp(grid, data.spacing_mm, data.rng)
+        mapping = warp.then(example.transform) if example.transform else warp
+        moving = resample(example.moving, whole, mapping, fill=np.nan)
+        points = _in_world(grid, pair.draw(2000, data.rng))
+        cases.append((example.fixed, moving, dict[tuple[int, Side], np.ndarray](), points, warp))
+
+    def error(smoothness: float) -> float:
+        misses = []
+        for fixed, moving, known, points, warp in cases:
+            similarity = _Remembering(model.with_info(smoothness=smoothness), known)
+            found = register(fixed, moving, similarity=similarity, stages=("deformable",)).transform
+            misses.append(np.linalg.norm(warp.map_points(found.map_points(points)) - points, axis=1).mean())
+        return float(np.mean(misses))
+
+    best, errors = SOFT, dict[float, float]()
+    for smoothness in _LADDER:
+        errors[smoothness] = error(smoothness)
+        tried(len(errors) / len(_LADDER), errors[smoothness])
+        if smoothness != SOFT and errors[smoothness] > _BETTER * errors[best]:
+            break
+        best = smoothness
+    best = best if errors[best] < _CLEARLY_BETTER * errors[SOFT] else SOFT
+    return best, errors[best]
