@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -118,6 +118,10 @@ class Image:
     """What messages call it: usually the file's or the layer's name."""
     modality: str | None = None
     """The DICOM code ("CT", "MR", "PT", ...), when the file gives one."""
+    calibrated: bool = field(default=True, kw_only=True)
+    """False where the file gave no pixel size, so that the affine counts pixels and not millimetres."""
+    frame: str | None = field(default=None, kw_only=True, repr=False)
+    """A digest of DICOM's frame of reference: scans that share it are aligned by their headers. It is never stored."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "array", np.asarray(self.array))
