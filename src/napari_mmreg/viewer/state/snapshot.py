@@ -60,17 +60,17 @@ def capture(workspace: Workspace, only: Sequence[layers.Layer] | None = None) ->
     """Note the workspace's state or, to autosave, `only` some layers. Returns the function for a worker to read it."""
     kept = [layer for layer in workspace.viewer.layers if is_input(layer)] if only is None else list(only)
     readers = [(snapshot(workspace.viewer, layer, repeated=only is not None), _style(layer)) for layer in kept]
-    snapshot = Snapshot(roles={role: kept.index(layer) for role, layer in workspace.roles.items() if layer in kept})
+    captured = Snapshot(roles={role: kept.index(layer) for role, layer in workspace.roles.items() if layer in kept})
     if only is None:
         places = {id(layer): index for index, layer in enumerate(kept)}
-        snapshot = replace(
-            snapshot,
+        captured = replace(
+            captured,
             points=workspace.points,
             models=dict(workspace.models),
             runs=[(run, [places.get(id(getattr(run, side).layer())) for side in SIDES]) for run in workspace.runs],
             shown=workspace.runs.index(workspace.shown) if workspace.shown in workspace.runs else None,
         )
-    return lambda: replace(snapshot, layers=[Shown(read(), style) for read, style in readers])
+    return lambda: replace(captured, layers=[Shown(read(), style) for read, style in readers])
 
 
 def from_run_folder(folder: Path, notify: Notify) -> Snapshot:

@@ -14,13 +14,13 @@ from napari_mmreg.registration.settings import Settings
 from napari_mmreg.similarity.models.model import SIDES, Model
 
 METHODS = {
-    "embedding": "train_pairs:EMBEDDING",
-    "regression": "train_pairs:REGRESSION",
-    "hashing": "train_pairs:HASHING",
-    "lmca": "train_pairs:LMCA",
-    "bmm": "train_pairs:BMM",
-    "histogram": "train_pairs:HISTOGRAM",
-    "segmentation": "train_segmentation:SEGMENTATION",
+    "embedding": "pairs:EMBEDDING",
+    "regression": "pairs:REGRESSION",
+    "hashing": "pairs:HASHING",
+    "lmca": "pairs:LMCA",
+    "bmm": "pairs:BMM",
+    "histogram": "pairs:HISTOGRAM",
+    "segmentation": "segmentation:SEGMENTATION",
 }
 """Where in this package each method's `Method` is."""
 
