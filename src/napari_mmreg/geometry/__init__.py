@@ -2,7 +2,7 @@
 
 from napari_mmreg.geometry.bspline import BSplineTransform
 from napari_mmreg.geometry.field import FieldTransform
-from napari_mmreg.geometry.grid import Grid, Image
+from napari_mmreg.geometry.grid import Grid, Image, Plane, Space
 from napari_mmreg.geometry.resample import resample, sample
 from napari_mmreg.geometry.transform import CompositeTransform, LinearTransform, Transform
 
@@ -13,6 +13,8 @@ __all__ = [
     "Grid",
     "Image",
     "LinearTransform",
+    "Plane",
+    "Space",
     "Transform",
     "resample",
     "sample",

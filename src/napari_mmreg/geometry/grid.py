@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,11 +18,32 @@ def apply_affine(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
+class Plane:
+    """Where a 2D image that was the single slice of a volume lies in three dimensions."""
+
+    to_world: np.ndarray
+    """The 4×4 matrix from the image's own (x, y) and a number of slices to LPS."""
+    axis: int
+    """The axis of length 1 in the volume's array."""
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """What an image's world coordinates mean. The fields are those of `Image`."""
+
+    calibrated: bool = True
+    frame: str | None = field(default=None, repr=False)
+    plane: Plane | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class Grid:
     """A 2D or 3D lattice. `affine` maps an array index, in the array's own axis order, to world (x, y[, z])."""
 
     shape: tuple[int, ...]
     affine: np.ndarray
+    space: Space | None = field(default=None, kw_only=True)
+    """That of the image whose grid this is, which whatever is warped onto it takes on."""
 
     @classmethod
     def aligned(
@@ -105,7 +126,7 @@ class Grid:
         kept = [range(size)[part] for size, part in zip(self.shape, parts, strict=True)]
         within = np.diag([float(axis.step) for axis in kept] + [1.0])
         within[:-1, -1] = [axis.start for axis in kept]
-        return Grid(tuple(len(axis) for axis in kept), self.affine @ within)
+        return Grid(tuple(len(axis) for axis in kept), self.affine @ within, space=self.space)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +143,10 @@ class Image:
     """False where the file gave no pixel size, so that the affine counts pixels and not millimetres."""
     frame: str | None = field(default=None, kw_only=True, repr=False)
     """A digest of DICOM's frame of reference: scans that share it are aligned by their headers. It is never stored."""
+    plane: Plane | None = field(default=None, kw_only=True, repr=False)
+    """Of a single slice, so that it is written where it came from."""
+    inverted: bool = field(default=False, kw_only=True)
+    """Whether its lowest value is meant to be shown white, as in DICOM's MONOCHROME1."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "array", np.asarray(self.array))
@@ -141,7 +166,15 @@ class Image:
 
     @property
     def grid(self) -> Grid:
-        return Grid(self.array.shape[: self.ndim], self.affine)
+        return Grid(self.array.shape[: self.ndim], self.affine, space=self.space)
+
+    @property
+    def space(self) -> Space:
+        return Space(self.calibrated, self.frame, self.plane)
+
+    def in_space(self, space: Space) -> Self:
+        """The same array and affine, with coordinates that mean what another image's do."""
+        return replace(self, calibrated=space.calibrated, frame=space.frame, plane=space.plane)
 
     @property
     def has_channels(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry.grid import Grid, Image
+from napari_mmreg.geometry.grid import Grid, Image, Space
 from napari_mmreg.geometry.transform import POINTS_PER_CHUNK, LinearTransform, Transform
 from napari_mmreg.parallel import inline, kernel, map_chunks
 
@@ -132,4 +132,5 @@ def resample(
         warped[start:stop] = sample(source, points, labels=labels, fill=fill)
 
     map_chunks(work, grid.shape[0], 4 * POINTS_PER_CHUNK * grid.shape[0] // grid.size)
-    return replace(image, array=warped, affine=grid.affine)
+    space = grid.space or (Space(image.calibrated) if transform else image.space)
+    return replace(image, array=warped, affine=grid.affine).in_space(space)

@@ -1,5 +1,6 @@
 """Images, labels, points, transforms and tables in files."""
 
+from napari_mmreg.io.earlier import earlier_rules
 from napari_mmreg.io.images import IMAGE_SUFFIXES, list_images, read_image, write_image
 from napari_mmreg.io.labels import Labels, read_label_layers, read_labels, write_labels
 from napari_mmreg.io.points import POINT_SUFFIXES, Points, read_points, write_points
@@ -15,6 +16,7 @@ __all__ = [
     "Points",
     "Row",
     "Source",
+    "earlier_rules",
     "list_images",
     "read_image",
     "read_label_layers",

@@ -58,6 +58,9 @@ def sources(path: Path) -> list[Source]:
                     volume=count if len(volumes) > 1 else None,
                     modality=first.modality,
                     description=f"{about}, {plane}, {size_text(shape)}".removeprefix(", "),
+                    title=first.description,
+                    date=first.date,
+                    parts=tuple(dict.fromkeys(frame.pixels.path for frame in volume)),
                 )
             )
     return found
@@ -126,7 +129,9 @@ def _stacked(path: Path, frames: list[Frame], notify: Notify) -> Image:
                 f"missing. It was resampled every {heights[-1] / (count - 1):.3g} mm, each slice at its true position."
             )
         step = offsets[-1] / (len(array) - 1)
-    return Image(array, np.vstack([np.column_stack([step, *first.steps, first.position]), [0, 0, 0, 1]]), str(path))
+    affine = np.vstack([np.column_stack([step, *first.steps, first.position]), [0, 0, 0, 1]])
+    inverted = first.pixels.photometric == "MONOCHROME1"
+    return Image(array, affine, str(path), calibrated=first.calibrated, frame=first.reference, inverted=inverted)
 
 
 def _values(frames: list[Frame]) -> np.ndarray:

@@ -1,6 +1,8 @@
 """The slices of one DICOM file, and where each lies. Nothing about the patient is kept."""
 
+import hashlib
 import math
+import re
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -35,6 +37,7 @@ class Frame:
     """The series' number and UID."""
     modality: str | None
     description: str
+    date: str
     position: np.ndarray
     steps: np.ndarray
     """The world steps from row to row and from column to column, shaped (2, 3)."""
@@ -43,6 +46,9 @@ class Frame:
     number: int
     slope: float
     intercept: float
+    calibrated: bool
+    reference: str | None
+    """The `frame_digest` of its frame of reference."""
     fault: str = ""
     """Why it cannot be used, if so."""
 
@@ -99,6 +105,11 @@ def read_frames(path: Path, known: dict[Any, Any]) -> list[Frame]:
         return [first, *(_frame(file, pixels, index, known) for index in range(1, pixels.frames))]
 
 
+def frame_digest(uid: str | None) -> str | None:
+    """What `Image.frame` holds for a FrameOfReferenceUID, which cannot be recovered from it."""
+    return hashlib.sha256(uid.encode()).hexdigest()[:32] if uid else None
+
+
 def _value(holder: pydicom.Dataset, keyword: str, known: dict[Any, Any]) -> Any:
     element = holder.get_item(_tag(keyword))
     if not isinstance(element, RawDataElement):
@@ -120,7 +131,7 @@ def _frame(file: pydicom.Dataset, pixels: Pixels, index: int, known: dict[Any, A
         return default if found is None or (isinstance(found, str) and not found) else found
 
     cosines = value("ImageOrientationPatient", "PlaneOrientationSequence", [1, 0, 0, 0, 1, 0])
-    spacing = value("PixelSpacing", "PixelMeasuresSequence") or value("ImagerPixelSpacing", "", [1, 1])
+    spacing = value("PixelSpacing", "PixelMeasuresSequence") or value("ImagerPixelSpacing")
     return Frame(
         pixels=pixels,
         index=index,
@@ -128,8 +139,11 @@ def _frame(file: pydicom.Dataset, pixels: Pixels, index: int, known: dict[Any, A
         series=(int(value("SeriesNumber", "", 0)), str(value("SeriesInstanceUID"))),
         modality=value("Modality"),
         description=" ".join(str(value("SeriesDescription", "", "")).split()),
+        date=re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", str(value("SeriesDate") or value("StudyDate", "", ""))),
         position=np.fromiter(value("ImagePositionPatient", "PlanePositionSequence", [0, 0, 0]), float, 3),
-        steps=_steps(cosines, spacing),
+        steps=_steps(cosines, spacing or [1, 1]),
+        calibrated=bool(spacing),
+        reference=frame_digest(value("FrameOfReferenceUID")),
         acquisition=(
             float(value("TemporalPositionIndex", "FrameContentSequence") or value("TemporalPositionIdentifier", "", 0)),
             float(value("EffectiveEchoTime", "MREchoSequence") or value("EchoTime", "", 0)),

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.files import StrPath, atomic_for_itk
 from napari_mmreg.geometry import Image
 from napari_mmreg.io import nifti
-from napari_mmreg.io.source import PICTURE_SUFFIXES, Notify, Source, reading
+from napari_mmreg.io.source import PICTURE_SUFFIXES, Notify, Source, as_volume, reading
 
 IMAGE_SUFFIXES = (*nifti.SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd", *PICTURE_SUFFIXES)
 """What `write_image` writes. `read_image` also reads DICOM files, whatever their names, and folders of them."""
@@ -81,6 +82,8 @@ def _choose(path: StrPath, sources: list[Source], kind: str, number: int | None,
 
 def write_image(image: Image, path: StrPath) -> None:
     """Write an image in the format that its suffix names. Only its values and position are stored."""
+    if has_suffix(path, *PICTURE_SUFFIXES):
+        image = replace(image, plane=None)
     with image_file(path, IMAGE_SUFFIXES) as scratch:
         if has_suffix(path, *nifti.SUFFIXES):
             nifti.write(storable(image), scratch)
@@ -100,6 +103,7 @@ def image_file(path: StrPath, suffixes: tuple[str, ...]) -> Iterator[Path]:
 
 
 def storable(image: Image) -> Image:
-    """The image in a type that the formats have."""
+    """The image in a type that the formats have and, if it was the single slice of a volume, as that again."""
+    image = as_volume(image) if image.plane else image
     wider = {"bool": np.uint8, "float16": np.float32}
     return image.with_array(image.array.astype(wider.get(image.array.dtype.name, image.array.dtype), copy=False))

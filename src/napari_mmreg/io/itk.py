@@ -11,7 +11,9 @@ import SimpleITK as sitk
 
 from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io import pictures
-from napari_mmreg.io.source import PICTURE_SUFFIXES, Source, check_length, check_size, volume_sources
+from napari_mmreg.io.source import PICTURE_SUFFIXES, Source, check_length, check_size, marks, volume_sources, with_marks
+
+_MARKS = "mmreg"
 
 
 def header(path: Path) -> Any:
@@ -38,9 +40,13 @@ def read(path: Path) -> Image:
     """The whole file, with its components, or else its fourth axis, last."""
     file = header(path).Execute()
     array, grid = sitk.GetArrayFromImage(file), Grid.from_sitk(file)
+    affine = grid.affine
     if grid.ndim == 4:
-        return Image(np.moveaxis(array, 0, -1), np.delete(np.delete(grid.affine, 3, axis=0), 0, axis=1), str(path))
-    return Image(array, grid.affine, str(path))
+        array, affine = np.moveaxis(array, 0, -1), np.delete(np.delete(affine, 3, axis=0), 0, axis=1)
+    image = Image(array, affine, str(path))
+    if path.suffix.lower() in PICTURE_SUFFIXES:
+        return pictures.with_pixel_size(image, path)
+    return with_marks(image, file.GetMetaData(_MARKS) if file.HasMetaDataKey(_MARKS) else "")
 
 
 def sources(path: Path) -> list[Source]:
@@ -67,6 +73,8 @@ def write(image: Image, path: Path, fields: Mapping[str, str] | None = None) -> 
         pictures.write_jpeg(image, path)
         return
     file = image.grid.to_sitk(image.array)
+    if marks(image):
+        file.SetMetaData(_MARKS, marks(image))
     for key, value in (fields or {}).items():
         file.SetMetaData(key, value)
     sitk.WriteImage(file, str(path), useCompression=suffix not in pictures.TIFF, compressionLevel=1)

@@ -3,7 +3,7 @@
 import json
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Image
 from napari_mmreg.io import nifti
 from napari_mmreg.io.images import IMAGE_SUFFIXES, has_suffix, image_file, read_image, storable, write_image
-from napari_mmreg.io.source import Notify, drop_thin_axis, reading
+from napari_mmreg.io.source import Notify, as_volume, drop_thin_axis, reading
 
 Colour = tuple[float, float, float]
 """Red, green and blue, from 0 to 1."""
@@ -53,7 +53,7 @@ def read_labels(path: StrPath, notify: Notify = warnings.warn) -> Labels:
                 f"{path} has overlapping segments ({pair[0]}, {pair[1]}); save those to use without overlap"
             )
         array, names, colours = array + layer.array, {**names, **layer.names}, {**colours, **layer.colours}
-    return Labels(array, first.affine, first.name, None, names, colours)
+    return replace(first, array=array, names=names, colours=colours)
 
 
 def read_label_layers(path: StrPath, notify: Notify = warnings.warn, **choice: int | None) -> list[Labels]:
@@ -69,7 +69,8 @@ def read_label_layers(path: StrPath, notify: Notify = warnings.warn, **choice: i
         legend = _nifti_legend(path) or _Legend()
         if image.has_channels:
             image = image.with_array(_ids_of_picture(path, image.array))
-    return [Labels(_whole(image.array, path), image.affine, image.name, None, legend.names, legend.colours)]
+    labels = Labels(_whole(image.array, path), image.affine, image.name, None, legend.names, legend.colours)
+    return [labels.in_space(image.space)]
 
 
 def has_legend(path: StrPath) -> bool:
@@ -149,9 +150,8 @@ def _read_segments(path: Path) -> list[Labels]:
                 if f"{prefix}Color" in fields:
                     red, green, blue = map(float, fields[f"{prefix}Color"].split())
                     colours[label] = (red, green, blue)
-        layers.append(
-            Labels(array, image.affine, path.name + f" layer {index + 1}" * (index > 0), None, names, colours)
-        )
+        name = path.name + f" layer {index + 1}" * (index > 0)
+        layers.append(Labels(array, image.affine, name, None, names, colours).in_space(image.space))
     return layers
 
 
@@ -161,7 +161,7 @@ def write_labels(labels: Image | Sequence[Image], path: StrPath) -> None:
     Names and colours are kept in NIfTI and NRRD.
     """
     layers = [
-        layer if isinstance(layer, Labels) else Labels(layer.array, layer.affine, layer.name)
+        layer if isinstance(layer, Labels) else Labels(layer.array, layer.affine, layer.name).in_space(layer.space)
         for layer in ([labels] if isinstance(labels, Image) else labels)
     ]
     first = storable(layers[0])
@@ -172,16 +172,14 @@ def write_labels(labels: Image | Sequence[Image], path: StrPath) -> None:
         elif has_suffix(path, ".seg.nrrd") or (has_suffix(path, ".nrrd") and layers[0].names):
             _write_segments(layers, scratch)
         else:
-            write_image(first, scratch)
+            write_image(layers[0], scratch)
 
 
 def _write_segments(layers: list[Labels], path: Path) -> None:
     from napari_mmreg.io import itk
 
-    arrays = [storable(layer).array for layer in layers]
-    image = Image(arrays[0] if len(layers) == 1 else np.stack(arrays, axis=-1), layers[0].affine)
-    if image.ndim == 2:  # Slicer's segmentations are volumes
-        image = Image(image.array[None], np.insert(np.insert(image.affine, 2, 0, axis=0), 0, [0, 0, 1, 0], axis=1))
+    volumes = [as_volume(storable(layer)) for layer in layers]  # Slicer's segmentations are never 2D
+    image = volumes[0].with_array(np.stack([one.array for one in volumes], -1)) if volumes[1:] else volumes[0]
     fields = {"Segmentation_MasterRepresentation": "Binary labelmap"}
     segments = [
         (index, layer, label)

@@ -12,7 +12,7 @@ from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_s
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
-from napari_mmreg.io.source import Source, check_length, check_size, cut_short, volume_sources
+from napari_mmreg.io.source import Source, check_length, check_size, cut_short, marks, volume_sources, with_marks
 
 SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh")
 
@@ -28,7 +28,8 @@ def sources(path: Path) -> list[Source]:
     count = math.prod(int(size) for size in file.shape[3:])
 
     def load(index: int) -> Image:
-        return Image(_voxels(path, file, shape, index), _affine(file), str(path))
+        image = Image(_voxels(path, file, shape, index), _affine(file), str(path), calibrated=_has_size(file.header))
+        return with_marks(image, str(file.header["descrip"]) if "descrip" in file.header else "")
 
     return volume_sources(path, shape, count, load)
 
@@ -76,7 +77,8 @@ def write(image: Image, path: Path, comment: bytes = b"") -> None:
         file.set_sform(_FLIP @ affine, "scanner")
         if not is_sheared(image.affine):  # a qform cannot hold shear
             file.set_qform(_FLIP @ affine, "scanner")
-        file.header.set_xyzt_units("mm")
+        file.header.set_xyzt_units("mm" if image.calibrated else "unknown")
+        file.header["descrip"] = marks(image)
         if voxels.ndim == 5:
             file.header.set_intent(_VECTOR)
         if comment:
@@ -117,6 +119,13 @@ def _voxels(path: Path, file: Any, shape: tuple[int, ...], index: int = 0) -> np
         if stream.seek(0, os.SEEK_END) < needed:  # reaching the end also verifies gzip's checksum
             raise cut_short(path, needed)
     return structured_to_unstructured(values.reshape(shape)) if values.dtype.names else values.reshape(shape)
+
+
+def _has_size(header: Any) -> bool:
+    """Not if the header has neither a form nor a unit, and the spacing that writers fill in."""
+    if "sform_code" not in header or header["sform_code"] or header["qform_code"] or int(header["xyzt_units"]) & 7:
+        return True
+    return any(step != 1 for step in header.get_zooms()[:3])
 
 
 def _affine(file: Any) -> np.ndarray:

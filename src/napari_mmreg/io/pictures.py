@@ -1,5 +1,7 @@
 """What ITK misses in pictures: truncation, some colour modes, and values that a format would lose."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ from PIL import JpegImagePlugin, PngImagePlugin
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
-from napari_mmreg.io import tiff
+from napari_mmreg.io import earlier, tiff
 from napari_mmreg.io.source import Source, check_size, size_text, volume_sources
 
 JPEG, TIFF = (".jpg", ".jpeg"), (".tif", ".tiff")
@@ -32,9 +34,23 @@ def sources(path: Path) -> list[Source]:
 
     def load(index: int) -> Image:
         with kind(path) as picture:
-            return Image(np.array(picture.convert(_PLAIN_MODE[mode])), Grid.aligned(shape).affine, str(path))
+            array = np.array(picture.convert(_PLAIN_MODE[mode]))
+        return with_pixel_size(Image(array, Grid.aligned(shape).affine, str(path)), path)
 
     return volume_sources(path, shape, 1, load) if mode in _PLAIN_MODE else []
+
+
+def with_pixel_size(image: Image, path: Path) -> Image:
+    """A picture as ITK placed it, less its print density, which says nothing of the size of what it shows."""
+    spacing_mm = image.grid.spacing_mm  # of a PNG, from its sCAL chunk, which is about the subject
+    if path.suffix.lower() in TIFF and not tiff.has_pixel_size(path):
+        spacing_mm = np.ones(image.ndim)
+    if path.suffix.lower() in JPEG:
+        with JpegImagePlugin.JpegImageFile(path) as picture:
+            stated = re.fullmatch(rb"pixel size ([\d.e-]+) x ([\d.e-]+) mm", picture.info.get("comment", b""))
+        spacing_mm = np.array([float(stated[2]), float(stated[1])] if stated else [1.0, 1.0])
+    affine = image.affine if earlier.in_force() else Grid.aligned(image.grid.shape, spacing_mm).affine
+    return replace(image, affine=affine, calibrated=not np.allclose(spacing_mm, 1))
 
 
 def palette_indices(path: Path) -> np.ndarray | None:
@@ -67,6 +83,8 @@ def storable_values(image: Image, path: Path) -> np.ndarray:
 
 
 def write_jpeg(image: Image, path: Path) -> None:
-    """ITK's writer would drop the spacing. JPEG holds it as whole dots per inch."""
+    """ITK's writer would drop the spacing. It goes into a comment and, for ITK's reader, into the print density."""
     colours = image.array[..., :3] if image.has_channels else image.array
-    Pillow.fromarray(colours).save(path, quality=95, dpi=tuple(np.clip(25.4 / image.grid.spacing_mm[::-1], 1, 65535)))
+    steps = image.grid.spacing_mm[::-1]
+    size = {"dpi": tuple(np.clip(25.4 / steps, 1, 65535)), "comment": f"pixel size {steps[0]:g} x {steps[1]:g} mm"}
+    Pillow.fromarray(colours).save(path, "JPEG", quality=95, **(size if image.calibrated else {}))

@@ -13,12 +13,14 @@ from scipy.spatial.transform import Rotation
 
 from napari_mmreg.errors import Cancelled, InputError
 from napari_mmreg.files import StrPath
-from napari_mmreg.geometry import Image
+from napari_mmreg.geometry import Image, Plane
+from napari_mmreg.io import earlier
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 MAX_VALUES = 2**30
 """The most values in one image: 1024³, or 4 GiB as float32."""
 _MOST_DEFLATION = 1032  # the most that gzip can shrink anything by
+_NO_SIZE, _INVERTED = "no pixel size", "lowest value white"
 
 Notify = Callable[[str], object]
 """Receives a sentence that the user should see, such as that slices were resampled."""
@@ -39,6 +41,19 @@ class Source:
     modality: str | None = None
     description: str = ""
     """What tells it from the others, for a list to choose from."""
+    title: str = field(default="", repr=False)
+    """DICOM's description of the series. Like `date`, it is for the screen, and never stored."""
+    date: str = field(default="", repr=False)
+    """Of the series or its study, as YYYY-MM-DD."""
+    parts: tuple[Path, ...] = field(default=(), repr=False, compare=False)
+    """The files that hold it, where `path` is a folder or only a header."""
+    earlier: bool = field(default_factory=earlier.in_force, repr=False)
+    """Whether it was listed under `earlier_rules`, which then hold whenever it is read."""
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """Every file that it is read from."""
+        return self.parts or (self.path,)
 
     @property
     def name(self) -> str:
@@ -47,7 +62,7 @@ class Source:
 
     def read(self, notify: Notify = warnings.warn) -> Image:
         check_size(self.path, self.shape)
-        with reading(self.path):
+        with reading(self.path), earlier.earlier_rules(self.earlier):
             image = replace(self.load(notify), name=self.name, modality=self.modality)
         if image.array.dtype.kind not in "iufb":
             raise InputError(f"{self.path} holds {image.array.dtype} values; save their magnitude as a plain image")
@@ -124,7 +139,29 @@ def drop_thin_axis(image: Image) -> Image:
     normal = np.cross(placed[:, 0], placed[:, 1])
     across = int(np.argmax(np.abs(normal)))
     turn, _ = Rotation.align_vectors(np.eye(3)[across] * np.sign(normal[across]), normal)
-    flat = np.delete(turn.as_matrix() @ placed, across, axis=0)
+    axes = np.delete(turn.as_matrix(), across, axis=0)  # the 2D world's x and y, in LPS
     if across != 2:
-        flat[1] *= -1  # y runs down the screen, and the head belongs at the top
-    return replace(image, array=image.array.squeeze(thin), affine=np.vstack([flat, [0, 0, 1]]))
+        axes[1] *= -1  # y runs down the screen, and the head belongs at the top
+    flat, to_world = axes @ placed, np.eye(4)
+    to_world[:3] = np.column_stack([*axes, image.affine[:3, thin], placed[:, 2] - axes.T @ flat[:, 2]])
+    plane = None if thin == 0 and np.allclose(np.abs(to_world), np.eye(4)) else Plane(to_world, thin)
+    return replace(image, array=image.array.squeeze(thin), affine=np.vstack([flat, [0, 0, 1]]), plane=plane)
+
+
+def as_volume(image: Image) -> Image:
+    """A 2D image as a volume of one slice: the reverse of `drop_thin_axis`."""
+    if image.ndim == 3:
+        return image
+    plane = image.plane or Plane(np.eye(4), 0)
+    within = np.insert(np.insert(image.affine, 2, 0, axis=0), plane.axis, [0, 0, 1, 0], axis=1)
+    return replace(image, array=np.expand_dims(image.array, plane.axis), affine=plane.to_world @ within, plane=None)
+
+
+def marks(image: Image) -> str:
+    """What no format has a field for, in words for a header's comment."""
+    return "; ".join([_NO_SIZE] * (not image.calibrated) + [_INVERTED] * image.inverted)
+
+
+def with_marks(image: Image, comment: str) -> Image:
+    """The reverse of `marks`."""
+    return replace(image, calibrated=image.calibrated and _NO_SIZE not in comment, inverted=_INVERTED in comment)

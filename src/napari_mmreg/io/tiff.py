@@ -10,6 +10,7 @@ import tifffile
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
+from napari_mmreg.io import earlier
 from napari_mmreg.io.source import Source, check_size, volume_sources
 
 _MM_PER_UNIT = {"m": 1e3, "cm": 10.0, "mm": 1.0, "nm": 1e-6} | dict.fromkeys(("um", "µm", "micron", "\\u00B5m"), 1e-3)
@@ -37,9 +38,18 @@ def sources(path: Path) -> list[Source]:
         array = tifffile.imread(path) if decodable else sitk.GetArrayFromImage(sitk.ReadImage(str(path))).reshape(sizes)
         array = np.moveaxis(array, kept, range(-len(kept), 0))
         volume = array[np.unravel_index(index, array.shape[: -len(kept)])].copy()
-        return Image(volume, Grid.aligned(shape, spacing_mm[-len(shape) :]).affine, str(path))
+        affine = Grid.aligned(shape, spacing_mm[-len(shape) :]).affine
+        return Image(volume, affine, str(path), calibrated=not np.allclose(spacing_mm[1:], 1))
 
     return volume_sources(path, shape, math.prod(size for axis, size in enumerate(sizes) if axis not in kept), load)
+
+
+def has_pixel_size(path: Path) -> bool:
+    """Whether the resolution is the subject's: ITK wrote it, or it is finer than anything is printed."""
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        unit = _MM_PER_RESOLUTION_UNIT.get(page.resolutionunit, math.inf)
+        return page.software == "InsightToolkit" or unit < 0.005 * min(page.resolution)
 
 
 def _is_beyond_itk(series: tifffile.TiffPageSeries) -> bool:
@@ -60,7 +70,8 @@ def _spacing_mm(file: tifffile.TiffFile) -> np.ndarray:
         units = [_MM_PER_UNIT[pixels.get(f"PhysicalSize{axis}Unit", "µm")] for axis in "ZYX"]
         return np.array([pixels.get(f"PhysicalSize{axis}", 1000.0) for axis in "ZYX"]) * units
     unit = _MM_PER_RESOLUTION_UNIT.get(page.resolutionunit) if "XResolution" in page.tags else None
-    return np.array([1.0, *steps * unit]) if unit else np.ones(3)
+    meant = earlier.in_force() or has_pixel_size(Path(file.filehandle.path))
+    return np.array([1.0, *steps * unit]) if unit and meant else np.ones(3)
 
 
 def _is_truncated(file: tifffile.TiffFile) -> bool:
