@@ -13,7 +13,7 @@ from qtpy.QtGui import QDropEvent
 from napari_mmreg import InputError, RegistrationSettings, Result, io
 from napari_mmreg.viewer.layers.images import add_image
 from napari_mmreg.viewer.state import snapshot
-from napari_mmreg.viewer.state.workspace import PointPair
+from napari_mmreg.viewer.state.study import PointPair
 from napari_mmreg.viewer.storage import autosave, workspace_file
 from napari_mmreg.viewer.storage.autosave import Autosave
 from napari_mmreg.viewer.widgets.load.recovery import RecoveryOffer

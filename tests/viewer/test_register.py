@@ -16,8 +16,9 @@ from napari_mmreg.parallel import check_cancelled
 from napari_mmreg.registration import RegistrationProgress, RegistrationSettings, Result
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.images import add_image
+from napari_mmreg.viewer.state.study import PointPair
 from napari_mmreg.viewer.state.view import Compare
-from napari_mmreg.viewer.state.workspace import PointPair, workspace_of
+from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.widgets.register.widget import Register
 from napari_mmreg.workflows.runs import cases
 

@@ -12,8 +12,8 @@ from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.lazy import VOXELS_IN_3D
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import from_lps, to_lps
+from napari_mmreg.viewer.state.study import PointPair
 from napari_mmreg.viewer.state.view import Compare, Lines, Map
-from napari_mmreg.viewer.state.workspace import PointPair
 from napari_mmreg.viewer.widgets.register.widget import Register
 from napari_mmreg.viewer.widgets.review import sweep as review_sweep
 from napari_mmreg.viewer.widgets.review.widget import Review

@@ -21,13 +21,15 @@ from napari_mmreg.geometry.resample import as_float
 from napari_mmreg.io import Labels, Source
 from napari_mmreg.io.source import check_size
 from napari_mmreg.viewer.layers.lazy import VOXELS_IN_3D, LazyArray, coarsened
-from napari_mmreg.viewer.layers.world import layer_matrix, placement
+from napari_mmreg.viewer.layers.world import has_pixel_size, layer_matrix, placement
 
 LayerData = tuple[Any, dict[str, Any], str]
 OVERLAY = "mmreg overlay"
 """A key of `layer.metadata` that marks a layer as a picture of a result, never offered as an input."""
 LABELS_OF = "mmreg labels of"
-"""A key of `layer.metadata` for the name of the image layer that a labels layer outlines."""
+"""A key of `layer.metadata` by which a reader names the image that labels outline. The study takes it over."""
+CARRIED = "mmreg carried"
+"""A key of `layer.metadata` that marks a layer as already registered, so that it is left out of the study."""
 MULTISCALE_VOXELS = 2**27
 """A multiscale layer is read at the finest level that has no more voxels."""
 SEE_THROUGH = {"colormap": "magenta", "opacity": 0.5}
@@ -201,6 +203,7 @@ def snapshot(viewer: ViewerModel, layer: layers.Layer, *, repeated: bool = False
     affine = (matrix @ to_finest)[np.ix_([*spatial[::-1], n], [*spatial, n])]
     legend = _legend(layer) if isinstance(layer, layers.Labels) else None
     painted = data[key].copy() if legend and isinstance(data, np.ndarray) and not repeated else None
+    has_size = origin.image.calibrated if origin else has_pixel_size(layer)
 
     def read() -> Input:
         if origin and data is origin.data and not legend:
@@ -208,6 +211,7 @@ def snapshot(viewer: ViewerModel, layer: layers.Layer, *, repeated: bool = False
         check_size(name, np.array(data.shape)[spatial].tolist())
         array = np.asarray(data[key], copy=repeated or None) if painted is None else painted
         seen = Labels(array, affine, name, None, *legend) if legend else Image(array, affine, name)
+        seen = replace(seen, calibrated=has_size)
         if not origin or seen.grid.shape != origin.data.shape[: seen.ndim] or seen.ndim != origin.image.ndim:
             return Input(seen, layer=reference)
         return _edited(origin, seen, reference)
@@ -232,7 +236,8 @@ def _native(origin: Origin, array: np.ndarray, affine: np.ndarray, name: str, la
     if np.allclose(Grid(shown.shape, affine).corners(), shown.corners(), rtol=0, atol=1e-4):
         return Input(replace(native, array=array, name=name), source, None, layer)
     moved = affine @ np.linalg.inv(shown.affine)
-    image = replace(native, array=array, affine=moved @ native.affine, name=name)
+    # Once it is moved, its header no longer aligns it with the other scans of its frame.
+    image = replace(native, array=array, affine=moved @ native.affine, name=name, frame=None)
     return Input(image, source, LinearTransform(moved), layer)
 
 
@@ -247,4 +252,5 @@ def _edited(origin: Origin, seen: Image, layer: Any) -> Input:
     else:
         return Input(seen, layer=layer)
     found = _native(origin, array, seen.affine, seen.name, layer)
-    return replace(found, image=replace(seen, array=array, affine=found.image.affine, modality=native.modality))
+    placed = {name: getattr(found.image, name) for name in ("affine", "modality", "frame")}
+    return replace(found, image=replace(seen, array=array, **placed))

@@ -11,7 +11,8 @@ from napari_mmreg import overlays
 from napari_mmreg.geometry import Grid, LinearTransform, Transform
 from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.overlay_layer import MarksLayer, mark_size
-from napari_mmreg.viewer.state.workspace import SIDES, PointPair, Use, Workspace
+from napari_mmreg.viewer.state.study import PointPair, Use
+from napari_mmreg.viewer.state.workspace import SIDES, Workspace
 
 _COLOURS, _SYMBOLS = ("yellow", "cyan"), ("ring", "cross")
 

@@ -39,6 +39,12 @@ def placement(grid: Grid, viewer: ViewerModel | None = None) -> dict[str, Any]:
     return {"scale": grid.spacing_mm / per_unit, "translate": grid.affine[:-1, -1][::-1] / per_unit, "units": units}
 
 
+def has_pixel_size(layer: Layer) -> bool:
+    """Whether another reader, or the user, gave a layer a unit of length or a scale."""
+    steps = np.linalg.norm(layer.affine.linear_matrix * layer.scale, axis=0)
+    return any(map(_in_mm, layer.units)) or not np.allclose(steps, 1)
+
+
 def layer_matrix(viewer: ViewerModel, layer: Layer) -> np.ndarray:
     """The matrix from a layer's index to where the user sees it, in napari's axis order and in millimetres."""
     origin, *ends = (np.array(layer.data_to_world(index)) for index in np.eye(layer.ndim + 1, layer.ndim, -1))

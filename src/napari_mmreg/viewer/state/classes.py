@@ -1,4 +1,4 @@
-"""The classes that all of a viewer's scans are labelled with, and which labels layer outlines which image."""
+"""The classes that all of a viewer's scans are labelled with."""
 
 from dataclasses import replace
 from itertools import count
@@ -38,8 +38,6 @@ class Classes:
         self.names: dict[int, str] = {BACKGROUND_ID: BACKGROUND}
         self.colours: dict[int, Colour] = {BACKGROUND_ID: (0.75, 0.75, 0.75)}
         self._layers: dict[layers.Labels, bool] = {}  # whether each holds strokes
-        self._labels_of: dict[layers.Layer, layers.Labels] = {}
-        self._sides: dict[layers.Layer, str] = {}
         self.last_painted: layers.Labels | None = None
         workspace.viewer.layers.events.removed.connect(self._on_removed)
         self.add()
@@ -47,8 +45,6 @@ class Classes:
     def _on_removed(self, event: Any) -> None:
         kept = self._workspace.viewer.layers
         self._layers = {layer: strokes for layer, strokes in self._layers.items() if layer in kept}
-        self._labels_of = {image: own for image, own in self._labels_of.items() if image in kept and own in kept}
-        self._sides = {image: side for image, side in self._sides.items() if image in kept}
 
     def _on_painted(self, event: Any) -> None:
         self.last_painted = event.source
@@ -132,11 +128,14 @@ class Classes:
 
     def attach(self, image: layers.Layer, layer: layers.Labels | None, *, strokes: bool | None = None) -> None:
         """Make `layer` the one that outlines `image`. A layer that is new here must say whether it holds strokes."""
-        self._labels_of.pop(image, None)
-        if layer is not None:
+        study = self._workspace.study
+        if layer is None:
+            labels = study.scan(image).labels
+            study.update(image, strokes=None, labels=None if labels in self._layers else labels)
+        else:
             layer.events.paint.connect(self._on_painted)
-            self._labels_of[image] = layer
             self._layers[layer] = self._layers[layer] if strokes is None else strokes
+            study.update(image, **({"strokes": layer} if self._layers[layer] else {"strokes": None, "labels": layer}))
         self._restyle()
 
     def show_alone(self, image: layers.Layer) -> None:
@@ -163,17 +162,21 @@ class Classes:
         return self._layers[layer]
 
     def labels_of(self, image: layers.Layer | None) -> layers.Labels | None:
-        return self._labels_of.get(image)
+        """The scan's strokes or, without any, its labels, if they are numbered by these classes."""
+        scan = None if image is None else self._workspace.study.scan(image)
+        return next((layer for layer in (scan.strokes, scan.labels) if layer in self._layers), None) if scan else None
 
     def labelled(self) -> list[tuple[layers.Layer, layers.Labels]]:
-        return list(self._labels_of.items())
+        images = (scan.layer for scan in self._workspace.study.known)
+        return [(image, own) for image in images if (own := self.labels_of(image)) is not None]
 
     def side_of(self, image: layers.Layer) -> str | None:
         """What the user said, else the image's role."""
-        return self._sides.get(image) or next((side for side in SIDES if self._workspace.roles[side] is image), None)
+        by_role = next((side for side in SIDES if self._workspace.roles[side] is image), None)
+        return self._workspace.study.scan(image).side or by_role
 
     def set_side(self, image: layers.Layer, side: str) -> None:
-        self._sides[image] = side
+        self._workspace.study.update(image, side=side)
 
 
 class Survey:

@@ -11,7 +11,8 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration import correct
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.workspace import PointPair, Workspace
+from napari_mmreg.viewer.state.study import PointPair
+from napari_mmreg.viewer.state.workspace import Workspace
 
 _MET_WITHIN = 0.25  # voxels
 

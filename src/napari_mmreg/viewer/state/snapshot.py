@@ -16,7 +16,8 @@ from napari_mmreg.similarity.models.model import load_model
 from napari_mmreg.viewer.layers.images import Input, LayerData, add_layer, layer_data, origin_of, snapshot
 from napari_mmreg.viewer.layers.world import mm_per_unit
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.workspace import ROLES, SIDES, PointPair, Workspace, is_input
+from napari_mmreg.viewer.state.study import PointPair
+from napari_mmreg.viewer.state.workspace import ROLES, SIDES, Workspace, is_input
 from napari_mmreg.workflows.adaptive import ADAPTIVE
 from napari_mmreg.workflows.runs.run import (
     LEARNED,

@@ -1,10 +1,10 @@
 """What the widgets of one viewer share. It knows nothing of Qt: widgets show it and forward clicks."""
 
 import weakref
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from napari import layers
@@ -12,27 +12,19 @@ from napari.components import ViewerModel
 from psygnal import Signal
 
 from napari_mmreg.errors import InputError
+from napari_mmreg.geometry import Image
 from napari_mmreg.overlays import Overlaid
 from napari_mmreg.similarity import Similarity
-from napari_mmreg.viewer.layers.images import LABELS_OF, OVERLAY, Input, snapshot
+from napari_mmreg.viewer.layers.images import CARRIED, LABELS_OF, OVERLAY, Input, origin_of, snapshot
 from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.study import PointPair, Study, Use, positions
 from napari_mmreg.workflows.runs.cases import Case
 
 SIDES = ("fixed", "moving")
 ROLES = (*SIDES, "fixed_mask", "moving_mask", "fixed_labels", "moving_labels")
-Use = Literal["constraint", "start", "check"]
 Part = TypeVar("Part")
 
 _workspaces: dict[int, "Workspace"] = {}
-
-
-@dataclass(frozen=True, eq=False)
-class PointPair:
-    """The same place in the two images, in LPS millimetres."""
-
-    fixed: np.ndarray
-    moving: np.ndarray
-    use: Use = "constraint"
 
 
 def workspace_of(viewer: ViewerModel) -> "Workspace":
@@ -63,10 +55,10 @@ def _announce_undoing(layer: layers.Labels) -> None:
 
 
 class Workspace:
-    """Which layer has which role, the trained models, the matching points, the runs, and the run on display."""
+    """The study, the pair of its scans that is chosen, the trained models, the runs, and the run on display."""
 
     layers_changed = Signal()
-    """A layer was added, removed or renamed, or a role went to another."""
+    """A layer was added, removed or renamed, or its part in the study changed."""
     models_changed = Signal()
     points_changed = Signal()
     runs_changed = Signal()
@@ -79,7 +71,8 @@ class Workspace:
 
     def __init__(self, viewer: ViewerModel) -> None:
         self._viewer = weakref.ref(viewer)
-        self.roles: dict[str, layers.Layer | None] = dict.fromkeys(ROLES)
+        self.study = Study()
+        self._chosen: dict[str, layers.Layer | None] = dict.fromkeys(SIDES)
         self.models: dict[str, Similarity] = {}
         self.runs: list[Alignment] = []
         self.shown: Alignment | None = None
@@ -89,8 +82,8 @@ class Workspace:
         self.smoothness: float | None = None
         self.last_loss = "", ""
         self._last_number = 0
-        self._points: dict[tuple[Any, ...], tuple[PointPair, ...]] = {}
         self._parts: dict[Any, Any] = {}
+        self.study.changed.connect(self._on_changed)
         viewer.layers.events.inserted.connect(self._on_inserted)
         viewer.layers.events.removed.connect(self._on_removed)
         for layer in viewer.layers:
@@ -102,6 +95,15 @@ class Workspace:
         assert viewer is not None, "a workspace ends with its viewer"
         return viewer
 
+    @property
+    def roles(self) -> dict[str, layers.Layer | None]:
+        """The chosen pair, with the masks and labels that its scans own. `assign` changes them."""
+        found = dict(self._chosen)
+        for role in ROLES[len(SIDES) :]:
+            side, _, kind = role.partition("_")
+            found[role] = None if (layer := found[side]) is None else getattr(self.study.scan(layer), kind)
+        return found
+
     def part(self, kind: Callable[["Workspace"], Part]) -> Part:
         """This workspace's one instance of a class, for state that several widgets share."""
         if kind not in self._parts:
@@ -109,54 +111,72 @@ class Workspace:
         return self._parts[kind]
 
     def _adopt(self, layer: layers.Layer) -> None:
-        layer.events.name.connect(self._on_renamed)
+        layer.events.name.connect(self._on_changed)
         if isinstance(layer, layers.Labels):
             _announce_undoing(layer)
-        free = [side for side in SIDES if self.roles[side] is None]
-        if free and isinstance(layer, layers.Image) and is_input(layer):
-            self.assign(free[0], layer)
-        for side in SIDES:
-            if (image := self.roles[side]) is not None and layer.metadata.get(LABELS_OF) == image.name:
-                self.assign(f"{side}_labels", layer)
+        if isinstance(layer, layers.Image) and is_input(layer):
+            self.study.update(layer, left_out=CARRIED in layer.metadata)
+            if free := [side for side in SIDES if self._chosen[side] is None and layer not in self._chosen.values()]:
+                self.assign(free[0], layer)
+        if (name := layer.metadata.pop(LABELS_OF, None)) is not None:
+            for scan in reversed(self.study.known):  # the newest, since a reader adds labels right after their image
+                if name in (scan.layer.name, (origin := origin_of(scan.layer)) and origin.image.name):
+                    self.study.update(scan.layer, labels=layer)
+                    break
 
     def _on_inserted(self, event: Any) -> None:
         self._adopt(event.value)
         self.layers_changed.emit()
 
-    def _on_renamed(self, _: Any) -> None:
+    def _on_changed(self, _: Any = None) -> None:
         self.layers_changed.emit()
 
     def _on_removed(self, event: Any) -> None:
-        event.value.events.name.disconnect(self._on_renamed)
-        for role in [role for role, layer in self.roles.items() if layer is event.value]:
-            self.roles[role] = None
+        gone = event.value
+        gone.events.name.disconnect(self._on_changed)
+        lost = [role for role, layer in self.roles.items() if layer is gone]
+        self._chosen = {side: None if layer is gone else layer for side, layer in self._chosen.items()}
+        self.study.forget(gone)
+        if self.study.reference is None:
+            self.study.set_reference(self._chosen["fixed"])
+        for role in lost:
             if not role.endswith("labels"):  # which are only measured, by a tab that asks for them
                 name = role.replace("_", " ")
-                self.last_loss = role, f"{event.value.name} was deleted; choose another layer as {name}."
+                self.last_loss = role, f"{gone.name} was deleted; choose another layer as {name}."
                 self.lost.emit()
             self.points_changed.emit()
         self.layers_changed.emit()
 
     def assign(self, role: str, layer: layers.Layer | None) -> None:
-        """Give a layer a role. Making the moving image the fixed one, or the reverse, swaps the two."""
-        if self.roles[role] is layer:
+        """Give a layer a role. Making the moving image the fixed one, or the reverse, swaps the two.
+
+        The fixed image becomes the study's reference, unless it is a link in another scan's chain.
+        """
+        side, _, kind = role.partition("_")
+        if kind:
+            if (image := self._chosen[side]) is not None:
+                self.study.update(image, **{kind: layer})
+            elif layer is not None:
+                self.layers_changed.emit()  # so that the control shows that nothing was chosen
             return
-        if role in SIDES:
-            other = SIDES[role == "fixed"]
-            if layer is not None and self.roles[other] is layer:
-                swapped = tuple(PointPair(pair.moving, pair.fixed, pair.use) for pair in self.points)
-                for kind in ("", "_mask", "_labels"):
-                    self.roles[role + kind], self.roles[other + kind] = (
-                        self.roles[other + kind],
-                        self.roles[role + kind],
-                    )
-                self._points[self._key()] = swapped
-            else:
-                self.roles |= {role: layer, f"{role}_mask": None, f"{role}_labels": None}
-            if self.shown and not self.is_current(self.shown):
-                self.show(None)
-            self.points_changed.emit()
-        self.roles[role] = layer
+        other, before = SIDES[side == "fixed"], dict(self._chosen)
+        swap = {other: before[side]} if layer is not None and before[other] is layer else {}
+        self.choose(**before | swap | {side: layer})
+        fixed = self._chosen["fixed"]
+        is_link = any(scan.through is fixed for scan in self.study.known) and self.study.reference is not None
+        if fixed is not None and fixed is not before["fixed"] and not is_link:
+            self.study.set_reference(fixed)
+
+    def choose(self, fixed: layers.Layer | None, moving: layers.Layer | None) -> None:
+        """Work on this pair of scans, each with its own labels, mask and points. The reference stays."""
+        if (chosen := {"fixed": fixed, "moving": moving}) == self._chosen:
+            return
+        self._chosen = chosen
+        if self.study.reference is None:
+            self.study.set_reference(fixed)
+        if self.shown and not self.is_current(self.shown):
+            self.show(None)
+        self.points_changed.emit()
         self.layers_changed.emit()
 
     def snapshot(self, role: str) -> Callable[[], Input]:
@@ -176,43 +196,54 @@ class Workspace:
         readers = {role: self.snapshot(role) for role in roles if self.roles[role] is not None}
         return lambda: {role: read() for role, read in readers.items()}
 
+    def layers_of(self, run: Alignment) -> list[layers.Layer | None]:
+        """A run's fixed and moving layer; None for one that was deleted."""
+        both = (getattr(run, side).layer() for side in SIDES)
+        return [layer if layer is not None and layer in self.viewer.layers else None for layer in both]
+
+    def owned(self, pair: Sequence[layers.Layer | None], kind: str) -> Callable[[Alignment], dict[str, Image]]:
+        """`snapshot` for the "labels" or the "mask" of a fixed and a moving scan, by role, beside a run on the two."""
+        found = {
+            f"{side}_{kind}": getattr(self.study.scan(layer), kind)
+            for side, layer in zip(SIDES, pair, strict=True)
+            if layer is not None
+        }
+        readers = {role: snapshot(self.viewer, layer) for role, layer in found.items() if layer is not None}
+        return lambda run: {role: run.beside(role, read()) for role, read in readers.items()}
+
     def measurable(self, run: Alignment) -> Callable[[], Case]:
-        """`snapshot` for a run's case, with the labels and check points if they are of its images."""
-        current = self.is_current(run)
-        labels = self.optional(*("fixed_labels", "moving_labels") * current)
-        points = (
-            dict(zip(("fixed_points", "moving_points"), self.points_for("check") or (), strict=False))
-            if current
-            else {}
-        )
-        return lambda: run.case(**points, **{role: run.beside(role, scan) for role, scan in labels().items()})
+        """`snapshot` for a run's case, with its scans' labels and check points."""
+        fixed, moving = pair = self.layers_of(run)
+        labels = self.owned(pair, "labels")
+        checks = None if fixed is None or moving is None else positions(self.study.points(fixed, moving), "check")
+        points = dict(zip(("fixed_points", "moving_points"), checks or (), strict=False))
+        return lambda: run.case(**points, **labels(run))
 
     def is_current(self, run: Alignment) -> bool:
         """Whether a run's images are the ones chosen as fixed and moving."""
-        return all(self.roles[side] is getattr(run, side).layer() is not None for side in SIDES)
+        return all(self._chosen[side] is getattr(run, side).layer() is not None for side in SIDES)
 
     def add_model(self, name: str, model: Similarity) -> None:
         """Offer a model as a similarity. It replaces one of the same name."""
         self.models[name] = model
         self.models_changed.emit()
 
-    def _key(self) -> tuple[Any, ...]:
-        return tuple(getattr(self.roles[side], "unique_id", None) for side in SIDES)
-
     @property
     def points(self) -> tuple[PointPair, ...]:
         """The matching points of the images now chosen as fixed and moving."""
-        return self._points.get(self._key(), ())
+        fixed, moving = self._chosen.values()
+        return () if fixed is None or moving is None else self.study.points(fixed, moving)
 
     @points.setter
     def points(self, pairs: tuple[PointPair, ...]) -> None:
-        self._points[self._key()] = pairs
+        fixed, moving = self._chosen.values()
+        if fixed is not None and moving is not None:
+            self.study.set_points(fixed, moving, pairs)
         self.points_changed.emit()
 
     def points_for(self, *uses: Use) -> tuple[np.ndarray, np.ndarray] | None:
-        """The fixed and the moving points with one of these uses, or None if there are none."""
-        pairs = [pair for pair in self.points if pair.use in uses]
-        return (np.array([pair.fixed for pair in pairs]), np.array([pair.moving for pair in pairs])) if pairs else None
+        """The chosen pair's `positions`."""
+        return positions(self.points, *uses)
 
     def pairing(self) -> Callable[[Alignment], Overlaid]:
         """`Alignment.pair` for any thread. It spares the copying of voxels that are on display now."""
@@ -245,9 +276,9 @@ class Workspace:
 
     def restore_run(self, run: Alignment) -> None:
         """Show a run, and choose its images again where their layers remain."""
-        for side in SIDES:
-            if (layer := getattr(run, side).layer()) is not None and layer in self.viewer.layers:
-                self.assign(side, layer)
+        remaining = zip(self.layers_of(run), self._chosen.values(), strict=True)
+        fixed, moving = (chosen if layer is None else layer for layer, chosen in remaining)
+        self.choose(fixed, None if moving is fixed else moving)
         self.show(run)
 
     def delete_run(self, run: Alignment) -> None:

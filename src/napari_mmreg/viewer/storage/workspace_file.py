@@ -23,7 +23,7 @@ from napari_mmreg.similarity.models.model import Model, load_model
 from napari_mmreg.viewer.layers.images import Input
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.snapshot import Shown, Snapshot
-from napari_mmreg.viewer.state.workspace import PointPair
+from napari_mmreg.viewer.state.study import PointPair
 from napari_mmreg.viewer.storage.locating import find_again, location_of
 from napari_mmreg.viewer.storage.workspace_header import Header, StoredImage, StoredLayer, StoredModel, StoredRun
 

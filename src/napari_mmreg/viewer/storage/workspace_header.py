@@ -6,7 +6,7 @@ from napari.utils.colormaps import ALL_COLORMAPS, AVAILABLE_COLORMAPS
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, field_validator
 
 from napari_mmreg.registration import RegistrationSettings
-from napari_mmreg.viewer.state.workspace import Use
+from napari_mmreg.viewer.state.study import Use
 from napari_mmreg.workflows.runs.run import Verdict
 
 _Matrix = list[list[float]]

@@ -17,8 +17,9 @@ from napari_mmreg.viewer.layers.markers import Markers
 from napari_mmreg.viewer.layers.world import go_to
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.matching_points import History, corrected
+from napari_mmreg.viewer.state.study import PointPair, Use
 from napari_mmreg.viewer.state.view import Compare
-from napari_mmreg.viewer.state.workspace import SIDES, PointPair, Use
+from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import choice, form, highlighted, listen, one_shot, row, stack, table
 from napari_mmreg.viewer.widgets.exporting import POINT_KINDS

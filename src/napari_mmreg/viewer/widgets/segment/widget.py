@@ -10,7 +10,7 @@ from superqt.utils import signals_blocked
 from napari_mmreg.errors import InputError
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.display import Display
-from napari_mmreg.viewer.layers.images import LABELS_OF, LayerData, add_layer, layer_data, snapshot
+from napari_mmreg.viewer.layers.images import LayerData, add_layer, layer_data, snapshot
 from napari_mmreg.viewer.layers.world import axis_across, look_at
 from napari_mmreg.viewer.state.classes import BACKGROUND_ID, Classes, Survey
 from napari_mmreg.viewer.state.view import Compare
@@ -157,8 +157,6 @@ class Segment(Panel):
 
     def take(self, image: layers.Layer, made: LayerData, *, strokes: bool) -> layers.Labels:
         """Add a labels layer, in place of the one that outlined `image`, which is hidden."""
-        if not strokes:
-            made[1]["metadata"][LABELS_OF] = image.name
         earlier, layer = self.classes.labels_of(image), add_layer(self.viewer, made)
         if earlier is not None:
             earlier.visible = False
