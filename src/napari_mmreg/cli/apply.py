@@ -12,10 +12,9 @@ from napari_mmreg.cli.terminal import readers_muted, warn
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Transform
 from napari_mmreg.io.images import find_image, has_suffix
-from napari_mmreg.io.labels import has_legend, looks_like_labels
+from napari_mmreg.io.labels import has_legend
 from napari_mmreg.parallel import job
-from napari_mmreg.registration import warp
-from napari_mmreg.workflows.runs.run import warp_for_saving
+from napari_mmreg.warping import looks_like_labels, warp
 
 
 def command(
@@ -51,7 +50,7 @@ def command(
         if not labels and (labels is False or not has_legend(source)):
             image = find_image(source, series, volume, "--{}").read(notes.append)
         if image is not None and (labels is False or not looks_like_labels(image)):
-            io.write_image(warp_for_saving(image, mapping, grid), output)
+            io.write_image(warp(image, mapping, grid, labels=False), output)
         else:
             layers = [image] if image else io.read_label_layers(source, notes.append, series=series, volume=volume)
             io.write_labels([warp(layer, mapping, grid, labels=True) for layer in layers], output)

@@ -79,18 +79,6 @@ def has_legend(path: StrPath) -> bool:
         return has_suffix(path, ".seg.nrrd", ".seg.nhdr") or _nifti_legend(Path(path)) is not None
 
 
-def looks_like_labels(image: Image) -> bool:
-    """Whether an image is flat regions of a few whole numbers, the background aside. A scan has noise, so it is not."""
-    values = image.array[:: max(image.grid.size // 2_000_000, 1)]
-    inside = (values[..., 1:] != values.min()) & (values[..., :-1] != values.min())
-    if image.has_channels or not inside.any() or (values != np.rint(values)).any():
-        return False
-    count = len(np.unique(values))
-    if count > max(np.count_nonzero(inside) ** 0.5, 2) or (values.dtype.kind == "f" and values.max() > 2 * count):
-        return False
-    return bool(np.mean((values[..., 1:] == values[..., :-1])[inside]) > 0.6)
-
-
 def _nifti_legend(path: Path) -> _Legend | None:
     comments = nifti.comments(path) if has_suffix(path, *nifti.SUFFIXES) else []
     return next((_Legend.model_validate_json(text) for text in comments if _LEGEND_FORMAT.encode() in text), None)

@@ -3,7 +3,7 @@
 from napari_mmreg.registration.correction import correct
 from napari_mmreg.registration.optimisers.swarm import Swarm
 from napari_mmreg.registration.pipeline import register, warm_up
-from napari_mmreg.registration.result import RegistrationProgress, Result, warp
+from napari_mmreg.registration.result import RegistrationProgress, Result
 from napari_mmreg.registration.settings import RegistrationSettings
 from napari_mmreg.registration.uncertainty import uncertainty
 
@@ -16,5 +16,4 @@ __all__ = [
     "register",
     "uncertainty",
     "warm_up",
-    "warp",
 ]

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_mmreg.geometry import Grid, Image, Transform, resample
-from napari_mmreg.io.labels import Labels, looks_like_labels
+from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.parallel import Progress
 from napari_mmreg.registration.settings import RegistrationSettings
+from napari_mmreg.warping import warp
 
 
 @dataclass(frozen=True)
@@ -29,18 +29,11 @@ class Result:
     def warp(self, image: Image, *, labels: bool | None = None) -> Image:
         """Bring an image from the moving space onto the fixed grid.
 
-        With `labels`, ids and dtype are kept. By default that is so for `Labels`, and for integers in flat regions.
+        With `labels`, ids and dtype are kept. By default that is so for `Labels` and, with a warning that says so, for
+        flat regions of whole numbers.
         """
-        if labels is None:
-            labels = isinstance(image, Labels) or (image.array.dtype.kind in "iu" and looks_like_labels(image))
         return warp(image, self.transform, self.fixed_grid, labels=labels)
 
     def warp_points(self, moving_points: np.ndarray) -> np.ndarray:
         """Where (..., n) points of the moving image land in the warped image."""
         return self.transform.inverse().map_points(moving_points)
-
-
-def warp(image: Image, transform: Transform, grid: Grid, *, labels: bool = False) -> Image:
-    """`resample`, with 0 outside the image or, if it has negative values, its lowest: air in a CT is not water."""
-    fill = 0.0 if labels else float(np.nan_to_num(np.fmin.reduce(image.array, None, initial=0), neginf=0))
-    return resample(image, grid, transform, labels=labels, fill=fill)

@@ -12,12 +12,13 @@ from napari import layers
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.io.images import has_suffix
-from napari_mmreg.io.labels import has_legend, looks_like_labels
+from napari_mmreg.io.labels import has_legend
 from napari_mmreg.io.source import Notify, size_text
 from napari_mmreg.overlays import PLANES
 from napari_mmreg.parallel import Progress, check_cancelled
 from napari_mmreg.viewer.layers.images import LayerData, layer_data, origin_of
 from napari_mmreg.viewer.state import snapshot
+from napari_mmreg.warping import looks_like_labels
 from napari_mmreg.workflows.runs.run import (
     RECORD,
     is_run,

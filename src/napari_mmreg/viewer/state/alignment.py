@@ -9,13 +9,14 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image, LinearTransform, Transform
-from napari_mmreg.io import Labels
+from napari_mmreg.io.source import Notify
 from napari_mmreg.overlays import Overlaid, warm_up
 from napari_mmreg.registration import RegistrationSettings, Result
 from napari_mmreg.similarity import Similarity
 from napari_mmreg.viewer.layers.images import Input
+from napari_mmreg.warping import warp
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles
-from napari_mmreg.workflows.runs.run import Verdict, warp_for_saving
+from napari_mmreg.workflows.runs.run import Verdict
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,12 +111,9 @@ class Alignment:
             return other.image
         return replace(other.image, affine=moved.matrix @ other.image.affine)
 
-    def warp(self, other: Input) -> Image:
+    def warp(self, other: Input, notify: Notify) -> Image:
         """Bring a layer that belongs to the moving image onto the fixed grid."""
-        image = self.beside("moving", other)
-        if isinstance(image, Labels):
-            return self.result.warp(image, labels=True)
-        return warp_for_saving(image, self.transform, self.fixed.image.grid)
+        return warp(self.beside("moving", other), self.transform, self.fixed.image.grid, notify=notify)
 
     def case(self, **measured_by: Any) -> Case:
         """What was registered, with any labels and check points to measure it by."""

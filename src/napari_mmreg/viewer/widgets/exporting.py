@@ -1,5 +1,6 @@
 """What the export buttons do. Files refer to the images where their headers put them, whatever was moved by hand."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from napari import layers
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
+from napari_mmreg.io.source import Notify
 from napari_mmreg.viewer.layers.images import Input, LayerData, add_layer, layer_data, snapshot
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.widgets.panel import Panel
@@ -39,12 +41,12 @@ def save_transform(panel: Panel, *, inverse: bool = False) -> None:
     panel.save("Save the transform", "inverse.h5" if inverse else "transform.h5", _TRANSFORM_KINDS, write)
 
 
-def _warping(panel: Panel, run: Alignment, layer: layers.Layer | None) -> Callable[[], Image]:
+def _warping(panel: Panel, run: Alignment, layer: layers.Layer | None) -> Callable[[Notify], Image]:
     """Warps a layer or, by default, the run's moving image."""
     read = (lambda: run.moving) if layer is None or layer is run.moving.layer() else snapshot(panel.viewer, layer)
 
-    def warp() -> Image:
-        image = run.warp(read())
+    def warp(notify: Notify) -> Image:
+        image = run.warp(read(), notify)
         return replace(image, name=f"{image.name} registered")
 
     return warp
@@ -58,7 +60,7 @@ def add_warped(panel: Panel, layer: layers.Layer | None = None) -> None:
     def done(made: LayerData) -> None:
         panel.runner.say(f"Added the layer {add_layer(panel.viewer, made).name}")
 
-    panel.runner.start("Warping", lambda job: layer_data(warp(), **style), done)
+    panel.runner.start("Warping", lambda job: layer_data(warp(job.notify), **style), done)
 
 
 def save_warped(panel: Panel, layer: layers.Layer | None = None) -> None:
@@ -66,7 +68,7 @@ def save_warped(panel: Panel, layer: layers.Layer | None = None) -> None:
     warp = _warping(panel, run, layer)
 
     def write(path: Path) -> None:
-        image = Input(warp(), moved=run.fixed.moved).unmoved()
+        image = Input(warp(warnings.warn), moved=run.fixed.moved).unmoved()
         (io.write_labels if isinstance(image, io.Labels) else io.write_image)(image, path)
 
     kinds = _IMAGE_KINDS | ({"3D Slicer segmentation": (".seg.nrrd",)} if isinstance(layer, layers.Labels) else {})

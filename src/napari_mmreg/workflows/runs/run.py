@@ -16,13 +16,13 @@ from napari_mmreg.evaluation import Figures
 from napari_mmreg.files import StrPath, atomic, staged
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.io import Points, read_transform, write_image, write_labels, write_points
-from napari_mmreg.io.labels import looks_like_labels
 from napari_mmreg.io.records import parse_record
 from napari_mmreg.io.source import check_size, reading
 from napari_mmreg.io.tables import read_text
 from napari_mmreg.io.transforms import RUN_TRANSFORM
 from napari_mmreg.parallel import job
-from napari_mmreg.registration import RegistrationSettings, Result, warp
+from napari_mmreg.registration import RegistrationSettings, Result
+from napari_mmreg.warping import looks_like_labels, warp
 from napari_mmreg.workflows.adaptive import AdaptiveResult
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles
 from napari_mmreg.workflows.runs.destinations import check_absent, check_folder, is_marked
@@ -131,13 +131,6 @@ def with_earlier_review(run: Run, folder: Path) -> Run:
     return replace(run, note=f"{_EARLIER} was {earlier.verdict or 'reviewed'}. {earlier.note}".strip())
 
 
-def warp_for_saving(image: Image, transform: Transform, grid: Grid) -> Image:
-    """`warp`, with colour pictures kept as bytes so that they stay pictures in any format."""
-    warped = warp(image, transform, grid)
-    picture = image.has_channels and image.array.dtype == np.uint8
-    return warped.with_array(np.rint(warped.array).astype(np.uint8)) if picture else warped
-
-
 def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
     """Write transform.h5, warped.nii.gz and run.json, in place of any run that the folder holds.
 
@@ -149,12 +142,11 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "") -> None:
     # run.json moves into place last, so that it never describes files that are not there yet.
     with job(), atomic(folder / RECORD) as record, staged(folder) as scratch:
         result.transform.save(scratch / RUN_TRANSFORM)
-        if result.settings.similarity == "labels" and looks_like_labels(case.moving):
-            write_labels(result.warp(case.moving, labels=True), scratch / WARPED)
-        else:
-            write_image(warp_for_saving(case.moving, result.transform, result.fixed_grid), scratch / WARPED)
+        onto = result.transform, result.fixed_grid
+        ids = looks_like_labels(case.moving)
+        (write_labels if ids else write_image)(warp(case.moving, *onto, labels=ids, may_miss=True), scratch / WARPED)
         if case.moving_labels is not None:
-            write_labels(result.warp(case.moving_labels, labels=True), scratch / WARPED_LABELS)
+            write_labels(warp(case.moving_labels, *onto, labels=True, may_miss=True), scratch / WARPED_LABELS)
             stale.discard(WARPED_LABELS)
         if isinstance(result, AdaptiveResult) and result.model:
             result.model.save(scratch / LEARNED)
