@@ -6,7 +6,8 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation.deformation import Deformation, measure_deformation
-from napari_mmreg.evaluation.overlap import dice, label_counts, surface_distances
+from napari_mmreg.evaluation.landmarks import landmark_errors
+from napari_mmreg.evaluation.overlap import compare_labels, label_counts, label_names, numbered_like
 from napari_mmreg.geometry import Grid, Image, Transform, resample, sample
 from napari_mmreg.parallel import job
 
@@ -25,6 +26,10 @@ TITLES = {
 }
 """What to call each key of `Figures.summary`."""
 
+_MEASURED_BY = {
+    **dict.fromkeys(("dice", "surface_mm", "mean_surface_mm"), "labels"),
+    **dict.fromkeys(("landmark_mm", "landmark_max_mm"), "points"),
+}
 _AGREEMENT_VOXELS = 100_000
 _BINS = 32
 
@@ -42,6 +47,16 @@ class Figures:
     nmi: float | None = None
     """Of the images where they overlap, from 1 (unrelated) to 2."""
     overlap: float | None = None
+    mean_surface_mm: dict[int, float] = field(default_factory=dict)
+    guided: dict[str, str] = field(default_factory=dict)
+    """Why the "labels" or the "points" are no independent check, where they are none."""
+
+    def mark(self, key: str) -> str:
+        """An asterisk for a figure that is no independent check; `caveats` explains it."""
+        return "*" * (_MEASURED_BY.get(key) in self.guided)
+
+    def caveats(self) -> list[str]:
+        return [f"* The {kind} are no independent check: {reason}." for kind, reason in self.guided.items()]
 
     def summary(self) -> dict[str, float]:
         """One number for each figure that was measured, in the order of `TITLES`."""
@@ -90,26 +105,12 @@ def evaluate(
         return Figures(measure_deformation(transform, grid, inside), **measured)
 
 
-def landmark_errors(transform: Transform, fixed_points: np.ndarray, moving_points: np.ndarray) -> np.ndarray:
-    """The distance in mm from each mapped fixed point to its moving partner."""
-    if np.shape(fixed_points) != np.shape(moving_points):
-        raise InputError(
-            f"there are {len(fixed_points)} fixed points and {len(moving_points)} moving ones; each needs one partner"
-        )
-    return np.linalg.norm(transform.map_points(fixed_points) - moving_points, axis=-1)
-
-
 def _label_figures(transform: Transform, fixed: Image, moving: Image) -> dict:
+    moving = numbered_like(fixed, moving)
     ids = sorted(label_counts(fixed.array).keys() & label_counts(moving.array).keys())
     if not ids:
-        raise InputError(f"{fixed.name} and {moving.name} share no label; give each structure the same id in both")
-    warped = resample(moving, fixed.grid, transform, labels=True).array
-    names = {**getattr(moving, "names", {}), **getattr(fixed, "names", {})}
-    return {
-        "dice": dice(fixed.array, warped, ids),
-        "surface_mm": surface_distances(fixed.array, warped, fixed.grid, ids),
-        "names": {label: names.get(label, f"label {label}") for label in ids},
-    }
+        raise InputError(f"{fixed.name} and {moving.name} share no label; give each structure the same id or name")
+    return {**compare_labels(transform, fixed, moving, ids), "names": label_names(ids, fixed, moving)}
 
 
 def _agreement(transform: Transform, fixed: Image, moving: Image) -> dict:

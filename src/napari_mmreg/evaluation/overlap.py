@@ -1,12 +1,19 @@
 """How well two label maps on one grid agree."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 from scipy.spatial import KDTree
+from skimage.util import map_array
 
-from napari_mmreg.geometry import Grid
+from napari_mmreg.geometry import Grid, Image, Transform, resample
+from napari_mmreg.io.labels import Labels
 from napari_mmreg.parallel import map_items
+
+_UNNAMED = re.compile(r"(segment|label)?\d*")
 
 
 def label_counts(labels: np.ndarray) -> dict[int, int]:
@@ -21,19 +28,68 @@ def dice(first: np.ndarray, second: np.ndarray, ids: Sequence[int]) -> dict[int,
     return {label: 2 * in_both.get(label, 0) / (in_first[label] + in_second.get(label, 0)) for label in ids}
 
 
-def surface_distances(first: np.ndarray, second: np.ndarray, grid: Grid, ids: Sequence[int]) -> dict[int, float]:
-    """Each label's 95% surface distance in mm: the larger of the two directions' 95th percentiles.
+def surface_distances(
+    first: np.ndarray, second: np.ndarray, grid: Grid, ids: Sequence[int]
+) -> tuple[dict[int, float], dict[int, float]]:
+    """Each label's mean and 95% surface distance in mm.
 
-    Distances run between the centres of boundary voxels. A label that either map lacks has none.
+    The mean is over both surfaces, and the other the larger of the two directions' 95th percentiles. Distances run
+    between the centres of boundary voxels. A label that either map lacks has none.
     """
     surfaces = _surfaces(first, grid), _surfaces(second, grid)
     shared = [label for label in ids if all(label in surface for surface in surfaces)]
 
-    def distance(label: int) -> float:
+    def distances(label: int) -> tuple[float, float]:
         a, b = (surface[label] for surface in surfaces)
-        return max(float(np.percentile(_nearest_mm(start, to), 95)) for start, to in ((a, b), (b, a)))
+        both = _nearest_mm(a, b), _nearest_mm(b, a)
+        return float(np.concatenate(both).mean()), max(float(np.percentile(each, 95)) for each in both)
 
-    return dict(zip(shared, map_items(distance, shared), strict=True))
+    found = dict(zip(shared, map_items(distances, shared), strict=True))
+    return {label: mean for label, (mean, _) in found.items()}, {label: high for label, (_, high) in found.items()}
+
+
+def compare_labels(
+    transform: Transform, fixed: Image, moving: Image, ids: Sequence[int]
+) -> dict[str, dict[int, float]]:
+    """The `dice`, `mean_surface_mm` and `surface_mm` of each id, on the fixed labels' grid."""
+    warped = resample(moving, fixed.grid, transform, labels=True).array
+    mean, high = surface_distances(fixed.array, warped, fixed.grid, ids)
+    return {"dice": dice(fixed.array, warped, ids), "mean_surface_mm": mean, "surface_mm": high}
+
+
+def label_names(ids: Sequence[int], fixed: Image | None, moving: Image | None) -> dict[int, str]:
+    names = {**getattr(moving, "names", {}), **getattr(fixed, "names", {})}
+    return {label: names.get(label, f"label {label}") for label in ids}
+
+
+def numbered_like(fixed: Image, moving: Image) -> Image:
+    """The moving labels, renumbered so that an id means the same structure in both.
+
+    Two structure sets often list their contours in different orders. Where the maps have a name in common, names
+    decide, and a named structure with no namesake gets an id of its own. Otherwise the ids do.
+    """
+    ours, theirs = _ids_by_name(fixed), _ids_by_name(moving)
+    if not isinstance(moving, Labels) or not ours.keys() & theirs.keys():
+        return moving
+    changes = {label: ours[name] for name, label in theirs.items() if name in ours}
+    present = label_counts(moving.array).keys() | moving.names.keys()
+    spare = count(max(present | {*ours.values()} | {int(fixed.array.max())}) + 1)
+    for label in sorted(present - changes.keys()):
+        taken = label in changes.values() or (label in ours.values() and label in theirs.values())
+        changes[label] = next(spare) if taken else label
+    if all(old == new for old, new in changes.items()):
+        return moving
+    old, new = np.transpose(sorted(({0: 0} | changes).items()))
+    names = {changes[label]: name for label, name in moving.names.items()}
+    return Labels(map_array(moving.array, old, new.astype(np.int32)), moving.affine, moving.name, names=names)
+
+
+def _ids_by_name(labels: Image) -> dict[str, int]:
+    """The names that tell one structure, without regard to letter case or punctuation."""
+    names = {label: re.sub(r"[\W_]", "", name.casefold()) for label, name in getattr(labels, "names", {}).items()}
+    uses = Counter(names.values())
+    # Slicer calls segments Segment_1 and so on, which says nothing of what they are.
+    return {name: label for label, name in names.items() if uses[name] == 1 and not _UNNAMED.fullmatch(name)}
 
 
 def _nearest_mm(points: np.ndarray, surface: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -54,6 +55,26 @@ def read_points(path: StrPath, grid: Grid | None = None, *, ndim: int | None = N
     if ndim == 3 or np.ptp(points.positions[:, 2]) > 1e-3:
         raise InputError(f"{path} holds {points.positions.shape[1]}D points, but {ndim}D ones are needed")
     return Points(points.positions[:, :2], points.names)
+
+
+def pair_points(fixed: Points, moving: Points, about: str = "points") -> tuple[Points, Points]:
+    """The two lists in the same order: by name if they have any in common, or else as they are."""
+    ours, theirs = ([" ".join(name.casefold().split()) for name in side.names] for side in (fixed, moving))
+    if ours == theirs or not (set(ours) & set(theirs)) - {""}:
+        counts = len(fixed.positions), len(moving.positions)
+        if counts[0] != counts[1]:
+            raise InputError(f"there are {counts[0]} fixed and {counts[1]} moving {about}; each needs one partner")
+        return fixed, moving
+    for side, points, names, others in (("fixed", fixed, ours, set(theirs)), ("moving", moving, theirs, set(ours))):
+        uses = Counter(names)
+        for shown, name in zip(points.names, names, strict=True):
+            if uses[name] > 1 or name not in others:
+                fault = "occurs twice" if uses[name] > 1 else "has no partner"
+                raise InputError(
+                    f"'{shown}' {fault} among the {side} {about}, which are paired by name; rename or remove it"
+                )
+    places = {name: index for index, name in enumerate(theirs)}
+    return fixed, Points(np.asarray(moving.positions)[[places[name] for name in ours]], fixed.names)
 
 
 def _numbers(cells: list[str], where: str) -> list[float]:

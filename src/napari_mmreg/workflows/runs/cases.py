@@ -1,8 +1,8 @@
 """A pair of images with all that goes with it, as file locations and in memory."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -138,6 +138,8 @@ class Case:
     files: CaseFiles = CaseFiles()  # noqa: RUF009  (it is frozen)
     """Where the parts came from. A saved run holds a copy of each part that has no file."""
     notes: tuple[str, ...] = ()
+    guided: Mapping[str, str] = field(default_factory=dict)
+    """Why the "labels" or the "points" are no independent check, beyond what the case itself shows."""
 
     def __post_init__(self) -> None:
         for image in (self.moving, self.fixed_mask, self.moving_mask, self.fixed_labels, self.moving_labels):
@@ -170,7 +172,7 @@ class Case:
     def evaluate(self, transform: Transform | None = None) -> Figures:
         """The figures of a transform, or of the images as their headers place them."""
         labelled = self.fixed_labels is not None and self.moving_labels is not None
-        return evaluate(
+        figures = evaluate(
             transform or LinearTransform.identity(self.fixed.ndim),
             self.fixed.grid[thinning(self.fixed.grid, _JACOBIAN_VOXELS)],
             fixed_labels=self.fixed_labels if labelled else None,
@@ -179,6 +181,7 @@ class Case:
             moving_points=self.moving_points,
             images=(self.fixed, self.moving),
         )
+        return replace(figures, guided=dict(self.guided))
 
 
 def similarity_from(text: str, swapped: bool | None = None) -> str | Similarity:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel
@@ -26,11 +26,10 @@ from napari_mmreg.warping import looks_like_labels, warp
 from napari_mmreg.workflows.adaptive import AdaptiveResult
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles
 from napari_mmreg.workflows.runs.destinations import check_absent, check_folder, is_marked
+from napari_mmreg.workflows.runs.facts import Assessment, Edit, Verdict
 
 RECORD, WARPED, WARPED_LABELS = "run.json", "warped.nii.gz", "warped_labels.nii.gz"
 REPORT, PREVIEW, LEARNED = "report.html", "preview.jpg", "learned.mmreg"
-
-Verdict = Literal["accepted", "rejected"]
 
 _FORMAT = "napari-mmreg run"
 _EARLIER = "An earlier result"
@@ -50,6 +49,9 @@ class Run:
     verdict: Verdict | None = None
     note: str = ""
     versions: dict[str, str] = field(default_factory=current_versions)
+    assessment: Assessment = field(default_factory=Assessment)
+    edits: tuple[Edit, ...] = ()
+    """What was changed by hand, in order."""
 
     @classmethod
     def of(cls, case: Case, result: Result) -> "Run":
