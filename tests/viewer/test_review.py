@@ -57,7 +57,7 @@ def test_the_picture_follows_the_window_the_pointer_and_the_key(review, pair_2d)
     for change in (
         lambda: None,
         lambda: setattr(pair_2d.roles["fixed"], "contrast_limits", (-1000, 1000)),
-        lambda: viewer.mouse_move_callbacks[-1](viewer, SimpleNamespace(position=(0, -50))),
+        lambda: viewer.mouse_move_callbacks[-1](viewer, SimpleNamespace(position=(0, -50), modifiers=())),
         lambda: next(iter(viewer.keymap.values()))(viewer),
     ):
         change()

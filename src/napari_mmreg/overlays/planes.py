@@ -90,6 +90,12 @@ def marks(rows: int, columns: int, *, rows_up: bool, columns_left: bool = False)
     return {"top": top, "bottom": bottom, "left": left, "right": right}
 
 
+def in_letters(vector: np.ndarray, axes: Sequence[int] = (0, 1, 2)) -> str:
+    """An LPS point or shift along some of (z, y, x), with a letter for each direction: "R 12.0, A 30.5, S 4.0"."""
+    values = {axis: round(float(vector[2 - axis]), 1) for axis in sorted(axes, reverse=True)}
+    return ", ".join(f"{_ENDS[axis][value >= 0]} {abs(value):.1f}" for axis, value in values.items())
+
+
 def shown_axes(block: Grid) -> tuple[int, int]:
     """The two array axes that a slice shows."""
     first, second = sorted(np.argsort(block.shape, kind="stable")[-2:])

@@ -12,11 +12,12 @@ from psygnal import Signal
 from napari_mmreg import overlays
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.overlays import Legend, Overlaid
+from napari_mmreg.viewer.layers.crosshair import Crosshair
 from napari_mmreg.viewer.layers.lazy import Render
 from napari_mmreg.viewer.layers.orientation import write_on_canvas
 from napari_mmreg.viewer.layers.overlay_layer import OverlayLayer
 from napari_mmreg.viewer.layers.side_by_side import SideBySide
-from napari_mmreg.viewer.layers.world import plane_axes, to_lps
+from napari_mmreg.viewer.layers.world import plane_axes
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.view import Compare, Lines, Map, View
 from napari_mmreg.viewer.state.workspace import Workspace
@@ -55,7 +56,7 @@ class Display:
         self.view.events.connect(self._on_view)
         workspace.shown_changed.connect(self._on_shown)
         viewer.dims.events.order.connect(self.update)
-        viewer.mouse_move_callbacks.append(self._on_mouse_move)
+        workspace.part(Crosshair).hovered.connect(self._on_hover)
         self.update()
 
     @property
@@ -90,9 +91,9 @@ class Display:
         if overlay.layer is not None:
             overlay.layer.visible = True
 
-    def _on_mouse_move(self, viewer: Any, event: Any) -> None:
+    def _on_hover(self, point: np.ndarray) -> None:
         if self.view.compare in (Compare.SWIPE, Compare.SPYGLASS) and (pair := self._workspace.pair):
-            self._cursor = to_lps(viewer, event.position, pair.fixed.ndim)
+            self._cursor = point[: pair.fixed.ndim]
             self._draw(self.compare)
 
     def _draw(self, *wanted: OverlayLayer) -> None:

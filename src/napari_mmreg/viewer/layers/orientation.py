@@ -1,7 +1,9 @@
 """Axial, coronal and sagittal planes in radiological convention, with letters at the canvas's sides."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from napari import layers
 from napari.components import ViewerModel
 from napari.components.overlays import TextOverlay
@@ -9,10 +11,12 @@ from napari.components.overlays import TextOverlay
 from napari_mmreg import overlays
 from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.source import PICTURE_SUFFIXES
+from napari_mmreg.viewer.layers.crosshair import Crosshair
 from napari_mmreg.viewer.layers.images import origin_of
-from napari_mmreg.viewer.layers.world import axis_across, plane_axes
+from napari_mmreg.viewer.layers.world import axis_across, from_lps, plane_axes, to_lps
 from napari_mmreg.viewer.state.workspace import Workspace
 
+_FILLED = 0.95  # of the canvas, as by napari's Home button
 _POSITIONS = {"top": "top_center", "bottom": "bottom_center", "left": "middle_left", "right": "middle_right"}
 
 
@@ -37,32 +41,78 @@ class Orientation:
     """Keeps the head up and the letters true, also when the user changes plane with napari's own buttons."""
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+        self._workspace, self.crosshair = workspace, workspace.part(Crosshair)
         viewer = workspace.viewer
         viewer.dims.events.order.connect(self._turn_upright)
-        for event in (viewer.dims.events.ndisplay, viewer.scene.camera.events.orientation, workspace.layers_changed):
+        viewer.dims.events.ndisplay.connect(self._turn_upright)
+        for event in (viewer.scene.camera.events.orientation, workspace.layers_changed):
             event.connect(self._mark)
         self._mark()
 
-    def show(self, plane: str) -> None:
+    @property
+    def is_anatomical(self) -> bool:
+        return any(map(_is_anatomical, self._workspace.viewer.layers))
+
+    def plane_name(self, across: int) -> str:
+        return list(overlays.PLANES)[across].capitalize() if self.is_anatomical else f"Across {'zyx'[across]}"
+
+    def position_text(self, point: np.ndarray, axes: Sequence[int] = (0, 1, 2)) -> str:
+        """An LPS point along some of (z, y, x), such as "R 12.0, A 30.5, S 4.0 mm"."""
+        if self.is_anatomical:
+            return f"{overlays.in_letters(point, axes)} mm"
+        return ", ".join(f"{'zyx'[axis]} {point[2 - axis]:.1f}" for axis in axes)
+
+    def bounds(self) -> np.ndarray:
+        """The lowest and the highest LPS corner of what to look at: the fixed volume, or else all layers."""
+        viewer, fixed = self._workspace.viewer, self._workspace.roles["fixed"]
+        is_volume = fixed is not None and fixed.ndim >= 3 and self._workspace.shown is not None
+        extent = fixed.extent if fixed is not None and is_volume else viewer.layers.extent
+        return to_lps(viewer, extent.world + np.array([[-0.5], [0.5]]) * extent.step, 3)
+
+    def _fitting_zoom(self) -> float:
         viewer = self._workspace.viewer
-        dims, across = viewer.dims, overlays.PLANES[plane]
+        extent = np.ptp(from_lps(viewer, self.bounds()), axis=0)[plane_axes(viewer, 3)]
+        return _FILLED * float((np.array(viewer.canvas.viewbox_size(viewer.layers)) / extent).min())
+
+    def magnification(self) -> float:
+        """1 where the slice on napari's canvas just fits it."""
+        viewer = self._workspace.viewer
+        return 1.0 if axis_across(viewer) is None else viewer.scene.camera.zoom / self._fitting_zoom()
+
+    def magnify(self, times: float) -> None:
+        """Zoom the slice about the crosshair or, at 1 or less, fit it to the canvas."""
+        viewer = self._workspace.viewer
+        if axis_across(viewer) is None:
+            return
+        (low, high), axes = from_lps(viewer, self.bounds()), plane_axes(viewer, 3)
+        margin = (high - low) / 2 / max(times, 1)
+        viewer.scene.camera.zoom = max(times, 1) * self._fitting_zoom()
+        viewer.scene.camera.center = tuple(np.clip(viewer.dims.point[-3:], low + margin, high - margin)[axes])
+
+    def show(self, plane: str) -> None:
+        """Put a plane on napari's canvas. The place and the magnification stay."""
+        dims, across = self._workspace.viewer.dims, overlays.PLANES[plane]
         if dims.ndim < 3:
             return
-        lead = dims.ndim - 3
+        lead, times, point = dims.ndim - 3, self.magnification(), dims.point
         dims.ndisplay = 2
         dims.order = (*range(lead), *(lead + axis for axis in sorted(range(3), key=lambda axis: axis != across)))
-        viewer.scene.camera.orientation2d = ("down" if plane == "axial" else "up", "right")
-        viewer.fit_to_view()
+        dims.point = point
+        self._turn_upright()
+        self.magnify(times)
 
     def _shown_axes(self) -> list[int] | None:
         viewer = self._workspace.viewer
-        is_slice = axis_across(viewer) is not None and any(map(_is_anatomical, viewer.layers))
-        return plane_axes(viewer, 3) if is_slice else None
+        return plane_axes(viewer, 3) if axis_across(viewer) is not None and self.is_anatomical else None
 
     def _turn_upright(self, _: Any = None) -> None:
-        if axes := self._shown_axes():
-            self._workspace.viewer.scene.camera.orientation2d = ("up" if axes[0] == 0 else "down", "right")
+        viewer = self._workspace.viewer
+        if self.is_anatomical and len(axes := plane_axes(viewer, 3)) == 2:
+            is_up = axes[0] == 0
+            right, up = np.eye(3)[2 - axes[1]], np.eye(3)[2 - axes[0]] * (1 if is_up else -1)
+            # Any other depth would show the patient mirrored in 3D.
+            depth = "towards" if np.cross(right, up).sum() > 0 else "away"
+            viewer.scene.camera.orientation = (depth, "up" if is_up else "down", "right")
         self._mark()
 
     def _mark(self, _: Any = None) -> None:
@@ -71,4 +121,4 @@ class Orientation:
             vertical, horizontal = viewer.scene.camera.orientation2d
             letters = overlays.marks(*axes, rows_up=vertical == "up", columns_left=horizontal == "left")
         for side, position in _POSITIONS.items():
-            write_on_canvas(viewer, position, letters.get(side, ""), font_size=13)
+            write_on_canvas(viewer, position, letters.get(side, ""), font_size=11)

@@ -18,6 +18,7 @@ from napari_mmreg.viewer.state.workspace import Workspace
 _MOST_PIXELS = 2**20
 _THUMBNAIL_PIXELS = 2**14
 _MARKS_ACROSS = 42
+_SLICES_KEPT = 5  # moving the crosshair within one plane asks for that plane again
 Kind = TypeVar("Kind", bound=layers.Layer)
 
 
@@ -103,13 +104,15 @@ class OverlayLayer(_OwnLayer[layers.Image]):
     def __init__(self, workspace: Workspace, channels: int, deleted: Callable[[], object], **options: Any) -> None:
         super().__init__(workspace, deleted)
         self._channels, self._dtype, self._options = channels, np.uint8 if channels else np.float32, options
+        self._recent: dict[tuple[Any, ...], np.ndarray] = {}
         workspace.viewer.dims.events.ndisplay.connect(self._redraw)
 
     def draw(self, name: str, grid: Grid, render: Render, *, below: layers.Layer | None = None) -> None:
         """Show what `render` computes on an aligned grid, or on a coarser one in 3D mode.
 
-        A new layer goes above the images, and under `below`.
+        A new layer goes above the images, and under `below`. The last few slices are kept until the next call.
         """
+        self._recent.clear()
         self._asked, viewer = (name, grid, render), self._workspace.viewer
         if viewer.dims.ndisplay == grid.ndim == 3:
             grid = coarsened(grid, VOXELS_IN_3D)
@@ -154,7 +157,11 @@ class OverlayLayer(_OwnLayer[layers.Image]):
         too_large = self._workspace.viewer.dims.ndisplay == block.ndim == 3 and block.size > VOXELS_IN_3D
         if self._grid is None or too_large:
             return np.zeros(tuple(np.minimum(block.shape, 2)) + (self._channels,) * bool(self._channels), self._dtype)
-        return self._asked[2](block)
+        key = block.shape, block.affine.round(6).tobytes()
+        self._recent[key] = self._recent.pop(key) if key in self._recent else self._asked[2](block)
+        if len(self._recent) > _SLICES_KEPT:
+            del self._recent[next(iter(self._recent))]
+        return self._recent[key]
 
     def _redraw(self, _: Any) -> None:
         if self.layer is not None:

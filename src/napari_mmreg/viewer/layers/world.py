@@ -1,6 +1,7 @@
 """napari's world and ours. Its last axes are LPS ([z,] y, x), and its numbers are millimetres unless it has units."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from napari.layers import Layer
 from napari_mmreg.geometry import Grid
 
 
+@cache  # pint takes longer than drawing a slice
 def _in_mm(unit: Any) -> float | None:
     return float((1.0 * unit).m_as("mm")) if unit.is_compatible_with("mm") else None
 

@@ -12,6 +12,7 @@ from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import listen, push_button
 from napari_mmreg.viewer.widgets.load.recovery import RecoveryOffer
+from napari_mmreg.viewer.widgets.planes.dock import ThreePlanes
 from napari_mmreg.viewer.widgets.runner import Runner
 
 
@@ -40,6 +41,7 @@ class Panel(QWidget):
         self.workspace = workspace_of(napari_viewer)
         self.viewer = self.workspace.viewer
         self.workspace.part(Orientation)
+        self.workspace.part(ThreePlanes)
         self.idle_only: list[QWidget] = []
         """Controls that are disabled during a job, because they start one, which would cancel it."""
 

@@ -9,6 +9,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QPushButton, QSlider, QVBoxLayout, QWidget
 
 from napari_mmreg.overlays import PLANES
+from napari_mmreg.viewer.layers.crosshair import Crosshair
 from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.state.view import Compare, Lines, Map
@@ -80,13 +81,27 @@ class ViewButtons(QWidget):
         self._follow()
 
 
+class ThreePlanesButton(QPushButton):
+    def __init__(self, crosshair: Crosshair) -> None:
+        super().__init__("All three")
+        self._crosshair = crosshair
+        self.setCheckable(True)
+        self.setToolTip("Show the other two planes of a volume beneath the picture, linked by a crosshair.")
+        self._follow()
+        listen(self, crosshair.changed, self._follow)
+        self.clicked.connect(lambda on: setattr(crosshair, "three_planes", on))
+
+    def _follow(self) -> None:
+        self.setChecked(self._crosshair.three_planes)
+
+
 def plane_buttons(orientation: Orientation) -> QWidget:
     buttons = []
     for plane in PLANES:
         seen = "from the patient's left" if plane == "sagittal" else "with the patient's right on your left"
-        tip = f"Show {plane} slices, {seen}."
+        tip = f"Show {plane} slices in the large view, {seen}."
         buttons.append(push_button(plane.capitalize(), tip, partial(orientation.show, plane)))
-    return row(*buttons)
+    return row(*buttons, ThreePlanesButton(orientation.crosshair))
 
 
 class ViewSwitch(QCheckBox):
