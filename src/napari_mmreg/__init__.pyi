@@ -26,7 +26,9 @@ from .io import write_transform as write_transform
 from .parallel import set_threads as set_threads
 from .registration import RegistrationSettings as RegistrationSettings
 from .registration import Result as Result
+from .registration import Verdict as Verdict
 from .registration import correct as correct
+from .registration import judge as judge
 from .registration import uncertainty as uncertainty
 from .similarity.models.model import Model as Model
 from .similarity.models.model import load_model as load_model

@@ -51,7 +51,7 @@ def fields_as_options(model: type[BaseModel], skip: Collection[str] = ()) -> Cal
             if name not in signature.parameters and name not in skip:
                 kind, default = _plain(field.annotation), field.default
                 if isinstance(default, tuple):
-                    kind, default = str, ",".join(map(str, default))
+                    default = ",".join(map(str, default))
                 annotation = Annotated[kind, typer.Option(help=field.description)]  # type: ignore[valid-type]
                 parameters.append(
                     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
@@ -65,6 +65,8 @@ def fields_as_options(model: type[BaseModel], skip: Collection[str] = ()) -> Cal
 
 def _plain(annotation: Any) -> Any:
     """The type without None and without pydantic's constraints, which the model checks itself."""
+    if get_origin(annotation) is tuple:
+        return str
     if get_origin(annotation) in (Literal, None):
         return annotation
     return _plain(next(part for part in get_args(annotation) if part is not type(None)))

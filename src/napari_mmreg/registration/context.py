@@ -91,8 +91,8 @@ class Context:
         if cost is None:
             probe = Matching(pair, 0, 3000, np.random.default_rng(0))
             cost = probe.reestimate(pair.to_pair(first.map_points(pair.to_world(probe.points))))
-        shares = [_STAGE_SHARES[stage] for stage in self.settings.stages]
-        index = [str(stage) for stage in self.settings.stages].index(self.stage)
+        shares = [_STAGE_SHARES[stage] for stage in self.settings.stages or ()]
+        index = [str(stage) for stage in self.settings.stages or ()].index(self.stage)
         fraction = (sum(shares[:index]) + done * shares[index]) / sum(shares)
         self.progress(RegistrationProgress(name, fraction, cost, pair.transform(first)))
         self._reported = (name, time.perf_counter())

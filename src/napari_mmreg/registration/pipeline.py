@@ -18,8 +18,10 @@ from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.cosine.stage import fit_cosine_grids
 from napari_mmreg.registration.linear.pose import find_pose
 from napari_mmreg.registration.objective import overlap_share
+from napari_mmreg.registration.plan import Plan
 from napari_mmreg.registration.result import RegistrationProgress, Result
-from napari_mmreg.registration.settings import RegistrationSettings
+from napari_mmreg.registration.settings import STAGES, RegistrationSettings, Situation
+from napari_mmreg.registration.verdict import judge
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.pair import Pair
 
@@ -62,24 +64,44 @@ def register(
     """
     started = time.perf_counter()
     similarity = named(similarity) if isinstance(similarity, str) else similarity
-    settings = RegistrationSettings(similarity=similarity.name, **options)
+    asked = RegistrationSettings(similarity=similarity.name, **options)
+    stages = asked.stages or STAGES[: 3 if asked.may_deform else 1]
+    settings = asked.model_copy(update={"stages": stages})
     _check_alike(fixed=fixed, moving=moving, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
     landmarks = None if landmarks is None else checked_landmarks(landmarks, fixed.grid)
 
     with job(cancel):
         pair = Pair(fixed, moving, similarity, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
-        run = Context(pair, settings, landmarks, progress, stage=settings.stages[0])
+        run = Context(pair, settings, landmarks, progress, stage=stages[0])
         deformation: Transform | None = None
         _start(run)
-        for run.stage in settings.stages:
+        for run.stage in stages:
             if run.stage == "deformable":
                 _drop_faint_pose(run)
                 deformation = fit_cosine_grids(run) if settings.deformation == "cosine" else deform(run)
-            elif run.stage == "affine" or "affine" not in settings.stages:
+            elif run.stage == "affine" or "affine" not in stages:
                 # Between people of different size a rigid fit strays, and an affine one does its work anyway.
                 _refine_linear(run)
             run.report(1.0, lambda: deformation)  # noqa: B023  (it is called at once)
-    return Result(pair.transform(deformation), fixed.grid, settings, time.perf_counter() - started, tuple(run.warnings))
+        transform = pair.transform(deformation)
+        verdict = judge(fixed, moving, transform, fixed_mask=fixed_mask, moving_mask=moving_mask)
+    situation: Situation = "rigid" if stages == ("rigid",) else "same-person"
+    plan = Plan(
+        situation=situation if asked.situation == "auto" else asked.situation,
+        stages=stages,
+        voxel_mm=pair.grid.spacing_mm[0],
+    )
+    seconds, warnings = time.perf_counter() - started, (*run.warnings, *verdict.reasons)
+    return Result(
+        transform,
+        fixed.grid,
+        asked,
+        seconds,
+        warnings,
+        plan=plan,
+        score=verdict.score,
+        reason="It follows from the stages.",
+    )
 
 
 def _check_alike(**given: Any) -> None:
@@ -136,7 +158,7 @@ def _start(run: Context) -> None:
 
 def _refine_linear(run: Context) -> None:
     """Coarse to fine. Only the last stage needs the finest levels."""
-    pair, last = run.pair, run.stage == run.settings.stages[-1]
+    pair, last = run.pair, run.stage == (run.settings.stages or STAGES)[-1]
     levels = range(run.top, -1 if last else max(run.top - 2, -1), -1)
     for index, level in enumerate(levels):
         precise = last and level == 0

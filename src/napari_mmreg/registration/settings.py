@@ -8,7 +8,16 @@ from napari_mmreg.errors import InputError
 
 Stage = Literal["rigid", "affine", "deformable"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
+Situation = Literal["rigid", "same-person", "two-people"]
+SITUATIONS = {
+    "auto": "Let the scans decide",
+    "rigid": "Same person, nothing bends",
+    "same-person": "Same person, tissue moves",
+    "two-people": "Different people",
+}
+"""Each choice of situation, in the user's words."""
 _METHOD_FIELDS = {"cosine_levels": "cosine", "solver": "bspline", "grid_spacing_mm": "bspline"}
+_DEFORMING = ("smoothness", "deformation", *_METHOD_FIELDS)
 
 
 class Settings(BaseModel):
@@ -28,8 +37,13 @@ class Settings(BaseModel):
 class RegistrationSettings(Settings):
     """Everything about a registration that is not an image, a transform or a trained model."""
 
-    stages: tuple[Stage, ...] = Field(
-        default=STAGES, description="Rigid turns and shifts; affine also scales and shears; deformable bends locally."
+    situation: Literal["auto", "rigid", "same-person", "two-people"] = Field(
+        default="auto", description="How the scans can differ. 'auto' takes the simplest that they support."
+    )
+    stages: tuple[Stage, ...] | None = Field(
+        default=None,
+        description="Rigid turns and shifts; affine also scales and shears; deformable bends locally. By default the "
+        "situation chooses.",
     )
     similarity: str = Field(default="auto", description="How to judge a match. 'auto' suits any pair of modalities.")
     smoothness: float = Field(
@@ -57,6 +71,11 @@ class RegistrationSettings(Settings):
     )
     seed: int = Field(default=0, ge=0, description="The same seed gives the same result.")
 
+    @field_validator("situation", mode="before")
+    @classmethod
+    def _spelt(cls, situation: Any) -> Any:
+        return "-".join(situation.lower().replace("_", " ").split()) if isinstance(situation, str) else situation
+
     @field_validator("stages", mode="before")
     @classmethod
     def _split(cls, stages: Any) -> Any:
@@ -64,20 +83,31 @@ class RegistrationSettings(Settings):
 
     @field_validator("stages")
     @classmethod
-    def _ordered(cls, stages: tuple[Stage, ...]) -> tuple[Stage, ...]:
-        if not stages or stages != tuple(stage for stage in STAGES if stage in stages):
+    def _ordered(cls, stages: tuple[Stage, ...] | None) -> tuple[Stage, ...] | None:
+        if stages is not None and (not stages or stages != tuple(stage for stage in STAGES if stage in stages)):
             raise ValueError(f"choose one or more of {', '.join(STAGES)}, in that order")
         return stages
 
+    @property
+    def may_deform(self) -> bool:
+        return "deformable" in self.stages if self.stages else self.situation != "rigid"
+
+    @property
+    def must_deform(self) -> bool:
+        """Whether the stages, the situation or a setting of the deformation asks for one."""
+        changed = (getattr(self, name) != RegistrationSettings.model_fields[name].default for name in _DEFORMING)
+        return self.may_deform and (self.stages is not None or self.situation != "auto" or any(changed))
+
     def unused(self) -> dict[str, str]:
-        """The fields that these stages would not use, and what each needs."""
-        method = self.deformation if "deformable" in self.stages else None
-        if method is None:
-            return dict.fromkeys(("smoothness", "deformation", *_METHOD_FIELDS), "the deformable stage")
-        return {name: f"deformation={needed!r}" for name, needed in _METHOD_FIELDS.items() if needed != method}
+        """The fields that this situation and these stages would not use, and what each needs."""
+        if not self.may_deform:
+            return dict.fromkeys(_DEFORMING, "the deformable stage" if self.stages else "a situation that bends")
+        return {name: f"deformation={kind!r}" for name, kind in _METHOD_FIELDS.items() if kind != self.deformation}
 
     @model_validator(mode="after")
     def _all_used(self) -> Self:
+        if self.situation == "rigid" and self.may_deform:
+            raise ValueError("situation='rigid' cannot have the deformable stage; leave out one or the other")
         for name, need in self.unused().items():
             if (value := getattr(self, name)) != (default := RegistrationSettings.model_fields[name].default):
                 raise ValueError(f"{name}={value!r} needs {need}; add that, or leave it at {default!r}")

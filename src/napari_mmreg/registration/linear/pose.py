@@ -61,7 +61,7 @@ def find_pose(run: Context) -> None:
         pair.linear = few[0].linear
         return
     judge = whole if masked and min(pair.fixed.mass, pair.moving.mass) < _TINY_MASK_VOXELS else pair
-    judged = partial(contest.refined, judge, rigid="affine" not in run.settings.stages)
+    judged = partial(contest.refined, judge, rigid="affine" not in (run.settings.stages or ()))
     turned = [judged(pose.linear) for pose in few if not contest.alike(pose, near)]
     shifted = max(map(judged, [*(pose.linear for pose in unturned), centred]), key=lambda pose: pose.evidence)
     kept = judged(start, spared=True)

@@ -84,8 +84,8 @@ class Alignment:
 
     def with_result(self, result: Result) -> "Alignment":
         settings = result.settings
-        title = f"{settings.similarity}, {settings.stages[-1]}"
-        if "deformable" in settings.stages:
+        title = f"{settings.similarity}, {result.stages[-1]}"
+        if "deformable" in result.stages:
             title = f"{settings.similarity}, smoothness {settings.smoothness:g}"
         return replace(
             self,

@@ -12,7 +12,7 @@ from napari_mmreg.viewer.widgets.controls import narrow
 
 
 class _Subset(widgets.Container):
-    """A tick box for each choice."""
+    """A tick box for each choice. No tick stands for None."""
 
     def __init__(self, choices: Sequence[str]) -> None:
         boxes = [widgets.CheckBox(name=choice, text=choice) for choice in choices]
@@ -20,13 +20,13 @@ class _Subset(widgets.Container):
         self.margins = (0, 0, 0, 0)
 
     @property
-    def value(self) -> tuple[str, ...]:
-        return tuple(box.name for box in self if box.value)
+    def value(self) -> tuple[str, ...] | None:
+        return tuple(box.name for box in self if box.value) or None
 
     @value.setter
-    def value(self, chosen: Sequence[str]) -> None:
+    def value(self, chosen: Sequence[str] | None) -> None:
         for box in self:
-            box.value = box.name in chosen
+            box.value = box.name in (chosen or ())
 
 
 class _Text(widgets.LineEdit):
@@ -48,8 +48,9 @@ def _control(field: FieldInfo, choices: Sequence[str] | None) -> Any:
     kind, parts = field.annotation, get_args(field.annotation)
     if choices is not None or get_origin(kind) is Literal:
         return widgets.ComboBox(choices=list(choices or parts))
-    if get_origin(kind) is tuple and get_origin(parts[0]) is Literal:
-        return _Subset(get_args(parts[0]))
+    for members in (get_args(part)[0] for part in (kind, *parts) if get_origin(part) is tuple):
+        if get_origin(members) is Literal:
+            return _Subset(get_args(members))
     if kind is bool:
         return widgets.CheckBox(text="")
     if kind is int or (kind is float and (field.default == 0 or abs(field.default) >= 0.1)):

@@ -100,7 +100,7 @@ def sweep(
     smoothness = np.ravel(smoothness).tolist()
     for value in smoothness:
         checked = RegistrationSettings(smoothness=value, **settings)
-    if not smoothness or not similarities or "deformable" not in checked.stages:
+    if not smoothness or not similarities or not checked.may_deform:
         raise InputError("a sweep needs a similarity, a smoothness, and the deformable stage, on which smoothness acts")
     chosen = [similarity_from(each) if isinstance(each, str) and each != UNIMODAL else each for each in similarities]
     names = [each if isinstance(each, str) else each.name for each in chosen]

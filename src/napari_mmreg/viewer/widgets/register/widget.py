@@ -107,7 +107,7 @@ class Register(Panel):
                 kept = {run.number: run for run in workspace.runs}
                 workspace.show(kept.get(previous.number) if previous and previous.number else previous)
 
-        self._prepare_view(deformable="deformable" in settings.stages)
+        self._prepare_view(deformable=settings.may_deform)
         self.runner.start(
             "Reading the images", work, lambda run: self._done(run, begun[0][1], measure), watch=watch, failed=failed
         )

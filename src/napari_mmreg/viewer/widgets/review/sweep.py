@@ -35,7 +35,7 @@ class SweepTab(Tab):
 
     def _sweep(self) -> None:
         run = finished_run(self)
-        if run.settings is None or "deformable" not in run.settings.stages:
+        if run.settings is None or not run.settings.may_deform:
             raise InputError(f"Smoothness plays no part in run {run.number}; register with the deformable stage first.")
         read, options = self.workspace.measurable(run), run.settings.model_dump(exclude={"similarity", "smoothness"})
 
