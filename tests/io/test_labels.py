@@ -52,8 +52,8 @@ def test_no_overlapping_segment_is_lost(tmp_path):
     assert (first.names, second.names, second.colours) == ({1: "rib", 2: "lung"}, {3: "sphere"}, {3: (1, 0, 0)})
     assert np.array_equal(first.array, x % 3) and np.array_equal(second.array, 3 * (x >= 2))
     assert b"kinds: list domain" in (tmp_path / "b.seg.nrrd").read_bytes()
-    with pytest.raises(InputError, match=r"overlapping segments \(lung, sphere\)"):
-        mmreg.read_labels(tmp_path / "a.seg.nrrd")
+    whole = mmreg.read_labels(tmp_path / "a.seg.nrrd")
+    assert np.array_equal(whole.mask(2), x == 2) and np.array_equal(whole.mask(3), x >= 2)
     with pytest.raises(InputError, match=r"\.seg\.nrrd"):
         mmreg.write_labels([first, second], tmp_path / "c.nii.gz")
 

@@ -7,8 +7,9 @@ import numpy as np
 from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation.deformation import Deformation, measure_deformation
 from napari_mmreg.evaluation.landmarks import landmark_errors
-from napari_mmreg.evaluation.overlap import compare_labels, label_counts, label_names, numbered_like
+from napari_mmreg.evaluation.overlap import compare_labels, label_names, numbered_like
 from napari_mmreg.geometry import Grid, Image, Transform, resample, sample
+from napari_mmreg.io.labels import Labels
 from napari_mmreg.parallel import job
 
 TITLES = {
@@ -107,7 +108,7 @@ def evaluate(
 
 def _label_figures(transform: Transform, fixed: Image, moving: Image) -> dict:
     moving = numbered_like(fixed, moving)
-    ids = sorted(label_counts(fixed.array).keys() & label_counts(moving.array).keys())
+    ids = sorted({*Labels.of(fixed).ids()} & {*Labels.of(moving).ids()})
     if not ids:
         raise InputError(f"{fixed.name} and {moving.name} share no label; give each structure the same id or name")
     return {**compare_labels(transform, fixed, moving, ids), "names": label_names(ids, fixed, moving)}

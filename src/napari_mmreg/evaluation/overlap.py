@@ -3,14 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
 from scipy.spatial import KDTree
-from skimage.util import map_array
 
 from napari_mmreg.geometry import Grid, Image, Transform, resample
 from napari_mmreg.io.labels import Labels
+from napari_mmreg.io.overlaps import Regions, apart
 from napari_mmreg.parallel import map_items
 
 _UNNAMED = re.compile(r"(segment|label)?\d*")
@@ -52,9 +53,14 @@ def compare_labels(
     transform: Transform, fixed: Image, moving: Image, ids: Sequence[int]
 ) -> dict[str, dict[int, float]]:
     """The `dice`, `mean_surface_mm` and `surface_mm` of each id, on the fixed labels' grid."""
-    warped = resample(moving, fixed.grid, transform, labels=True).array
-    mean, high = surface_distances(fixed.array, warped, fixed.grid, ids)
-    return {"dice": dice(fixed.array, warped, ids), "mean_surface_mm": mean, "surface_mm": high}
+    sides = Labels.of(fixed), Labels.of(resample(moving, fixed.grid, transform, labels=True))
+    found: dict[str, dict[int, float]] = {"dice": {}, "mean_surface_mm": {}, "surface_mm": {}}
+    for group in apart(ids, [inside for side in sides if side.overlaps for inside in side.overlaps.members]):
+        first, second = (side.overlaps.showing(group) if side.overlaps else side.array for side in sides)
+        figures = dice(first, second, group), *surface_distances(first, second, fixed.grid, group)
+        for values, more in zip(found.values(), figures, strict=True):
+            values |= more
+    return {key: dict(sorted(values.items())) for key, values in found.items()}
 
 
 def label_names(ids: Sequence[int], fixed: Image | None, moving: Image | None) -> dict[int, str]:
@@ -72,16 +78,18 @@ def numbered_like(fixed: Image, moving: Image) -> Image:
     if not isinstance(moving, Labels) or not ours.keys() & theirs.keys():
         return moving
     changes = {label: ours[name] for name, label in theirs.items() if name in ours}
-    present = label_counts(moving.array).keys() | moving.names.keys()
+    present = {*moving.ids(), *moving.names}
     spare = count(max(present | {*ours.values()} | {int(fixed.array.max())}) + 1)
     for label in sorted(present - changes.keys()):
         taken = label in changes.values() or (label in ours.values() and label in theirs.values())
         changes[label] = next(spare) if taken else label
     if all(old == new for old, new in changes.items()):
         return moving
-    old, new = np.transpose(sorted(({0: 0} | changes).items()))
+    regions = moving.regions()
+    regions = Regions.numbered(regions.array, [tuple(changes.get(one, one) for one in ids) for ids in regions.members])
     names = {changes[label]: name for label, name in moving.names.items()}
-    return Labels(map_array(moving.array, old, new.astype(np.int32)), moving.affine, moving.name, names=names)
+    colours = {changes[label]: colour for label, colour in moving.colours.items() if label in changes}
+    return replace(moving, array=regions.top, overlaps=regions, names=names, colours=colours)
 
 
 def _ids_by_name(labels: Image) -> dict[str, int]:

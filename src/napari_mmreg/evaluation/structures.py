@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_mmreg.evaluation.overlap import compare_labels, label_names, numbered_like
 from napari_mmreg.geometry import Grid, Image, Transform, sample
+from napari_mmreg.io.labels import Labels
 from napari_mmreg.parallel import job
 
 COLUMNS = {
@@ -93,12 +94,9 @@ def _samples(labels: Image | None) -> dict[int, tuple[float, np.ndarray]]:
         return {}
     grid: Grid = labels.grid
     voxel = abs(float(np.linalg.det(grid.affine))) / (1000 if grid.ndim == 3 else 1)
-    inside = np.flatnonzero(labels.array)
-    ids = labels.array.ravel()[inside]
-    order = np.argsort(ids, kind="stable")
-    starts = np.flatnonzero(np.diff(ids[order])) + 1
     samples = {}
-    for own in np.split(order, starts) if len(ids) else []:
-        chosen = inside[own[np.linspace(0, len(own) - 1, min(len(own), _POINTS)).astype(int)]]
-        samples[int(ids[own[0]])] = len(own) * voxel, grid.to_world(np.transpose(np.unravel_index(chosen, grid.shape)))
+    for label, box, mask in Labels.of(labels).regions().pieces():
+        inside = np.flatnonzero(mask)
+        chosen = inside[np.linspace(0, len(inside) - 1, min(len(inside), _POINTS)).astype(int)]
+        samples[label] = len(inside) * voxel, grid[box].to_world(np.transpose(np.unravel_index(chosen, mask.shape)))
     return samples

@@ -184,6 +184,14 @@ class Image:
         """Other values in the same place."""
         return replace(self, array=array)
 
+    @property
+    def codes(self) -> np.ndarray:
+        """What to move voxel by voxel so that nothing is lost: the array, but for labels that overlap."""
+        return self.array
+
+    def with_codes(self, codes: np.ndarray) -> "Image":
+        return self.with_array(codes)
+
     def as_mask(self) -> "Image":
         """True where the image is neither 0 nor NaN."""
         return self.with_array(np.abs(self.grey().array) > 0)

@@ -117,7 +117,8 @@ def resample(
     mapping = transform or LinearTransform.identity(grid.ndim)
     if not image.ndim == grid.ndim == mapping.ndim:
         raise InputError(f"{image.name} is {image.ndim}D, the transform {mapping.ndim}D and the target {grid.ndim}D")
-    source = image.with_array(np.ascontiguousarray(image.array)) if labels else as_float(image)
+    values, put = (image.codes, image.with_codes) if labels and not fill else (image.array, image.with_array)
+    source = image.with_array(np.ascontiguousarray(values)) if labels else as_float(image)
     *bent, last = mapping.parts
     if isinstance(last, LinearTransform):  # moving the image is cheaper than moving every point
         source = replace(source, affine=last.inverse().matrix @ source.affine)
@@ -133,4 +134,4 @@ def resample(
 
     map_chunks(work, grid.shape[0], 4 * POINTS_PER_CHUNK * grid.shape[0] // grid.size)
     space = grid.space or (Space(image.calibrated) if transform else image.space)
-    return replace(image, array=warped, affine=grid.affine).in_space(space)
+    return replace(put(warped), affine=grid.affine).in_space(space)

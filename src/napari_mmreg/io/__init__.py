@@ -2,7 +2,7 @@
 
 from napari_mmreg.io.earlier import earlier_rules
 from napari_mmreg.io.images import IMAGE_SUFFIXES, list_images, read_image, write_image
-from napari_mmreg.io.labels import Labels, read_label_layers, read_labels, write_labels
+from napari_mmreg.io.labels import Labels, read_label_layers, read_labels, read_mask, write_labels
 from napari_mmreg.io.points import POINT_SUFFIXES, Points, read_points, write_points
 from napari_mmreg.io.source import Source
 from napari_mmreg.io.tables import Row, read_table, write_table
@@ -21,6 +21,7 @@ __all__ = [
     "read_image",
     "read_label_layers",
     "read_labels",
+    "read_mask",
     "read_points",
     "read_table",
     "read_transform",

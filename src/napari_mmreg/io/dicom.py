@@ -60,6 +60,7 @@ def sources(path: Path) -> list[Source]:
                     description=f"{about}, {plane}, {size_text(shape)}".removeprefix(", "),
                     title=first.description,
                     date=first.date,
+                    frames=tuple(volume),
                     parts=tuple(dict.fromkeys(frame.pixels.path for frame in volume)),
                 )
             )

@@ -59,7 +59,10 @@ def read_image(
 
 def find_image(path: StrPath, series: int | None, volume: int | None, option: str = "") -> Source:
     """The chosen entry of `list_images`. `option` is how the user chooses, with {} for "series" or "volume"."""
-    found = _choose(path, list_images(path), "series", series, option)
+    found = list_images(path)
+    if series is None:  # a segmentation beside its scan is no second choice
+        found = [source for source in found if source.modality != "SEG"] or found
+    found = _choose(path, found, "series", series, option)
     return _choose(path, found, "volume", volume, option)[0]
 
 
@@ -68,7 +71,7 @@ def _choose(path: StrPath, sources: list[Source], kind: str, number: int | None,
     for source in sources:
         options.setdefault(getattr(source, kind) or 1, []).append(source)
     if number in options or (number is None and len(options) == 1):
-        return options[1 if number is None else number]
+        return next(iter(options.values())) if number is None else options[number]
     if len(options) == 1:
         raise InputError(f"{path} holds a single {kind}, so it has no {kind} {number}; leave that choice out")
     listed = "; ".join(f"{key}: {group[0].description}" for key, group in list(options.items())[:12])

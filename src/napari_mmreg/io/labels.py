@@ -15,6 +15,7 @@ from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Image
 from napari_mmreg.io import nifti
 from napari_mmreg.io.images import IMAGE_SUFFIXES, has_suffix, image_file, read_image, storable, write_image
+from napari_mmreg.io.overlaps import Regions, StoredRegions, apart
 from napari_mmreg.io.source import Notify, as_volume, drop_thin_axis, reading
 
 Colour = tuple[float, float, float]
@@ -30,6 +31,70 @@ class Labels(Image):
 
     names: Mapping[int, str] = field(default_factory=dict)
     colours: Mapping[int, Colour] = field(default_factory=dict)
+    overlaps: Regions | None = field(default=None, kw_only=True, repr=False)
+    """Where structures overlap, the array shows the smallest, and this keeps them all. Another array drops it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.overlaps and not (self.overlaps.top is self.array and self.overlaps.overlap):
+            object.__setattr__(self, "overlaps", None)
+
+    @staticmethod
+    def of(image: Image) -> "Labels":
+        if isinstance(image, Labels):
+            return image
+        return Labels(image.array, image.affine, image.name).in_space(image.space)
+
+    @staticmethod
+    def of_regions(
+        regions: Regions, like: Image, name: str, names: Mapping[int, str], colours: Mapping[int, Colour]
+    ) -> "Labels":
+        return Labels(regions.top, like.affine, name, None, names, colours, overlaps=regions).in_space(like.space)
+
+    @staticmethod
+    def of_layers(layers: Sequence[Image]) -> "Labels":
+        """Label maps on one grid, which share no id, as one."""
+        first, *others = parts = [Labels.of(layer) for layer in layers]
+        if not others:
+            return first
+        regions = Regions.of_pieces(first.grid.shape, (piece for part in parts for piece in part.regions().pieces()))
+        names = {label: name for part in parts for label, name in part.names.items()}
+        colours = {label: colour for part in parts for label, colour in part.colours.items()}
+        return replace(first, array=regions.top, overlaps=regions, names=names, colours=colours)
+
+    def regions(self) -> Regions:
+        return self.overlaps or Regions.of_label_map(self.array)
+
+    def ids(self) -> list[int]:
+        """Of the structures that have a voxel, shown or not."""
+        return self.regions().ids()
+
+    def mask(self, label: int) -> np.ndarray:
+        """The whole of one structure, with what others cover."""
+        return (self.overlaps.showing([label]) if self.overlaps else self.array) == label
+
+    def layers(self) -> list["Labels"]:
+        """A few plain label maps that together hold every structure whole."""
+        if not self.overlaps:
+            return [self]
+        return [
+            replace(
+                self,
+                array=self.overlaps.showing(ids),
+                name=self.name + f" layer {index + 1}" * (index > 0),
+                names={label: self.names[label] for label in ids if label in self.names},
+                colours={label: self.colours[label] for label in ids if label in self.colours},
+            )
+            for index, ids in enumerate(apart({*self.ids(), *self.names}, self.overlaps.members))
+        ]
+
+    @property
+    def codes(self) -> np.ndarray:
+        return self.overlaps.array if self.overlaps else self.array
+
+    def with_codes(self, codes: np.ndarray) -> Image:
+        regions = self.overlaps and Regions.numbered(codes, self.overlaps.members)
+        return replace(self, array=regions.top if regions else codes, overlaps=regions)
 
 
 class _Legend(BaseModel):
@@ -39,44 +104,70 @@ class _Legend(BaseModel):
     version: int = 1
     names: dict[int, str] = {}
     colours: dict[int, Colour] = {}
+    overlaps: StoredRegions | None = None
 
 
-def read_labels(path: StrPath, notify: Notify = warnings.warn) -> Labels:
-    """Read one label map. Segments that overlap do not fit in one; `read_label_layers` reads those."""
-    first, *others = read_label_layers(path, notify)
-    array, names, colours = first.array, dict(first.names), dict(first.colours)
-    for layer in others:
-        shared = (array != 0) & (layer.array != 0)
-        if shared.any():
-            pair = names.get(array[shared][0]), layer.names.get(layer.array[shared][0])
-            raise InputError(
-                f"{path} has overlapping segments ({pair[0]}, {pair[1]}); save those to use without overlap"
-            )
-        array, names, colours = array + layer.array, {**names, **layer.names}, {**colours, **layer.colours}
-    return replace(first, array=array, names=names, colours=colours)
+def read_labels(
+    path: StrPath, notify: Notify = warnings.warn, *, like: Image | None = None, **choice: int | None
+) -> Labels:
+    """Read a segmentation. An RT structure set needs `like`, the scan that it outlines, and a DICOM SEG may have it.
 
-
-def read_label_layers(path: StrPath, notify: Notify = warnings.warn, **choice: int | None) -> list[Labels]:
-    """Read a segmentation: one label map, or several if its segments overlap. No two of them share an id.
-
-    `choice` is `series` or `volume`, as for `read_image`.
+    Both are then on that scan's grid. `choice` is `series` or `volume`, as for `read_image`.
     """
-    path = Path(path)
+    return Labels.of_layers(_read(Path(path), notify, like, choice))
+
+
+def read_label_layers(
+    path: StrPath, notify: Notify = warnings.warn, *, like: Image | None = None, **choice: int | None
+) -> list[Labels]:
+    """`read_labels`, as plain label maps: several if segments overlap. No two of them share an id."""
+    return [layer for labels in _read(Path(path), notify, like, choice) for layer in labels.layers()]
+
+
+def read_mask(path: StrPath, notify: Notify = warnings.warn, *, like: Image | None = None) -> Image:
+    """An image that is not 0 where it counts, such as all the structures of a segmentation."""
+    if is_clinical(path) or has_suffix(path, ".seg.nrrd", ".seg.nhdr"):
+        return read_labels(path, notify, like=like)
+    return read_image(path, notify=notify)
+
+
+def is_clinical(path: StrPath) -> bool:
+    """Whether a file is an RT structure set or a DICOM SEG, or a folder holds one."""
+    if has_suffix(path, *IMAGE_SUFFIXES):
+        return False
+    from napari_mmreg.io.clinical.objects import holds_labels
+
+    return holds_labels(Path(path))
+
+
+def _read(path: Path, notify: Notify, like: Image | None, choice: Mapping[str, int | None]) -> list[Labels]:
     with reading(path):
         if has_suffix(path, ".nrrd", ".nhdr") and (layers := _read_segments(path)):
             return layers
+        if is_clinical(path):
+            from napari_mmreg.io.clinical.labels import read_clinical_labels
+
+            if found := read_clinical_labels(path, like, notify, choice.get("series")):
+                return [found]
         image = read_image(path, notify=notify, **choice)
         legend = _nifti_legend(path) or _Legend()
         if image.has_channels:
             image = image.with_array(_ids_of_picture(path, image.array))
     labels = Labels(_whole(image.array, path), image.affine, image.name, None, legend.names, legend.colours)
+    with reading(path):
+        if legend.overlaps and (regions := legend.overlaps.beneath(labels.array)):
+            labels = replace(labels, array=regions.top, overlaps=regions)
     return [labels.in_space(image.space)]
 
 
 def has_legend(path: StrPath) -> bool:
     """Whether a file says that it is a segmentation."""
     with reading(path):
-        return has_suffix(path, ".seg.nrrd", ".seg.nhdr") or _nifti_legend(Path(path)) is not None
+        return (
+            has_suffix(path, ".seg.nrrd", ".seg.nhdr")
+            or _nifti_legend(Path(path)) is not None
+            or (Path(path).is_file() and is_clinical(path))
+        )
 
 
 def _nifti_legend(path: Path) -> _Legend | None:
@@ -146,16 +237,16 @@ def _read_segments(path: Path) -> list[Labels]:
 def write_labels(labels: Image | Sequence[Image], path: StrPath) -> None:
     """Write a label map, or several on one grid that may overlap, which needs .seg.nrrd.
 
-    Names and colours are kept in NIfTI and NRRD.
+    Names, colours and a map's own overlaps are kept in NIfTI and NRRD.
     """
-    layers = [
-        layer if isinstance(layer, Labels) else Labels(layer.array, layer.affine, layer.name).in_space(layer.space)
-        for layer in ([labels] if isinstance(labels, Image) else labels)
-    ]
+    layers = [Labels.of(layer) for layer in ([labels] if isinstance(labels, Image) else labels)]
+    if not has_suffix(path, ".nii", ".nii.gz"):
+        layers = [plain for layer in layers for plain in layer.layers()]
     first = storable(layers[0])
     with image_file(path, _LOSSLESS if len(layers) == 1 else (".seg.nrrd",)) as scratch:
         if has_suffix(path, ".nii", ".nii.gz"):
             legend = _Legend(names=dict(layers[0].names), colours=dict(layers[0].colours))
+            legend.overlaps = StoredRegions.of(layers[0].overlaps) if layers[0].overlaps else None
             nifti.write(first, scratch, json.dumps(legend.model_dump()).encode())
         elif has_suffix(path, ".seg.nrrd") or (has_suffix(path, ".nrrd") and layers[0].names):
             _write_segments(layers, scratch)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -47,6 +48,8 @@ class Source:
     """Of the series or its study, as YYYY-MM-DD."""
     parts: tuple[Path, ...] = field(default=(), repr=False, compare=False)
     """The files that hold it, where `path` is a folder or only a header."""
+    frames: tuple[Any, ...] = field(default=(), repr=False, compare=False)
+    """Of DICOM: each slice's `dicom_frames.Frame`, in order."""
     earlier: bool = field(default_factory=earlier.in_force, repr=False)
     """Whether it was listed under `earlier_rules`, which then hold whenever it is read."""
 

@@ -34,14 +34,22 @@ RUN_TRANSFORM = "transform.h5"
 _EXACT_VOXELS, _TOLERANCE_VOXELS = 8_000_000, 0.1
 
 
-def read_transform(path: StrPath) -> Transform:
-    """Read an ITK transform file, a displacement field, or the transform in a run's folder."""
+def read_transform(path: StrPath, between: tuple[Image, Image] | None = None) -> Transform:
+    """Read an ITK transform file, a displacement field, a DICOM registration, or the transform in a run's folder.
+
+    `between` is the fixed and the moving image, which a DICOM registration is checked against and turned to suit.
+    """
     import SimpleITK as sitk
 
     from napari_mmreg.io import itk
 
     path = Path(path, RUN_TRANSFORM) if Path(path).is_dir() else Path(path)
     with reading(path):
+        if not has_suffix(path, *TRANSFORM_SUFFIXES):
+            from napari_mmreg.io.clinical.registrations import is_registration, read_registration
+
+            if is_registration(path):
+                return read_registration(path, between)
         if has_suffix(path, *FIELD_SUFFIXES):
             vectors = drop_thin_axis(nifti.read_vectors(path) if has_suffix(path, *nifti.SUFFIXES) else itk.read(path))
             if vectors.array.shape[vectors.ndim :] != (vectors.ndim,) or vectors.array.dtype.kind != "f":

@@ -1,0 +1,1 @@
+"""The DICOM objects that are not plain images: RT structure sets, segmentations and registrations."""
