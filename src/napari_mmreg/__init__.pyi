@@ -43,5 +43,6 @@ from .workflows.runs.run import Run as Run
 from .workflows.runs.run import load_run as load_run
 from .workflows.runs.run import save_run as save_run
 from .workflows.training.methods import train as train
+from .workflows.training.painting import segment_strokes as segment_strokes
 
 __version__: str

@@ -7,7 +7,8 @@ from napari_mmreg.io import Labels
 from napari_mmreg.learning.segmenter import MAX_CLASSES
 from napari_mmreg.workflows.phantom import ORGANS
 from napari_mmreg.workflows.training.labelled import Legend
-from napari_mmreg.workflows.training.painting import Painter, fill_between, volumes_ml
+from napari_mmreg.workflows.training.painting import Painter, fill_between
+from napari_mmreg.workflows.training.prediction import volumes_ml
 
 
 @pytest.fixture(scope="module")
@@ -30,16 +31,6 @@ def test_strokes_spread_to_whole_organs_and_are_never_overwritten(painter, strok
     np.testing.assert_array_equal(accepted.array[painted], phantom_3d.fixed_labels.array[painted])
     assert accepted.names == ORGANS
     assert prediction.volumes_ml()[1] == pytest.approx(volumes_ml(phantom_3d.fixed_labels)[1], rel=0.15)
-
-
-@pytest.mark.parametrize("axis", range(3))
-def test_the_visible_slice_comes_first(painter, strokes, axis, monkeypatch):
-    monkeypatch.setattr("napari_mmreg.workflows.training.painting._VOXELS_PER_STEP", 5000)
-    plane, seen = strokes.grid[(slice(None),) * axis + (slice(24, 25),)], []
-    final = painter.predict(strokes, (axis, plane.centre), lambda part, done: seen.append((done, part.labels(plane))))
-    assert seen[0][0] < 0.1
-    assert seen[0][1].any()
-    np.testing.assert_array_equal(seen[0][1], final.labels(strokes.grid).take([24], axis))
 
 
 @pytest.mark.parametrize(

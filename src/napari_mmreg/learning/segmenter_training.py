@@ -10,7 +10,7 @@ from napari_mmreg.learning.augment import UNKNOWN, Labelled
 from napari_mmreg.learning.cascade import to_bytes
 from napari_mmreg.learning.cascade_training import CascadeTraining, plan_rounds
 from napari_mmreg.learning.segmenter import Segmenter, pieces_of
-from napari_mmreg.learning.strokes import StrokeLearner
+from napari_mmreg.learning.strokes import StrokeLearner, Strokes, stroke_values
 from napari_mmreg.mrf.smoothing import SURE, Bias, Graph, Weights, doubt_of, most_likely, neighbourhood
 from napari_mmreg.mrf.training import train_weights
 from napari_mmreg.parallel import Progress, map_items
@@ -39,12 +39,8 @@ def _completed(scan: Labelled, classes: int, background: bool) -> Labelled:
     if scan.complete or not scan.sizes[:classes].all():
         return scan
     known = scan.classes != UNKNOWN
-    learner = StrokeLearner(scan.levels)
-    predict = learner.fit(
-        np.array(np.nonzero(known)), scan.classes[known], classes, background=0 if background else None
-    )
-    guessed = most_likely(predict(np.indices(known.shape, np.int32).reshape(3, -1))).reshape(known.shape)
-    return Labelled(scan.levels, np.where(known, scan.classes, guessed))
+    strokes = Strokes(np.array(np.nonzero(known)), scan.classes[known], classes, 0 if background else None)
+    return Labelled(scan.levels, most_likely(StrokeLearner(stroke_values(scan.levels)).spread(strokes)))
 
 
 def _crops(probabilities: np.ndarray, voxels: int, rng: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ from napari_mmreg.geometry import Grid
 from napari_mmreg.io.labels import Colour
 from napari_mmreg.viewer.layers.overlay_layer import OverlayLayer
 from napari_mmreg.viewer.state.workspace import Workspace
-from napari_mmreg.workflows.training.painting import Prediction
+from napari_mmreg.workflows.training.prediction import Prediction
 
 
 class PredictionLayer:

@@ -15,10 +15,11 @@ from napari_mmreg.geometry import Grid
 from napari_mmreg.parallel import Progress
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.images import snapshot
-from napari_mmreg.viewer.layers.world import axis_across, layer_matrix, to_lps
+from napari_mmreg.viewer.layers.world import layer_matrix
 from napari_mmreg.workflows.training import painting
 from napari_mmreg.workflows.training.labelled import as_labels
-from napari_mmreg.workflows.training.painting import Painter, Prediction, volumes_ml
+from napari_mmreg.workflows.training.painting import Painter
+from napari_mmreg.workflows.training.prediction import Prediction, volumes_ml
 
 Made = TypeVar("Made")
 Report = Callable[[Progress], None]
@@ -34,13 +35,6 @@ class Findings:
     painted: dict[int, float] = field(default_factory=dict)
     predicted: dict[int, float] = field(default_factory=dict)
     unit: str = "ml"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Unfinished(Progress):
-    """A prediction that is still being filled in."""
-
-    findings: Findings
 
 
 def _once(make: Callable[[], Made]) -> Callable[[], Made]:
@@ -71,21 +65,16 @@ class Predictor:
     def work(
         self, viewer: ViewerModel, image: layers.Layer, layer: layers.Labels, *, predict: bool
     ) -> Callable[[Report], Findings]:
-        """Note the labels and the slice on screen, which is predicted first, and return the function for a worker."""
+        """Note the labels, and return the function for a worker."""
         read, prepare = snapshot(viewer, layer, repeated=True), self._painter(viewer, image)
-        first = None if (axis := axis_across(viewer)) is None else (axis, to_lps(viewer, viewer.dims.point, 3))
 
         def work(report: Report) -> Findings:
             labels, found = as_labels(read().image), Findings()
             if predict:
                 kernels.wait_until_compiled(report, painting)
                 painter, grid = prepare()
-
-                def show(part: Prediction, fraction: float) -> None:
-                    report(Unfinished("predicting", fraction, findings=Findings(part, grid)))
-
                 try:
-                    prediction = painter.predict(labels, first, show)
+                    prediction = painter.predict(labels)
                     found = Findings(prediction, grid, predicted=prediction.volumes_ml())
                 except InputError as error:
                     found = Findings(refusal=str(error))

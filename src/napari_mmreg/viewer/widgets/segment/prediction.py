@@ -3,10 +3,9 @@
 from napari import layers
 from qtpy.QtWidgets import QCheckBox, QVBoxLayout, QWidget
 
-from napari_mmreg.parallel import Progress
 from napari_mmreg.viewer.layers.prediction_layer import PredictionLayer
 from napari_mmreg.viewer.state.classes import BACKGROUND_ID, Classes
-from napari_mmreg.viewer.state.predicting import Findings, Predictor, Unfinished
+from napari_mmreg.viewer.state.predicting import Findings, Predictor
 from napari_mmreg.viewer.state.workspace import Workspace
 from napari_mmreg.viewer.widgets.controls import choice, form, listen, one_shot, row
 from napari_mmreg.viewer.widgets.runner import Runner
@@ -60,10 +59,6 @@ class PredictionBox(QWidget):
         if (followed := self._followed) is None:
             return
 
-        def watch(progress: Progress) -> None:
-            if isinstance(progress, Unfinished) and progress.findings.prediction is not self.findings.prediction:
-                self._show(progress.findings)
-
         def done(found: Findings) -> None:
             if followed is self._followed:
                 self.runner.say(found.refusal if asked or found.painted else "", "warning")
@@ -76,9 +71,7 @@ class PredictionBox(QWidget):
                 self._predictor.work(self._viewer, *followed, predict=predict),
                 "Learning" if predict else "Measuring",
             )
-            self.runner.start(
-                title, lambda job: work(job.report), done, watch=watch, failed=lambda: self._show(Findings())
-            )
+            self.runner.start(title, lambda job: work(job.report), done, failed=lambda: self._show(Findings()))
 
     def _show(self, findings: Findings) -> None:
         self.findings = findings

@@ -24,7 +24,8 @@ from napari_mmreg.viewer.widgets.segment.class_table import ClassTable
 from napari_mmreg.viewer.widgets.segment.prediction import PredictionBox
 from napari_mmreg.workflows.training import painting
 from napari_mmreg.workflows.training.labelled import as_labels
-from napari_mmreg.workflows.training.painting import Prediction, fill_between
+from napari_mmreg.workflows.training.painting import fill_between
+from napari_mmreg.workflows.training.prediction import Prediction
 
 _BRUSHES_ACROSS = 32
 
