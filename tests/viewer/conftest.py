@@ -66,6 +66,7 @@ def answer(monkeypatch):
         monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (pending.pop(0), ""))
         monkeypatch.setattr(QFileDialog, "getSaveFileName", lambda *_, **__: (pending.pop(0), ""))
         monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: pending.pop(0))
+        monkeypatch.setattr(dialogs.FolderDialog, "ask", lambda _: pending.pop(0))
         monkeypatch.setattr(dialogs, "confirm", lambda *_: agree)
 
     return set_answers

@@ -60,8 +60,8 @@ def test_dropped_files_open_with_their_roles_and_a_bad_one_does_not_stop_them(lo
     )
     assert "cut.nii.gz is truncated" in finish(load)
     assert [load.workspace.roles[side].name for side in ("fixed", "moving")] == ["ct.nii.gz", "mr.nrrd"]
-    assert load.about["fixed"].text() == "120×96 of 2.67×2.67 mm"
-    load.windows["fixed"].textActivated.emit("CT lung")
+    assert load.scans.about.text() == "120×96 of 2.67×2.67 mm"
+    load.scans.presets.textActivated.emit("CT lung")
     finish(load)
     assert list(load.workspace.roles["fixed"].contrast_limits) == [-1350, 150]
 
@@ -77,7 +77,7 @@ def test_the_user_picks_the_volume_of_a_4d_file(load, finish, answer, tmp_path):
     load.choose_button.click()
     finish(load)
     assert np.array_equal(load.workspace.snapshot("fixed")().image.array, volumes[..., 1].T)
-    assert load.about["fixed"].text() == "6×7×8 of 1×2×3 mm, sagittal (ASR)"
+    assert load.scans.about.text() == "6×7×8 of 1×2×3 mm, sagittal (ASR)"
 
 
 def test_a_deleted_image_is_reported_until_another_takes_its_place(painted, phantom_2d):
@@ -90,8 +90,10 @@ def test_a_deleted_image_is_reported_until_another_takes_its_place(painted, phan
 def test_the_first_version_of_the_workspace_file_still_opens():
     stored = workspace_file.read_snapshot(Path(__file__).with_name("phantom_v1.mmws"), print)
     ((run, _),) = stored.runs
-    assert run.similarity is stored.models["ct-mr"] and run.verdict == "accepted" and len(stored.points) == 1
-    fixed, moving = (stored.layers[stored.roles[f"{side}_labels"]].scan.image for side in ("fixed", "moving"))
+    assert run.similarity is stored.models["ct-mr"] and run.verdict == "accepted"
+    scans = [stored.study.scans[index] for index in (stored.study.fixed, stored.study.moving)]
+    assert len(scans[1].matches[stored.study.reference]) == 1
+    fixed, moving = (stored.layers[scan.labels].scan.image for scan in scans)
     assert (run.result.warp(moving, labels=True).array == fixed.array).mean() > 0.95 and fixed.names[1] == "liver"
 
 
@@ -123,7 +125,7 @@ def test_a_run_folder_opens_in_review(viewer, dock, files, finish, phantom_2d, t
 def test_nothing_but_cancel_interrupts_saving(painted, files, finish, answer, tmp_path):
     answer(tmp_path / "work.mmws")
     painted.workspaces.save_button.click()
-    assert not painted.windows["fixed"].isEnabled()
+    assert not painted.scans.presets.isEnabled()
     with pytest.raises(InputError, match="at work"):
         painted.open(files)
     assert finish(painted).startswith("Saved")

@@ -74,7 +74,7 @@ def test_a_layer_moved_by_hand_registers_and_the_saved_transform_fits_its_file(
     widget.register_button.click()
     assert not widget.register_button.isEnabled()
     assert finish(widget).startswith("Run 1 took") and widget.runner.curve.stages
-    assert [layer.name for layer in viewer.layers[2:]] == [Compare.BOTH.value, "Deformed grid"]
+    assert [layer.name for layer in viewer.layers[2:]] == [widget.display.view.compare.value]
     assert np.array_equal(moving.data, phantom_2d.moving.array) and np.array_equal(moving.affine.affine_matrix, by_hand)
     answer(tmp_path / "transform.h5")
     widget.save_button.click()
@@ -118,11 +118,11 @@ def test_painting_and_deleting_layers_during_a_run_lose_nothing(widget, engine, 
     assert viewer.layers.selection.active is painting
     painting.data[40, 40] = 1
     viewer.layers.remove("phantom MR")
-    viewer.layers.remove(Compare.BOTH.value)
+    viewer.layers.remove(overlay := widget.display.view.compare.value)
     engine.go.set()
     assert finish(widget).startswith("Run 1")
     assert painting.data.sum() == 1 and not engine.options["fixed_mask"].array.any()
-    assert Compare.BOTH.value not in viewer.layers
+    assert overlay not in viewer.layers
     widget.register_button.click()
     assert finish(widget).startswith("No moving image is chosen")
 

@@ -1,12 +1,30 @@
+import zipfile
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from napari.components import ViewerModel
+from qtpy.QtCore import Qt, QTimer
+from qtpy.QtWidgets import QFileDialog, QLineEdit
 
-from napari_mmreg import InputError
-from napari_mmreg.viewer.layers.images import add_image, snapshot
+from napari_mmreg import InputError, RegistrationSettings, Result, io
+from napari_mmreg.geometry import Grid, Image, LinearTransform, resample
+from napari_mmreg.io import Labels
+from napari_mmreg.viewer.layers.images import SEE_THROUGH, add_image, add_layer, layer_data, snapshot
+from napari_mmreg.viewer.state import chains, proposing
 from napari_mmreg.viewer.state.classes import Classes
+from napari_mmreg.viewer.state.snapshot import capture, prepare
 from napari_mmreg.viewer.state.study import PointPair
+from napari_mmreg.viewer.state.study_record import StudyRecord
+from napari_mmreg.viewer.state.workspace import is_input, workspace_of
+from napari_mmreg.viewer.storage import study_export
+from napari_mmreg.viewer.storage.workspace_file import read_snapshot, write_snapshot
+from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.widgets.load.widget import Load
+from napari_mmreg.viewer.widgets.register.widget import Register
+from napari_mmreg.viewer.widgets.review.export import ExportTab
+from napari_mmreg.workflows.runs import cases
+from napari_mmreg.workflows.runs.facts import Assessment
 
 
 def test_a_scan_keeps_its_labels_mask_and_points_while_another_is_chosen(pair_2d, phantom_2d):
@@ -54,3 +72,162 @@ def test_layers_carry_their_calibration_and_frame_of_reference(model, phantom_2d
     assert read(layer) == (False, None)
     assert read(model.add_image(np.eye(9))) == (False, None)
     assert read(model.add_image(np.eye(9), scale=(2, 2))) == (True, None)
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    """Stands in for `register`: each moving image gets its own shift, and "flat" is refused."""
+    shifts, calls = {"MR": (8.0, 0), "PET": (0, -16.0)}, []
+
+    def register(fixed, moving, **options):
+        if moving.name == "flat":
+            raise InputError("flat is constant")
+        calls.append((fixed.name, moving.name))
+        shift = LinearTransform.rigid(0.3 * (moving.name == "MR"), np.array(shifts[moving.name]))
+        return Result(shift, fixed.grid, RegistrationSettings(), 0.1, ("a doubt",) * (moving.name == "PET"))
+
+    monkeypatch.setattr(cases, "register", register)
+    return calls
+
+
+@pytest.fixture
+def registered(qapp, model, phantom_2d, engine, finish):
+    """A workspace after Register all: MR to CT, and PET to CT through MR. All three have labels."""
+    workspace = workspace_of(model)
+    for name in ("CT", "PET", "flat", "MR"):
+        layer = add_image(model, replace(phantom_2d.fixed, name=name, modality=None))
+        labels = Labels(phantom_2d.fixed_labels.array, phantom_2d.fixed.affine, f"{name} organs")
+        workspace.study.update(layer, labels=add_image(model, labels))
+    workspace.study.update(model.layers["PET"], through=model.layers["MR"])
+    widget = Register(model)
+    widget.all_button.click()
+    assert "flat was not registered: flat is constant" in finish(widget)
+    return workspace
+
+
+def aligning(workspace, name):
+    return chains.alignment_of(workspace, workspace.viewer.layers[name])
+
+
+def test_register_all_follows_chains_and_goes_on_after_a_refusal(registered, engine):
+    first, second, chain = registered.runs
+    assert engine == [("CT", "MR"), ("MR", "PET")] and registered.study.reference.name == "CT"
+    assert aligning(registered, "PET") is chain and (chain.title, chain.warnings) == ("through MR", ("a doubt",))
+    assert np.allclose(
+        chain.transform.map_points([3, 4]), second.transform.map_points(first.transform.map_points([3, 4]))
+    )
+    assert [layer.name for layer, _ in chains.others_of(registered, first)] == ["PET"]
+
+
+def test_a_chain_lapses_with_its_links(registered):
+    first, second, _ = registered.runs
+    registered.update_run(replace(first, verdict="rejected"))
+    assert aligning(registered, "PET") is aligning(registered, "MR") is None
+    registered.add_run(replace(first, transform=LinearTransform.identity(2)))
+    assert np.allclose(aligning(registered, "PET").transform.matrix, second.transform.matrix)
+
+
+def test_any_layer_is_carried_either_way(registered):
+    (first, second, chain), listed = registered.runs, registered.viewer.layers
+    for name, onto, expected in (
+        ("MR organs", "fixed", first.transform),
+        ("CT organs", "moving", first.transform.inverse()),
+        ("PET organs", "fixed", chain.transform),
+        ("PET organs", "moving", second.transform),
+    ):
+        by = chains.carrier(registered, first, listed[name], onto)
+        assert np.allclose(by.transform.matrix, expected.matrix) and by.fixed.layer() is getattr(first, onto).layer()
+    with pytest.raises(InputError, match="already"):
+        chains.carrier(registered, first, listed["CT organs"], "fixed")
+
+
+def test_a_workspace_holds_every_scans_belongings_and_chains(registered, tmp_path):
+    study, listed = registered.study, registered.viewer.layers
+    study.set_points(listed["MR"], listed["PET"], [PointPair(np.zeros(2), np.ones(2), "check", "apex")])
+    study.update(listed["PET"], mask=listed["flat organs"], side="fixed")
+    study.update(listed["flat"], left_out=True)
+    strokes = add_image(registered.viewer, registered.part(Classes).blank(registered.shown.fixed.image.grid, "strokes"))
+    registered.part(Classes).attach(listed["PET"], strokes, strokes=True)
+    registered.update_run(replace(registered.runs[0], assessment=Assessment(reviewer="R", level=1)))
+    write_snapshot(capture(registered)(), tmp_path / "all.mmws")
+    viewer = ViewerModel()
+    new = workspace_of(viewer)
+    new.delete_run(new.add_run(registered.runs[0], show=False))  # so that the runs get other numbers
+    added = prepare(read_snapshot(tmp_path / "all.mmws", pytest.fail))(new)
+    assert StudyRecord.of(new, added) == StudyRecord.of(registered, [x for x in listed if is_input(x)])
+    assert new.study.points(viewer.layers["PET"], viewer.layers["MR"])[0].name == "apex"
+    assert new.part(Classes).labels_of(viewer.layers["PET"]).name == "strokes"
+    assert aligning(new, "PET") is new.runs[2] and new.runs[0].assessment.level == 1
+
+
+def test_export_all_writes_each_scan_either_way_into_a_new_folder(registered, answer, finish, tmp_path):
+    tab = ExportTab(registered.viewer)
+    answer(tmp_path / "out", tmp_path / "out")
+    tab.all_button.click()
+    assert "1_PET: PET, by run 3, which is doubtful\n2_MR: MR, by run 1\nflat is left out" in finish(tab)
+    folder, transform = tmp_path / "out" / "1_PET", registered.runs[2].transform
+    assert np.allclose(io.read_transform(folder).matrix, transform.matrix) and (folder / "report.html").exists()
+    labels = registered.measurable(registered.runs[2])().fixed_labels
+    back = io.read_labels(folder / study_export.LABELS_BACK)
+    assert np.array_equal(back.array, resample(labels, labels.grid, transform.inverse(), labels=True).array)
+    tab.all_button.click()
+    assert "not an empty folder" in finish(tab)
+
+
+def scan(modality, spacing_mm, shape=(20, 20, 20), **others):
+    return Image(np.zeros(shape), Grid.aligned(shape, spacing_mm).affine, modality=modality, **others)
+
+
+def test_the_sharpest_anatomical_scan_is_proposed_and_pet_goes_through_its_ct():
+    pet, ct, mr = scan("PT", 0.5, frame="a"), scan("CT", 2.0, frame="a"), scan("MR", 1.0, frame="b")
+    localiser, wider = scan("MR", 0.5, (3, 20, 20)), scan("MR", 1.1, (30, 30, 30))
+    assert proposing.reference_among([pet, localiser, ct, mr, scan("MR", 0.99)]) == 3
+    assert proposing.reference_among([mr, wider]) == 1
+    assert (
+        proposing.link_among(pet, [mr, scan("MR", 1.0, frame="a"), ct]) == 2 and proposing.link_among(pet, [mr]) is None
+    )
+
+
+def test_a_series_is_named_on_screen_only(model, phantom_2d, tmp_path):
+    source = io.Source(tmp_path, (1, 1), print, 2, modality="PT", title="Doe whole body", date="2020-03-04")
+    layer = add_layer(model, layer_data(replace(phantom_2d.fixed, name="scans series 2"), source))
+    model.add_labels(np.zeros((9, 9), np.uint8), name=f"{layer.name} labels")
+    assert layer.name == "PET Doe whole body, 2020-03-04"
+    write_snapshot(capture(workspace_of(model))(), tmp_path / "work.mmws")
+    header = zipfile.ZipFile(tmp_path / "work.mmws").read("workspace.json")
+    assert b"scans series 2 labels" in header and b"Doe" not in header and b"2020-03" not in header
+
+
+def test_the_see_through_look_follows_a_swap(qapp, model, phantom_2d):
+    fixed, moving = add_image(model, phantom_2d.fixed), add_image(model, phantom_2d.moving, **SEE_THROUGH)
+    Load(model).swap_button.click()
+    assert (fixed.colormap.name, moving.colormap.name, moving.blending) == ("magenta", "gray", "additive")
+
+
+def test_a_save_dialog_keeps_its_folder_and_refuses_another_format(monkeypatch, tmp_path):
+    proposed, typed = [], [tmp_path / "p1.5", tmp_path / "mr.dcm"]
+
+    def ask(parent, title, start, *_, **__):
+        proposed.append(start)
+        return str(typed.pop(0)), ""
+
+    monkeypatch.setattr(QFileDialog, "getSaveFileName", ask)
+    assert dialogs.ask_save(None, "", "a.nii", {"NIfTI": (".nii",)}) == tmp_path / "p1.5.nii"
+    with pytest.raises(InputError, match=r"cannot be saved as \.dcm"):
+        dialogs.ask_save(None, "", "a.nii", {"NIfTI": (".nii",)})
+    assert proposed[1] == str(tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize("name", ["new", "old"])
+def test_the_folder_dialog_takes_a_typed_name(qtbot, tmp_path, name):
+    (tmp_path / "old").mkdir()
+    dialog = dialogs.FolderDialog(None, "", tmp_path / "run")
+    field = dialog.findChild(QLineEdit, "fileNameEdit")
+    QTimer.singleShot(0, lambda: (field.setText(name), qtbot.keyClick(field, Qt.Key.Key_Return), dialog.close()))
+    assert dialog.ask() == str(tmp_path / name)
+
+
+def test_the_flicker_key_works_from_the_run_list(pair_3d, dock, qtbot):
+    review = dock("Review")
+    qtbot.keyClick(review.runs, "w")
+    assert review.view.display.view.before

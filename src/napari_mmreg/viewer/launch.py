@@ -55,7 +55,7 @@ def view(paths: Sequence[Path]) -> None:
 
     load = open_widget(workstation(("Load", "Segment", "Train", "Register", "Review")), "Load")
     if paths:
-        load.open(paths)
+        load.open(paths, in_order=len(paths) > 1)
     napari.run()
 
 

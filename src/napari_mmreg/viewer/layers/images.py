@@ -30,6 +30,8 @@ LABELS_OF = "mmreg labels of"
 """A key of `layer.metadata` by which a reader names the image that labels outline. The study takes it over."""
 CARRIED = "mmreg carried"
 """A key of `layer.metadata` that marks a layer as already registered, so that it is left out of the study."""
+GUIDED = "mmreg guided"
+"""A key of `layer.metadata` that says why labels are no independent check of a model, such as "trained on"."""
 MULTISCALE_VOXELS = 2**27
 """A multiscale layer is read at the finest level that has no more voxels."""
 SEE_THROUGH = {"colormap": "magenta", "opacity": 0.5}
@@ -65,6 +67,15 @@ class Input:
     def in_layer(self, layer: layers.Layer) -> "Input":
         return replace(self, layer=weakref.ref(layer))
 
+    def has_voxels_of(self, other: "Input") -> bool:
+        """Whether both hold the very same array, in the same place."""
+        return self.image.array is other.image.array and np.array_equal(self.image.affine, other.image.affine)
+
+    @property
+    def screen_name(self) -> str:
+        """Its layer's name, which may tell more of a patient than belongs in a file."""
+        return self.image.name if (layer := self.layer()) is None else layer.name
+
     def contains(self, points: np.ndarray) -> np.ndarray:
         """Whether each of (..., n) points is within the image."""
         indices = self.image.grid.to_index(points)
@@ -88,6 +99,30 @@ class Input:
 def origin_of(layer: layers.Layer) -> Origin | None:
     origin = layer.metadata.get(_ORIGIN)
     return origin if origin and tuple(origin.data.shape) == tuple(_levels(layer)[0].shape) else None
+
+
+def title_of(source: Source | None) -> str:
+    """A DICOM series by its modality, description and date, for the screen alone. Empty for other files."""
+    if source is None or not (source.title or source.date):
+        return ""
+    modality = {"PT": "PET"}.get(source.modality or "", source.modality or "")
+    named = source.title.casefold().startswith(modality.casefold())
+    volume = f"volume {source.volume}" if source.volume else ""
+    return ", ".join(filter(None, [f"{modality * (not named)} {source.title}".strip(), volume, source.date]))
+
+
+def _stored_name(viewer: ViewerModel, layer: layers.Layer) -> str:
+    """The layer's name, with any scan's title in it replaced by the name of that scan's file or folder."""
+    name = layer.name
+    for origin in filter(None, map(origin_of, (layer, *viewer.layers))):
+        if not isinstance(origin.image, Labels) and (title := title_of(origin.source)):
+            name = name.replace(title, origin.image.name)
+    return name
+
+
+def grey_of(layer: layers.Layer) -> str:
+    """The colour map that shows a scan plainly."""
+    return "gray_r" if (origin := origin_of(layer)) and origin.image.inverted else "gray"
 
 
 def _levels(layer: layers.Layer) -> list[Any]:
@@ -117,7 +152,8 @@ def layer_data(image: Image, source: Source | None = None, **options: Any) -> La
             style |= {"multiscale": True}
     origin = Origin(image, source, data[0] if isinstance(data, list) else data)
     metadata = {_ORIGIN: origin, **options.pop("metadata", {})}
-    return data, {"name": image.name, **placement(grid), **style, "metadata": metadata, **options}, kind
+    name = title_of(source) * (kind == "image") or image.name
+    return data, {"name": name, **placement(grid), **style, "metadata": metadata, **options}, kind
 
 
 def _aligned_labels(labels: Image) -> np.ndarray:
@@ -144,7 +180,8 @@ def _image_style(image: Image) -> dict[str, Any]:
         dark = low, overlays.auto_window(image.array, (10, 100))[0]
         in_hounsfield = any(-1200 < value < -700 for value in dark) and high > 100
         window = overlays.PRESETS["CT soft tissue"] if in_hounsfield else (low, high)
-        return {"rgb": False, "contrast_limits": window, "interpolation2d": "linear"}
+        grey = "gray_r" if image.inverted else "gray"
+        return {"rgb": False, "contrast_limits": window, "interpolation2d": "linear", "colormap": grey}
     if image.array.shape[-1] not in (3, 4):
         raise InputError(f"{image.name} has {image.array.shape[-1]} values per voxel; save one of them as an image")
     return {"rgb": True}
@@ -187,7 +224,7 @@ def snapshot(viewer: ViewerModel, layer: layers.Layer, *, repeated: bool = False
     """
     levels, matrix, n = _levels(layer), layer_matrix(viewer, layer), layer.ndim
     data = next((level for level in levels if np.prod(level.shape[:n]) <= MULTISCALE_VOXELS), levels[-1])
-    origin, reference, name = origin_of(layer), weakref.ref(layer), layer.name
+    origin, reference, name = origin_of(layer), weakref.ref(layer), _stored_name(viewer, layer)
     if origin and isinstance(origin.data, LazyArray):
         data = levels[0]
     shape = np.array(levels[0].shape[:n])
@@ -211,7 +248,7 @@ def snapshot(viewer: ViewerModel, layer: layers.Layer, *, repeated: bool = False
         check_size(name, np.array(data.shape)[spatial].tolist())
         array = np.asarray(data[key], copy=repeated or None) if painted is None else painted
         seen = Labels(array, affine, name, None, *legend) if legend else Image(array, affine, name)
-        seen = replace(seen, calibrated=has_size)
+        seen = replace(seen, calibrated=has_size, plane=origin.image.plane if origin else None)
         if not origin or seen.grid.shape != origin.data.shape[: seen.ndim] or seen.ndim != origin.image.ndim:
             return Input(seen, layer=reference)
         return _edited(origin, seen, reference)
@@ -252,5 +289,5 @@ def _edited(origin: Origin, seen: Image, layer: Any) -> Input:
     else:
         return Input(seen, layer=layer)
     found = _native(origin, array, seen.affine, seen.name, layer)
-    placed = {name: getattr(found.image, name) for name in ("affine", "modality", "frame")}
+    placed = {name: getattr(found.image, name) for name in ("affine", "modality", "frame", "plane", "inverted")}
     return replace(found, image=replace(seen, array=array, **placed))

@@ -1,7 +1,7 @@
 """One alignment of two layers."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,13 @@ from napari_mmreg.similarity import Similarity
 from napari_mmreg.viewer.layers.images import Input
 from napari_mmreg.warping import warp
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles
-from napari_mmreg.workflows.runs.run import Verdict
+from napari_mmreg.workflows.runs.facts import Assessment, Edit, Verdict
+
+_OWN_FIELDS = ("transform", "fixed_grid", "settings", "seconds", "warnings")
+
+
+def findings_of(result: Result) -> dict[str, Any]:
+    return {each.name: getattr(result, each.name) for each in fields(Result) if each.name not in _OWN_FIELDS}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +47,17 @@ class Alignment:
     warnings: tuple[str, ...] = ()
     verdict: Verdict | None = None
     note: str = ""
+    assessment: Assessment = field(default_factory=Assessment)
+    edits: tuple[Edit, ...] = ()
+    """What was changed by hand, in order."""
+    findings: Mapping[str, Any] = field(default_factory=dict)
+    """The further fields of its `Result`, such as the situation."""
     uncorrected: Transform | None = None
     """The transform before it was corrected by hand."""
     folder: Path | None = None
     """The run folder that holds this very transform, and takes the verdict."""
+    links: tuple[int, ...] = ()
+    """Of a chain, the numbers of the runs that it joins."""
 
     def __post_init__(self) -> None:
         fixed, moving = self.fixed.image, self.moving.image
@@ -72,15 +85,12 @@ class Alignment:
 
     def has_voxels_of(self, other: "Alignment") -> bool:
         """Whether both hold the very same arrays, in the same places."""
-        return all(
-            mine.image.array is theirs.image.array and np.array_equal(mine.image.affine, theirs.image.affine)
-            for mine, theirs in ((self.fixed, other.fixed), (self.moving, other.moving))
-        )
+        return self.fixed.has_voxels_of(other.fixed) and self.moving.has_voxels_of(other.moving)
 
     @property
     def result(self) -> Result:
         settings = self.settings or RegistrationSettings.model_construct()
-        return Result(self.transform, self.fixed.image.grid, settings, self.seconds, self.warnings)
+        return Result(self.transform, self.fixed.image.grid, settings, self.seconds, self.warnings, **self.findings)
 
     def with_result(self, result: Result) -> "Alignment":
         settings = result.settings
@@ -95,7 +105,12 @@ class Alignment:
             transform=result.transform,
             seconds=result.seconds,
             warnings=result.warnings,
+            findings=findings_of(result),
         )
+
+    def reversed(self) -> "Alignment":
+        """The same alignment seen from the moving image, to carry layers the other way."""
+        return Alignment(self.moving, self.fixed, self.transform.inverse(), self.title, warnings=self.warnings)
 
     def pair(self) -> Overlaid:
         warm_up()

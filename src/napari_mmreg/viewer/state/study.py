@@ -44,6 +44,8 @@ class Scan:
     layer: layers.Layer
     labels: layers.Labels | None = None
     """Complete outlines, in which unpainted means background. Figures are measured by them."""
+    beneath: tuple[layers.Labels, ...] = ()
+    """Further layers of `labels`, with other ids, where structures overlap."""
     strokes: layers.Labels | None = None
     """Painting under way, in which unpainted means unknown."""
     mask: layers.Layer | None = None
@@ -55,6 +57,14 @@ class Scan:
     """Whether registering and exporting the whole study pass it over."""
     matches: dict[layers.Layer, tuple[PointPair, ...]] = field(default_factory=dict)
     """Its matching points with each other scan, which is their fixed side. Only one scan of the two holds them."""
+
+    @property
+    def label_layers(self) -> tuple[layers.Labels, ...]:
+        return () if self.labels is None else (self.labels, *self.beneath)
+
+    @property
+    def owned(self) -> list[layers.Layer]:
+        return [layer for layer in (*self.label_layers, self.strokes, self.mask) if layer is not None]
 
     @property
     def window(self) -> tuple[float, float] | None:
@@ -95,7 +105,7 @@ class Study:
 
     def owner_of(self, layer: layers.Layer) -> Scan | None:
         """The scan that has this layer as its labels, strokes or mask."""
-        owners = (scan for scan in self._scans.values() if any(getattr(scan, kind) is layer for kind in OWNED))
+        owners = (scan for scan in self._scans.values() if layer in scan.owned)
         return next((scan for scan in owners if scan.layer is not layer), None)
 
     def update(self, layer: layers.Layer, **changes: Any) -> None:
@@ -103,7 +113,9 @@ class Study:
         if (through := changes.get("through")) is not None and layer in self.chain(through):
             raise InputError(f"{through.name} is itself aligned through {layer.name}; choose another scan.")
         scan = self._kept(layer)
-        if any(getattr(scan, name) is not value for name, value in changes.items()):
+        if changes.get("labels", scan.labels) is not scan.labels:
+            changes = {"beneath": ()} | changes
+        if any(getattr(scan, name) != value for name, value in changes.items()):
             for name, value in changes.items():
                 setattr(scan, name, value)
             self.changed.emit()
@@ -144,6 +156,8 @@ class Study:
             self.reference = None
         for scan in self._scans.values():
             scan.matches.pop(layer, None)
+            kept = tuple(own for own in scan.label_layers if own is not layer)
+            scan.labels, scan.beneath = next(iter(kept), None), kept[1:]
             for name in (*OWNED, "through"):
                 if getattr(scan, name) is layer:
                     setattr(scan, name, None)

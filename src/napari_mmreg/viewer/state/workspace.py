@@ -13,6 +13,7 @@ from psygnal import Signal
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
+from napari_mmreg.io import Labels
 from napari_mmreg.overlays import Overlaid
 from napari_mmreg.similarity import Similarity
 from napari_mmreg.viewer.layers.images import CARRIED, LABELS_OF, OVERLAY, Input, origin_of, snapshot
@@ -59,6 +60,8 @@ class Workspace:
 
     layers_changed = Signal()
     """A layer was added, removed or renamed, or its part in the study changed."""
+    pair_changed = Signal()
+    """Other scans are chosen as fixed and moving."""
     models_changed = Signal()
     points_changed = Signal()
     runs_changed = Signal()
@@ -82,6 +85,8 @@ class Workspace:
         self.smoothness: float | None = None
         self.last_loss = "", ""
         self._last_number = 0
+        self._drawn: dict[layers.Layer, tuple[Alignment, Overlaid]] = {}
+        """The last run of each moving scan, with its images ready to draw."""
         self._parts: dict[Any, Any] = {}
         self.study.changed.connect(self._on_changed)
         viewer.layers.events.inserted.connect(self._on_inserted)
@@ -121,7 +126,7 @@ class Workspace:
         if (name := layer.metadata.pop(LABELS_OF, None)) is not None:
             for scan in reversed(self.study.known):  # the newest, since a reader adds labels right after their image
                 if name in (scan.layer.name, (origin := origin_of(scan.layer)) and origin.image.name):
-                    self.study.update(scan.layer, labels=layer)
+                    self.give_labels(scan.layer, layer)
                     break
 
     def _on_inserted(self, event: Any) -> None:
@@ -137,6 +142,7 @@ class Workspace:
         lost = [role for role, layer in self.roles.items() if layer is gone]
         self._chosen = {side: None if layer is gone else layer for side, layer in self._chosen.items()}
         self.study.forget(gone)
+        self._drawn.pop(gone, None)
         if self.study.reference is None:
             self.study.set_reference(self._chosen["fixed"])
         for role in lost:
@@ -154,8 +160,10 @@ class Workspace:
         """
         side, _, kind = role.partition("_")
         if kind:
-            if (image := self._chosen[side]) is not None:
-                self.study.update(image, **{kind: layer})
+            if (image := self._chosen[side]) is not None and kind == "labels":
+                self.give_labels(image, layer)
+            elif image is not None:
+                self.study.update(image, mask=layer)
             elif layer is not None:
                 self.layers_changed.emit()  # so that the control shows that nothing was chosen
             return
@@ -167,6 +175,15 @@ class Workspace:
         if fixed is not None and fixed is not before["fixed"] and not is_link:
             self.study.set_reference(fixed)
 
+    def give_labels(self, image: layers.Layer, labels: layers.Labels | None) -> None:
+        """Make a layer a scan's labels, together with the other layers that the same file gave."""
+        if labels in self.study.scan(image).label_layers:
+            return
+        source = labels is not None and (origin := origin_of(labels)) and origin.source
+        same = [x for x in self.viewer.layers if source and (other := origin_of(x)) and other.source is source]
+        first, *beneath = [x for x in same if isinstance(x, layers.Labels)] or [labels]
+        self.study.update(image, labels=first, beneath=tuple(beneath))
+
     def choose(self, fixed: layers.Layer | None, moving: layers.Layer | None) -> None:
         """Work on this pair of scans, each with its own labels, mask and points. The reference stays."""
         if (chosen := {"fixed": fixed, "moving": moving}) == self._chosen:
@@ -176,6 +193,7 @@ class Workspace:
             self.study.set_reference(fixed)
         if self.shown and not self.is_current(self.shown):
             self.show(None)
+        self.pair_changed.emit()
         self.points_changed.emit()
         self.layers_changed.emit()
 
@@ -191,11 +209,6 @@ class Workspace:
         fixed, moving = self.snapshot("fixed"), self.snapshot("moving")
         return lambda: Alignment.unregistered(fixed(), moving())
 
-    def optional(self, *roles: str) -> Callable[[], dict[str, Input]]:
-        """`snapshot` for those of the roles that a layer has."""
-        readers = {role: self.snapshot(role) for role in roles if self.roles[role] is not None}
-        return lambda: {role: read() for role, read in readers.items()}
-
     def layers_of(self, run: Alignment) -> list[layers.Layer | None]:
         """A run's fixed and moving layer; None for one that was deleted."""
         both = (getattr(run, side).layer() for side in SIDES)
@@ -203,13 +216,17 @@ class Workspace:
 
     def owned(self, pair: Sequence[layers.Layer | None], kind: str) -> Callable[[Alignment], dict[str, Image]]:
         """`snapshot` for the "labels" or the "mask" of a fixed and a moving scan, by role, beside a run on the two."""
-        found = {
-            f"{side}_{kind}": getattr(self.study.scan(layer), kind)
-            for side, layer in zip(SIDES, pair, strict=True)
-            if layer is not None
-        }
-        readers = {role: snapshot(self.viewer, layer) for role, layer in found.items() if layer is not None}
-        return lambda run: {role: run.beside(role, read()) for role, read in readers.items()}
+        readers = {}
+        for side, layer in zip(SIDES, pair, strict=True):
+            if layer is not None and getattr(scan := self.study.scan(layer), kind) is not None:
+                parts = scan.label_layers if kind == "labels" else (scan.mask,)
+                readers[f"{side}_{kind}"] = [snapshot(self.viewer, part) for part in parts]
+
+        def whole(run: Alignment, role: str) -> Image:
+            parts: list[Any] = [run.beside(role, read()) for read in readers[role]]
+            return Labels.of_layers(parts) if parts[1:] else parts[0]
+
+        return lambda run: {role: whole(run, role) for role in readers}
 
     def measurable(self, run: Alignment) -> Callable[[], Case]:
         """`snapshot` for a run's case, with its scans' labels and check points."""
@@ -246,9 +263,24 @@ class Workspace:
         return positions(self.points, *uses)
 
     def pairing(self) -> Callable[[Alignment], Overlaid]:
-        """`Alignment.pair` for any thread. It spares the copying of voxels that are on display now."""
-        shown, pair = self.shown, self.pair
-        return lambda run: pair if shown and pair and run.has_voxels_of(shown) else run.pair()
+        """`Alignment.pair` for any thread. It spares the copying of voxels that were drawn before."""
+        known = [*self._drawn.values(), *([(self.shown, self.pair)] if self.shown and self.pair else [])]
+
+        def pair_of(run: Alignment) -> Overlaid:
+            if (pair := next((pair for other, pair in known if run.has_voxels_of(other)), None)) is None:
+                same = (pair.fixed for other, pair in known if run.fixed.has_voxels_of(other.fixed))
+                pair = run.pair()
+                pair = replace(pair, fixed=next(same, pair.fixed))
+            return replace(pair, transform=run.transform)
+
+        return pair_of
+
+    def drawable(self, run: Alignment, pair: Overlaid | None = None) -> Overlaid:
+        """`Alignment.pair`, kept for the next time. A worker that has it at hand saves this thread from making it."""
+        pair = pair or self.pairing()(run)
+        if (layer := self.layers_of(run)[1]) is not None:
+            self._drawn[layer] = run, pair
+        return pair
 
     def show(self, run: Alignment | None, pair: Overlaid | None = None) -> None:
         """Display a run. A worker that has `run.pair()` at hand saves this thread from making it."""
@@ -262,6 +294,8 @@ class Workspace:
         self._last_number += 1
         run = replace(run, number=self._last_number)
         self.runs.append(run)
+        if pair:
+            self.drawable(run, pair)
         if show:
             self.show(run, pair)
         self.runs_changed.emit()

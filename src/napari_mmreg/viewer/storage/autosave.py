@@ -46,7 +46,7 @@ def _log_failure(future: Future[Any]) -> None:
 
 
 class Autosave:
-    """Each painted layer gets a workspace file of its own, which also locates the fixed and the moving image."""
+    """Each painted layer gets a workspace file of its own, which also locates its scan and the chosen pair."""
 
     offer_changed = Signal()
 
@@ -97,7 +97,8 @@ class Autosave:
         pending, self._pending = self._pending, []
         self._timer.stop()
         for layer in pending:
-            images = [self._workspace.roles[side] for side in SIDES]
+            owner = self._workspace.study.owner_of(layer)
+            images = dict.fromkeys([*(self._workspace.roles[side] for side in SIDES), owner and owner.layer])
             located = [x for x in images if isinstance(x, layers.Image) and (origin := origin_of(x)) and origin.source]
             read = capture(self._workspace, [*located, layer])
             _writer.submit(self._write, read, _path(layer)).add_done_callback(_log_failure)

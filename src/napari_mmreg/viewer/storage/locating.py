@@ -1,52 +1,40 @@
-"""Where an image's file lies, and finding it again after it or its workspace has moved."""
+"""Finding the images of a workspace of format 1, which knew each by a checksum of a sample of its voxels."""
 
-import os
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict
 
-from napari_mmreg import io
 from napari_mmreg.errors import InputError
-from napari_mmreg.io.source import Notify
-from napari_mmreg.viewer.state.snapshot import find_source
-from napari_mmreg.viewer.storage.workspace_header import Location
+from napari_mmreg.geometry import Image
+from napari_mmreg.io.identity import places, sources_at
+from napari_mmreg.io.source import Notify, Source
 
 
 def _checksum(array: np.ndarray) -> int:
-    """Of a sample of the voxels: enough to tell another scan with the same file name."""
     return zlib.crc32(np.nan_to_num(array[(slice(None, None, 3),) * array.ndim]).astype("<f4").tobytes())
 
 
-def location_of(source: io.Source, array: np.ndarray, workspace: Path) -> Location:
-    path, folder = source.path.absolute(), workspace.absolute().parent
-    relative = Path(os.path.relpath(path, folder) if path.drive == folder.drive else path.name)
-    return Location(
-        path=path.as_posix(),
-        relative=relative.as_posix(),
-        series=source.series,
-        volume=source.volume,
-        checksum=_checksum(array),
-    )
+class SampledLocation(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
+    path: str
+    relative: str
+    series: int | None
+    volume: int | None
+    checksum: int
 
-def _candidates(location: Location, workspace: Path, look_in: Sequence[Path]) -> Iterator[Path]:
-    yield from (workspace.parent / location.relative, Path(location.path))
-    parts = Path(location.path).parts[1:]
-    for folder in (*look_in, workspace.parent):
-        yield from (folder.joinpath(*parts[start:]) for start in range(len(parts)))
-    yield from look_in  # a DICOM folder that was renamed
-
-
-def find_again(
-    location: Location, workspace: Path, look_in: Sequence[Path], notify: Notify
-) -> tuple[io.Source, np.ndarray] | None:
-    """The file that has the same voxels, and those; None if there is none where it was or in `look_in`."""
-    for path in dict.fromkeys(x.resolve() for x in _candidates(location, workspace, look_in) if x.exists()):
-        with suppress(InputError):
-            source = find_source(path, location.series, location.volume)
-            if source and _checksum(array := source.read(notify).array) == location.checksum:
-                return source, array
-    return None
+    def find(self, home: Path, look_in: Sequence[Path], notify: Notify) -> tuple[Source, Image] | None:
+        """As `Location.find`."""
+        for place in places(Path(self.path), home, look_in, self.relative):
+            for source in sources_at(place, self.series, self.volume):
+                with suppress(InputError):
+                    notes: list[str] = []
+                    if _checksum((image := source.read(notes.append)).array) == self.checksum:
+                        if notes:
+                            notify("\n".join(notes))
+                        return source, image
+        return None

@@ -16,15 +16,16 @@ from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.files import atomic
 from napari_mmreg.geometry import Image, LinearTransform
+from napari_mmreg.geometry.grid import Plane, Space
+from napari_mmreg.io.earlier import earlier_rules
+from napari_mmreg.io.identity import Location
 from napari_mmreg.io.records import parse_record
 from napari_mmreg.io.source import MAX_VALUES, Notify, reading
 from napari_mmreg.parallel import check_cancelled
 from napari_mmreg.similarity.models.model import Model, load_model
 from napari_mmreg.viewer.layers.images import Input
-from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.alignment import Alignment, findings_of
 from napari_mmreg.viewer.state.snapshot import Shown, Snapshot
-from napari_mmreg.viewer.state.study import PointPair
-from napari_mmreg.viewer.storage.locating import find_again, location_of
 from napari_mmreg.viewer.storage.workspace_header import Header, StoredImage, StoredLayer, StoredModel, StoredRun
 
 SUFFIX = ".mmws"
@@ -32,7 +33,7 @@ MAX_BYTES = 8 * MAX_VALUES
 MAX_HEADER_BYTES = 16 << 20
 
 _HEADER = "workspace.json"
-_PLAIN = ("title", "settings", "seconds", "warnings", "verdict", "note")
+_PLAIN = ("title", "number", "links", "settings", "verdict", "note", "assessment", "edits")
 _TRANSFORMS = ("transform", "initial", "uncorrected")
 
 
@@ -49,13 +50,17 @@ def _same(one: Input, other: Input) -> bool:
 def _describe(scan: Input, path: Path) -> StoredImage:
     image, source, location = scan.unmoved(), scan.source, None
     if source and source.path.exists() and not isinstance(image, io.Labels):
-        location = location_of(source, image.array, path)
+        location = Location.of(source, image, path.absolute().parent)
     return StoredImage(
         name=image.name,
         affine=image.affine.tolist(),
         moved=scan.moved.matrix.tolist() if scan.moved else None,
         modality=image.modality,
         location=location,
+        earlier=bool(source and source.earlier),
+        calibrated=image.calibrated,
+        plane=image.plane and (image.plane.to_world.tolist(), image.plane.axis),  # type: ignore[arg-type]
+        inverted=image.inverted,
         names=getattr(image, "names", None),
         colours=getattr(image, "colours", {}),
     )
@@ -74,9 +79,11 @@ def write_snapshot(snapshot: Snapshot, path: Path) -> None:
     models = list(dict.fromkeys(model for model in used if isinstance(model, Model)))
     offered = {model: name for name, model in snapshot.models.items()}
     header = Header(
-        layers=[StoredLayer(image=place(shown.scan), **shown.style) for shown in snapshot.layers],
-        roles=snapshot.roles,
-        points=[(pair.fixed.tolist(), pair.moving.tolist(), pair.use) for pair in snapshot.points],
+        layers=[
+            StoredLayer(image=place(shown.scan), guided=shown.guided, painted=shown.painted, **shown.style)
+            for shown in snapshot.layers
+        ],
+        study=snapshot.study,
         models=[StoredModel(name=model.name, offered_as=offered.get(model), swapped=model.swapped) for model in models],
         shown=snapshot.shown,
     )
@@ -90,7 +97,7 @@ def write_snapshot(snapshot: Snapshot, path: Path) -> None:
             else getattr(run.similarity, "name", run.similarity),
             "landmarks": run.landmarks and [points.tolist() for points in run.landmarks],
         }
-        header.runs.append(StoredRun.model_validate(described | {name: getattr(run, name) for name in _PLAIN}))
+        header.runs.append(StoredRun.of(run.result, **described, **{name: getattr(run, name) for name in _PLAIN}))
     header.images = [_describe(scan, path) for scan in scans]
     with (
         atomic(path) as scratch,
@@ -141,7 +148,8 @@ def read_snapshot(path: Path, notify: Notify, *, look_in: Sequence[Path] = (), s
             if scan := scans[layer.image]:
                 unused = {"contrast_limits", "colormap"} if isinstance(scan.image, io.Labels) else set()
                 places[index] = len(shown)
-                shown.append(Shown(scan, layer.model_dump(exclude={"image", *unused}, exclude_none=True)))
+                style = layer.model_dump(exclude={"image", "guided", "painted", *unused}, exclude_none=True)
+                shown.append(Shown(scan, style, layer.guided, layer.painted and bool(unused)))
         runs = {}
         for index, stored in enumerate(header.runs):
             parts: dict[str, Any] = {role: scans[image] for role, image in stored.images.items()}
@@ -151,17 +159,13 @@ def read_snapshot(path: Path, notify: Notify, *, look_in: Sequence[Path] = (), s
                 }
                 fields = {name: io.read_transform(archive.extract(member, folder)) for name, member in members.items()}
                 runs[index] = _run(stored, parts, models, fields), [places.get(layer) for layer in stored.layers]
-        roles = {role: places[index] for role, index in header.roles.items() if index in places}
-        points = tuple(PointPair(np.array(fixed), np.array(moving), use) for fixed, moving, use in header.points)
-        if not {"fixed", "moving"} <= roles.keys():
-            points = ()
-        if any({pair.fixed.shape, pair.moving.shape} != {(shown[roles["fixed"]].scan.image.ndim,)} for pair in points):
-            raise ValueError("its points do not fit its images")
+        study, images = header.study.renumbered(places), [layer.scan.image for layer in shown]
+        study.check([image.ndim for image in images], [isinstance(image, io.Labels) for image in images])
         offered: dict[str, Any] = {
             m.offered_as: model for m, model in zip(header.models, models, strict=True) if m.offered_as
         }
         current = list(runs).index(header.shown) if header.shown in runs else None
-        return Snapshot(shown, roles, points, offered, list(runs.values()), current)
+        return Snapshot(shown, study, offered, list(runs.values()), current)
 
 
 def _read_header(path: Path, archive: zipfile.ZipFile) -> Header:
@@ -175,12 +179,16 @@ def _read_header(path: Path, archive: zipfile.ZipFile) -> Header:
 
 
 def _run(stored: StoredRun, parts: dict[str, Input], models: Sequence[Model], transforms: dict[str, Any]) -> Alignment:
+    result = stored.result(transforms["transform"], parts["fixed"].image.grid)
     return Alignment(
         parts.pop("fixed"),
         parts.pop("moving"),
         masks={role: mask.image for role, mask in parts.items()},
         similarity=stored.similarity if isinstance(stored.similarity, str) else models[stored.similarity],
         landmarks=(np.array(stored.landmarks[0]), np.array(stored.landmarks[1])) if stored.landmarks else None,
+        seconds=result.seconds,
+        warnings=result.warnings,
+        findings=findings_of(result),
         **transforms,
         **{name: getattr(stored, name) for name in _PLAIN},
     )
@@ -191,6 +199,8 @@ def _read_image(
 ) -> Input | None:
     check_cancelled()
     source, location = None, stored.location
+    plane = stored.plane and Plane(np.array(stored.plane[0]).reshape(4, 4), stored.plane[1])
+    space, inverted = Space(stored.calibrated, None, plane), stored.inverted
     if not all(np.allclose(matrix[-1], np.eye(len(matrix))[-1]) for matrix in (stored.affine, stored.moved) if matrix):
         raise ValueError(f"{stored.name} has no valid position")
     if location is None:
@@ -198,12 +208,15 @@ def _read_image(
             array = np.lib.format.read_array(file, allow_pickle=False)
         if array.dtype.kind not in "iub" + "f" * (stored.names is None) or not array.size:
             raise ValueError(f"{stored.name} holds {array.size} values of type {array.dtype}")
-    elif found := find_again(location, path, look_in, notify):
-        source, array = found
     else:
-        return None
+        with earlier_rules(stored.earlier):
+            found = location.find(path.absolute().parent, look_in, notify)
+        if found is None:
+            return None
+        source, read = found
+        array, inverted = read.array, read.inverted
+        space = replace(read.space, frame=None) if stored.moved else read.space
     moved = LinearTransform(np.array(stored.moved)) if stored.moved else None
     parts = array, moved.matrix @ stored.affine if moved else np.array(stored.affine), stored.name, stored.modality
-    return Input(
-        Image(*parts) if stored.names is None else io.Labels(*parts, stored.names, stored.colours), source, moved
-    )
+    image = Image(*parts) if stored.names is None else io.Labels(*parts, stored.names, stored.colours)
+    return Input(replace(image.in_space(space), inverted=inverted), source, moved)

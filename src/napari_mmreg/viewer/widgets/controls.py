@@ -7,6 +7,7 @@ from typing import Any
 from napari import layers
 from qtpy.compat import isalive
 from qtpy.QtCore import QObject, Qt, QTimer
+from qtpy.QtGui import QKeyEvent
 from qtpy.QtWidgets import (
     QComboBox,
     QFormLayout,
@@ -146,9 +147,19 @@ def refill(box: QComboBox, texts: Iterable[str]) -> None:
         box.setCurrentText(chosen)
 
 
+class _Rows(QTreeWidget):
+    """Letters are left to the viewer's shortcuts, where Qt would search the rows for them."""
+
+    def keyPressEvent(self, event: QKeyEvent | None) -> None:
+        if event and event.text().isprintable() and event.text():
+            event.ignore()
+        else:
+            super().keyPressEvent(event)
+
+
 def table(tip: str, *headers: str) -> QTreeWidget:
     """Rows of plain text, of which the user can choose one."""
-    rows = QTreeWidget()
+    rows = _Rows()
     rows.setHeaderLabels(headers)
     rows.setRootIsDecorated(False)
     rows.setToolTip(tip)
@@ -156,6 +167,14 @@ def table(tip: str, *headers: str) -> QTreeWidget:
     if header := rows.header():
         header.setSectionResizeMode(QHeaderView.ResizeMode.ResizeToContents)
     return rows
+
+
+def fit_rows(rows: QTreeWidget, fewest: int, most: int) -> None:
+    """Make a `table` as high as its rows, within limits that count lines of text."""
+    line, header = rows.fontMetrics().height() + 4, rows.header()
+    needed = sum(max(rows.sizeHintForRow(index), line) for index in range(rows.topLevelItemCount()))
+    top = header.sizeHint().height() if header and not rows.isHeaderHidden() else 0
+    rows.setFixedHeight(top + min(max(needed, fewest * line), most * line) + 2 * rows.frameWidth() + 2)
 
 
 def highlighted(rows: QTreeWidget, kind: str) -> int:

@@ -1,6 +1,6 @@
 """What every dock widget is built on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from napari.components import ViewerModel
@@ -8,6 +8,7 @@ from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QPushButton, QScrollArea, QVBoxLayout, QWidget
 
 from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.layers.see_through import SeeThrough
 from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import listen, push_button
@@ -42,6 +43,7 @@ class Panel(QWidget):
         self.viewer = self.workspace.viewer
         self.workspace.part(Orientation)
         self.workspace.part(ThreePlanes)
+        self.workspace.part(SeeThrough)
         self.idle_only: list[QWidget] = []
         """Controls that are disabled during a job, because they start one, which would cancel it."""
 
@@ -63,12 +65,13 @@ class Panel(QWidget):
         kinds: dialogs.Kinds,
         write: Callable[[Path], object],
         then: Callable[[], object] = lambda: None,
+        notes: Sequence[str] = (),
     ) -> None:
-        """Ask for a path, proposing `name`, and write it on a thread."""
+        """Ask for a path, proposing `name`, and write it on a thread. `notes` are read when that is done."""
 
         def done(_: object) -> None:
             then()
-            self.runner.say(f"Saved {path}")
+            self.runner.say("\n".join([f"Saved {path}", *notes]))
 
         if path := dialogs.ask_save(self, title, name, kinds):
             self.runner.start(f"Saving {path.name}", lambda job: write(path), done)

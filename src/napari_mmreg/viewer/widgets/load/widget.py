@@ -7,33 +7,36 @@ from pathlib import Path
 from napari import layers
 from napari.components import ViewerModel
 from qtpy.QtGui import QDragEnterEvent, QDropEvent
-from qtpy.QtWidgets import QListWidget, QWidget
+from qtpy.QtWidgets import QListWidget
 
-from napari_mmreg import io, overlays
+from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.io.source import size_text
 from napari_mmreg.viewer import contributions, launch
 from napari_mmreg.viewer.layers import opening
-from napari_mmreg.viewer.layers.images import SEE_THROUGH, add_layer
+from napari_mmreg.viewer.layers.images import add_layer, title_of
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import look_at
-from napari_mmreg.viewer.state import snapshot
+from napari_mmreg.viewer.state import chains, snapshot
+from napari_mmreg.viewer.state.proposing import FEWEST_SLICES
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.storage import workspace_file
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, form, heading, listen, row, stack, text_label
+from napari_mmreg.viewer.widgets.controls import choice, form, heading, row, stack, text_label
+from napari_mmreg.viewer.widgets.load.arranging import arrange
+from napari_mmreg.viewer.widgets.load.scans import ScanList
 from napari_mmreg.viewer.widgets.load.workspace_files import WorkspaceFiles
 from napari_mmreg.viewer.widgets.panel import Panel, column
-from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.viewer.widgets.view_controls import plane_buttons
 from napari_mmreg.workflows import open_data
 
 _OPEN_AS = {"Decide from the content": None, "Images": False, "Labels": True}
-_PERCENTILES = {"MR": (0.5, 99.5), "PET hot spots": (0, 99.95), "PET background": (0, 95), "Full range": (0, 100)}
+_MOST_PROPOSED = 6
+"""Of a folder with more series than this, none is highlighted at first."""
 
 
 class Load(Panel):
-    """Opens images, runs and workspaces, and says which image is fixed and which moves."""
+    """Opens images, runs and workspaces, and lists the study's scans."""
 
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
@@ -47,16 +50,18 @@ class Load(Panel):
         self.series.setSelectionMode(QListWidget.SelectionMode.ExtendedSelection)
         self.series.setToolTip("Hold Ctrl or Shift to choose several.")
         self.series.setFixedHeight(130)
+        self.series.setWordWrap(True)
         self.series.itemDoubleClicked.connect(lambda _: self.choose_button.click())
         self.choose_button = self.button("Open chosen", "Open the highlighted series or volumes.", self._open_chosen)
         close = self.button("Close list", "Open none of the others.", lambda: self._offer([]))
         self._chooser = stack(self.series, row(self.choose_button, close))
         self.workspaces = files = WorkspaceFiles(self, self._add_snapshot)
-        self.about = {side: text_label() for side in SIDES}
-        self.windows = {side: choice("Brightness and contrast.", *overlays.PRESETS, *_PERCENTILES) for side in SIDES}
-        self.idle_only += self.windows.values()
+        self.scans = ScanList(self)
         self.swap_button = self.button("Swap", "Exchange fixed and moving.", self._swap)
-        self.next_button = self.button("Register…", "Go on to the Register widget.", self._go_on, starts_job=False)
+        self.all_button = self.button("Register all", "Align every scan to the reference.", self._register_all)
+        self.next_button = self.button(
+            "Register…", "Go on to the Register widget, and its settings.", self._go_on, starts_job=False
+        )
         self.phantom_button = self.button("Phantom", "A generated CT and MR of an abdomen.", self._open_phantom)
         self.brains_button = self.button(
             "Two brains (8 MB)", f"Downloads a T1 and a T2. {open_data.CREDIT}", self._download
@@ -67,8 +72,8 @@ class Load(Panel):
             self._chooser,
             files.ways_on,
             form({"Open as": self.open_as}),
-            *(self._side(side) for side in SIDES),
-            row(self.swap_button, self.next_button),
+            self.scans,
+            row(self.swap_button, self.next_button, self.all_button),
             heading("Plane"),
             plane_buttons(self.workspace.part(Orientation)),
             heading("Workspace and samples"),
@@ -81,20 +86,12 @@ class Load(Panel):
         )
         self.lay_out(body)
         self._chooser.hide()
-        listen(self, self.workspace.layers_changed, self._describe)
-        self._describe()
 
-    def _side(self, side: str) -> QWidget:
-        window = self.windows[side]
-        window.setPlaceholderText("Window…")
-        window.setCurrentIndex(-1)
-        window.textActivated.connect(lambda preset: self.attempt(partial(self._set_window, side, preset)))
-        chosen = RoleChoice(self.workspace, side)
-        chosen.currentIndexChanged.connect(lambda _: window.setCurrentIndex(-1))
-        return stack(heading(f"{side.capitalize()} image"), row(chosen, window), self.about[side])
+    def open(self, paths: Sequence[Path], *, in_order: bool = False) -> None:
+        """Open whatever the paths hold. One that fails is reported, and does not stop the others.
 
-    def open(self, paths: Sequence[Path]) -> None:
-        """Open whatever the paths hold. One that fails is reported, and does not stop the others."""
+        The sharpest anatomical scan becomes the reference or, `in_order`, the first.
+        """
         if self.runner.busy:
             raise InputError("The Load widget is at work; try again when it has finished.")
         self.workspaces.ways_on.hide()
@@ -102,29 +99,23 @@ class Load(Panel):
         paths = [Path(path).absolute() for path in paths]
         workspaces = [path for path in paths if path.suffix == workspace_file.SUFFIX]
         if not workspaces:
-            self._read(lambda: opening.whole_series(paths))
+            self._read(lambda: opening.whole_series(paths), in_order=in_order)
         elif len(paths) == 1:
             self.workspaces.open(paths[0])
         else:
             self.runner.say(f"{workspaces[0].name} is a workspace; open it on its own.", "error")
 
-    def _read(self, find: Callable[[], Sequence[Path | io.Source]]) -> None:
-        labels = _OPEN_AS[self.open_as.currentText()]
-        self.runner.start(
-            "Opening", lambda job: opening.open_all(find(), job.report, job.notify, labels=labels), self._add
-        )
+    def _read(self, find: Callable[[], Sequence[Path | io.Source]], *, in_order: bool = False) -> None:
+        labels, add = _OPEN_AS[self.open_as.currentText()], partial(self._add, in_order=in_order)
+        self.runner.start("Opening", lambda job: opening.open_all(find(), job.report, job.notify, labels=labels), add)
 
-    def _add(self, opened: opening.Opened) -> None:
+    def _add(self, opened: opening.Opened, *, in_order: bool = False) -> None:
         added = [add_layer(self.viewer, made) for made in opened.layers]
-        images = [layer for layer in added if isinstance(layer, layers.Image)]
-        if len(images) > 1:
-            for side, layer in zip(SIDES, images, strict=False):
-                self.workspace.assign(side, layer)
-        fixed, moving = (self.workspace.roles[side] for side in SIDES)
-        if moving is not None and moving in images:
-            moving.colormap, moving.opacity = SEE_THROUGH["colormap"], SEE_THROUGH["opacity"]
-        if images:
-            look_at(self.viewer, fixed if fixed in images else None)
+        self.runner.say("\n".join(arrange(self.workspace, added, in_order=in_order)))
+        if any(isinstance(layer, layers.Image) for layer in added):
+            reference = self.workspace.study.reference
+            self.scans.highlight(reference if reference in added else added[0])
+            look_at(self.viewer, reference if reference in added else None)
         for add in opened.runs:
             self._add_snapshot(add)
         if opened.undecided:
@@ -143,14 +134,22 @@ class Load(Panel):
         several = len({source.path for source in sources}) > 1
         for source in sources:
             number, size = f"series {source.series}" * bool(source.series), size_text(source.shape)
-            parts = [source.path.name * several, number, source.description, size * (size not in source.description)]
-            self.series.addItem(", ".join(filter(None, parts)))
+            about = title_of(source) or source.description
+            self.series.addItem(
+                ", ".join(filter(None, [source.path.name * several, about, size * (size not in about), number]))
+            )
+        if len(sources) <= _MOST_PROPOSED:
+            for index, source in enumerate(sources):
+                if (item := self.series.item(index)) and source.series and not source.volume:
+                    item.setSelected(min(source.shape) >= FEWEST_SLICES)
         self._chooser.setVisible(bool(sources))
 
     def _open_chosen(self) -> None:
-        chosen = [self._sources[index.row()] for index in self.series.selectedIndexes()]
+        chosen = [self._sources[row] for row in sorted(index.row() for index in self.series.selectedIndexes())]
         if not chosen:
             raise InputError("Nothing is chosen; click on a series or volume in the list.")
+        if len(chosen) > 1:
+            self._offer([])
         self._read(lambda: chosen)
 
     def _ask_files(self) -> None:
@@ -163,10 +162,11 @@ class Load(Panel):
             self.open([path])
 
     def _open_phantom(self) -> None:
-        self.runner.start("Making the phantom", lambda job: opening.Opened(contributions.phantom_layers()), self._add)
+        add = partial(self._add, in_order=True)
+        self.runner.start("Making the phantom", lambda job: opening.Opened(contributions.phantom_layers()), add)
 
     def _download(self) -> None:
-        self._read(lambda: [open_data.fetch_sample("07", "T1"), open_data.fetch_sample("19", "T2")])
+        self._read(lambda: [open_data.fetch_sample("07", "T1"), open_data.fetch_sample("19", "T2")], in_order=True)
 
     def _swap(self) -> None:
         if None in (self.workspace.roles[side] for side in SIDES):
@@ -176,25 +176,10 @@ class Load(Panel):
     def _go_on(self) -> None:
         launch.open_widget(self.viewer, "Register")
 
-    def _set_window(self, side: str, preset: str) -> None:
-        read, layer = self.workspace.snapshot(side), self.workspace.roles[side]
-        if not isinstance(layer, layers.Image) or layer.rgb:
-            raise InputError(f"The {side} layer has its own colours, so it takes no window.")
-
-        def work(job: Job) -> overlays.Window:
-            array = read().image.array
-            if preset in _PERCENTILES:
-                return overlays.auto_window(array, _PERCENTILES[preset])
-            if overlays.auto_window(array, (0, 100))[0] >= 0:
-                job.notify("This image has no negative values, so it may not be in Hounsfield units; try Full range.")
-            return overlays.PRESETS[preset]
-
-        self.runner.start("Setting the window", work, partial(setattr, layer, "contrast_limits"))
-
-    def _describe(self) -> None:
-        for side in SIDES:
-            layer = self.workspace.roles[side]
-            self.about[side].setText("" if layer is None else opening.describe(layer))
+    def _register_all(self) -> None:
+        if not chains.to_register(self.workspace):
+            raise InputError("There is nothing to register; open a reference and at least one other scan.")
+        launch.open_widget(self.viewer, "Register").all_button.click()
 
     def dragEnterEvent(self, event: QDragEnterEvent | None) -> None:
         if event and _dropped(event) and not self.runner.busy:

@@ -3,8 +3,10 @@
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from napari import layers
 from napari.components import ViewerModel
 from qtpy.QtCore import QTimer
 
@@ -18,10 +20,13 @@ from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.cost_maps import CostMap, CostMaps
 from napari_mmreg.viewer.layers.display import Display
+from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.classes import Classes
 from napari_mmreg.viewer.state.matching_points import fitted_pose
-from napari_mmreg.viewer.state.view import Compare, Lines, Map
+from napari_mmreg.viewer.state.proposing import FUNCTIONAL
+from napari_mmreg.viewer.state.view import Compare, Map
+from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.widgets import dialogs, exporting
 from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, heading, listen, row, stack
 from napari_mmreg.viewer.widgets.panel import Panel, column
@@ -54,6 +59,9 @@ class Register(Panel):
         self.start_from.textActivated.connect(self._on_start_chosen)
         self._start_file: Path | None = None
         self.register_button = self.button("Register", "Align the moving image to the fixed one.", self.register)
+        self.all_button = self.button(
+            "Register all", "Align every scan in Load's list to the reference, with these settings.", self.register_all
+        )
         self.save_button = self.button(
             "Save transform…", "For 3D Slicer, SimpleITK or ANTs.", lambda: exporting.save_transform(self)
         )
@@ -68,7 +76,7 @@ class Register(Panel):
             "Advanced", form(advanced | self.form.rows(*_BASIC, others=True)), "Masks, a starting point and more."
         )
         basic = form({"Fixed": self.fixed, "Moving": self.moving} | self.form.rows(*_BASIC))
-        self.lay_out(column(basic, self.advanced, self._outcome), self.register_button)
+        self.lay_out(column(basic, self.advanced, self._outcome), self.register_button, self.all_button)
         listen(self, self.workspace.models_changed, self._list_models)
         listen(self, self.workspace.shown_changed, self._on_shown)
         listen(self, self.workspace.layers_changed, self._on_layers)
@@ -78,17 +86,75 @@ class Register(Panel):
         self._take_smoothness()
 
     def register(self) -> None:
-        workspace, settings = self.workspace, self.form.settings()
-        read, masks = workspace.unregistered(), workspace.optional("fixed_mask", "moving_mask")
+        self._start(self.form.settings(), self._initial(), lambda run, lines: self._tell(lines, bool(run.warnings)))
+
+    def register_all(self) -> None:
+        """Register each scan to its target in turn, and list the chains. One that fails does not stop the others."""
+        workspace, settings, lines = self.workspace, self.form.settings(), dict[str, bool]()
+        if not (waiting := chains.to_register(workspace)):
+            raise InputError("There is nothing to register; open a reference and at least one other scan.")
+
+        def go_on() -> None:
+            while waiting:
+                scan = waiting.pop(0)
+                if scan not in self.viewer.layers or (target := workspace.study.target_of(scan)) is None:
+                    continue
+                if any(run.verdict == "accepted" for run in chains.runs_between(workspace, target, scan)):
+                    lines[f"{scan.name} keeps its accepted run."] = False
+                    continue
+                workspace.choose(target, scan)
+                self._start(settings, self._from_points(), partial(done, scan), partial(refused, scan))
+                return
+            self._list_chains(partial(self._tell, list(lines), any(lines.values())))
+
+        def done(scan: layers.Layer, run: Alignment, said: list[str]) -> None:
+            lines[f"{scan.name}: {' '.join(said)}"] = bool(run.warnings)
+            go_on()
+
+        def refused(scan: layers.Layer, error: InputError) -> None:
+            lines[f"{scan.name} was not registered: {error}"] = True
+            go_on()
+
+        go_on()
+
+    def _list_chains(self, then: Callable[[], object]) -> None:
+        """Make a run of each chain, so that it can be reviewed, and end on a run of the reference."""
+        workspace, pair_of = self.workspace, self.workspace.pairing()
+        unlisted = [run for run in chains.alignments(workspace) if not run.number]
+
+        def done(pairs: list[Overlaid]) -> None:
+            for run, pair in zip(unlisted, pairs, strict=True):
+                workspace.add_run(run, pair, show=False)
+            if listed := [run for run in chains.alignments(workspace) if run.number]:
+                workspace.restore_run(min(listed, key=lambda run: run.moving.image.modality in FUNCTIONAL))
+            then()
+
+        if unlisted:
+            self.runner.start("Joining the chains", lambda job: [pair_of(run) for run in unlisted], done)
+        else:
+            done([])
+
+    def _tell(self, lines: list[str], doubtful: bool) -> None:
+        self.runner.say("\n".join(lines), "warning" if doubtful else "info")
+
+    def _start(
+        self,
+        settings: RegistrationSettings,
+        initial: Callable[[Alignment], Transform | None],
+        then: Callable[[Alignment, list[str]], object],
+        refused: Callable[[InputError], object] | None = None,
+    ) -> None:
+        """Register the chosen pair. `then` gets the listed run, with what there is to say of it."""
+        workspace = self.workspace
+        read, masks = workspace.unregistered(), workspace.owned([workspace.roles[side] for side in SIDES], "mask")
         measure = workspace.models.get(settings.similarity, settings.similarity)
-        initial, landmarks = self._initial(), workspace.points_for("constraint")
+        landmarks = workspace.points_for("constraint")
         previous, pair_of, begun = workspace.shown, workspace.pairing(), list[tuple[Alignment, Overlaid]]()
         drawn, needs_layers = threading.Event(), self.display.compare.layer is None
 
         def work(job: Job) -> Alignment:
             run = replace(read(), similarity=measure, settings=settings, landmarks=landmarks)
-            placed = {role: run.beside(role, mask) for role, mask in masks().items()}
-            run = replace(run, masks=placed, initial=initial(run))
+            run = replace(run, masks=masks(run), initial=initial(run))
             kernels.wait_until_compiled(job.report)
             begun.append((run, pair_of(run)))
             job.report(RegistrationProgress("preparing the images", 0, transform=run.initial or run.transform))
@@ -96,6 +162,21 @@ class Register(Panel):
                 _wait_briefly(drawn)
             options = settings.model_dump() | {"similarity": measure}
             return run.with_result(run.case().register(progress=job.report, **options))
+
+        def tried(job: Job) -> Alignment | InputError:
+            try:
+                return work(job)
+            except InputError as error:
+                if refused is None:
+                    raise
+                return error.with_traceback(None)
+
+        def done(run: Alignment | InputError) -> None:
+            if isinstance(run, Alignment):
+                then(*self._list(run, begun[0][1], measure))
+            elif refused:
+                failed()
+                refused(run)
 
         def watch(progress: Progress) -> None:
             if transform := getattr(progress, "transform", None):
@@ -107,12 +188,10 @@ class Register(Panel):
                 kept = {run.number: run for run in workspace.runs}
                 workspace.show(kept.get(previous.number) if previous and previous.number else previous)
 
-        self._prepare_view(deformable=settings.may_deform)
-        self.runner.start(
-            "Reading the images", work, lambda run: self._done(run, begun[0][1], measure), watch=watch, failed=failed
-        )
+        self._prepare_view()
+        self.runner.start("Reading the images", tried, done, watch=watch, failed=failed)
 
-    def _prepare_view(self, *, deformable: bool) -> None:
+    def _prepare_view(self) -> None:
         view = self.display.view
         view.before = False
         if (labels := self.workspace.part(Classes).labels_of(self.moving.layer)) is not None:
@@ -120,23 +199,25 @@ class Register(Panel):
         if view.map != Map.OFF or self.workspace.part(CostMaps).kind != CostMap.OFF:
             return  # the user wants to watch that map
         if view.compare in (Compare.OFF, Compare.FIXED):
-            view.compare = Compare.BOTH
-        if deformable and view.lines == Lines.OFF and not any(map(self.workspace.is_current, self.workspace.runs)):
-            view.lines = Lines.GRID
+            view.compare = Compare.FUSION
 
-    def _done(self, run: Alignment, pair: Overlaid, asked_for: object) -> None:
+    def _list(self, run: Alignment, pair: Overlaid, asked_for: object) -> tuple[Alignment, list[str]]:
         run = self.workspace.add_run(run, pair)
         lines = [f"Run {run.number} took {run.seconds:.1f} s.", *run.warnings]
         if isinstance(run.similarity, Model) and run.similarity is not asked_for:
             name = f"learned in run {run.number}"
             self.workspace.add_model(name, replace(run.similarity, name=name))
             lines.insert(1, f"Its similarity is now listed as '{name}'; the Train widget can save it.")
-        self.runner.say("\n".join(lines), "warning" if run.warnings else "info")
+        return run, lines
+
+    def _from_points(self) -> Callable[[Alignment], Transform | None]:
+        points = self.workspace.points_for("start")
+        return lambda run: fitted_pose(*points) if points else None
 
     def _initial(self) -> Callable[[Alignment], Transform | None]:
         points, chosen, path = self.workspace.points_for("start"), self.start_from.currentText(), self._start_file
         if chosen == _AS_SEEN:
-            return lambda run: fitted_pose(*points) if points else None
+            return self._from_points()
         if points:
             raise InputError(f"Starting points are placed; remove them in Review, or set Start from to '{_AS_SEEN}'.")
         if chosen != _SHOWN_RUN and path:

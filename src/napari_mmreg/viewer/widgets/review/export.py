@@ -1,6 +1,5 @@
 """Review's Export tab: the verdict, the report, and results going out and coming in."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +11,12 @@ from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.overlays import Overlaid
 from napari_mmreg.viewer import launch
+from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.workspace import SIDES
+from napari_mmreg.viewer.storage.study_export import recorded
 from napari_mmreg.viewer.widgets import dialogs, exporting
-from napari_mmreg.viewer.widgets.controls import LayerChoice, heading, listen, row
+from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, heading, listen, row
 from napari_mmreg.viewer.widgets.panel import column
 from napari_mmreg.viewer.widgets.review.tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
@@ -24,7 +26,6 @@ from napari_mmreg.workflows.runs.run import (
     RUN_TRANSFORM,
     WARPED,
     WARPED_LABELS,
-    Run,
     is_run,
     save_review,
     save_run,
@@ -43,24 +44,29 @@ class ExportTab(Tab):
         self.note.setPlaceholderText("Note for the report; leave out names")
         self.note.setToolTip("Why you accept or reject the run.")
         self.note.textEdited.connect(lambda text: self._judge(note=text))
-        tip = "Any layer that lies with the moving image, such as its labels or another contrast."
-        self.layer = LayerChoice(self.workspace, tip, empty="The moving image")
+        tip = "Any layer, such as labels or another contrast. One of a third scan goes by that scan's own alignment."
+        self.layer = LayerChoice(self.workspace, tip, empty="The other image")
+        self.onto = choice("The image on whose grid the result lies.", *(f"onto the {side} image" for side in SIDES))
+        self.layer.currentIndexChanged.connect(self._propose_direction)
         button = self.button
         self.report_button = button(
             "Save report…", "One web page with pictures, figures and your verdict.", self._report
         )
         self.run_button = button("Save run…", "A folder with the transform, warped image and record.", self._save_run)
+        self.all_button = button(
+            "Export all…", "A run folder and a report for every aligned scan.", lambda: exporting.export_all(self)
+        )
         self.add_button = button(
-            "Add as layer", "Add it, registered, as a new layer.", lambda: exporting.add_warped(self, self.layer.layer)
+            "Add as layer",
+            "Add it, registered, as a new layer.",
+            lambda: exporting.add_warped(self, self.layer.layer, self._onto),
         )
         self.save_button = button(
             "Save…",
-            "Save it, registered, on the fixed image's grid.",
-            lambda: exporting.save_warped(self, self.layer.layer),
+            "Save it, registered, on that image's grid.",
+            lambda: exporting.save_warped(self, self.layer.layer, self._onto),
         )
-        self.points_button = button(
-            "Point file…", "Carry points of the moving image over to the fixed one.", self._warp_points
-        )
+        self.points_button = button("Point file…", "Carry a file of points onto that image.", self._warp_points)
         self.forward_button = button(
             "Forward…",
             "Resamples moving onto fixed in SimpleITK, ANTs or 3D Slicer.",
@@ -78,9 +84,9 @@ class ExportTab(Tab):
                 heading("Verdict"),
                 row(*self.verdicts.values()),
                 self.note,
-                row(self.report_button, self.run_button),
-                heading("Apply the result to"),
-                self.layer,
+                row(self.report_button, self.run_button, self.all_button),
+                heading("Carry"),
+                row(self.layer, self.onto),
                 row(self.add_button, self.save_button, self.points_button),
                 heading("Save the transform"),
                 row(self.forward_button, self.inverse_button),
@@ -90,6 +96,15 @@ class ExportTab(Tab):
         )
         listen(self, self.workspace.shown_changed, self._follow)
         self._follow()
+
+    @property
+    def _onto(self) -> str:
+        return SIDES[self.onto.currentIndex()]
+
+    def _propose_direction(self) -> None:
+        run, layer = self.workspace.shown, self.layer.layer
+        if run and layer is not None:
+            self.onto.setCurrentIndex(int(chains.side_of(self.workspace, run, layer) == "fixed"))
 
     def _follow(self) -> None:
         run = self.workspace.shown
@@ -108,12 +123,8 @@ class ExportTab(Tab):
             if run.folder:
                 save_review(run.folder, run.verdict, run.note)
 
-    def _recorded(self, run: Alignment) -> Callable[[], Run]:
-        read = self.workspace.measurable(run)
-        return lambda: replace(Run.of(run.in_files(read()), run.file_result), verdict=run.verdict, note=run.note)
-
     def _report(self) -> None:
-        record = self._recorded(exporting.finished_run(self))
+        record = recorded(self.workspace, exporting.finished_run(self))
 
         def write(path: Path) -> None:
             from napari_mmreg.workflows.runs.report import write_report
@@ -124,7 +135,10 @@ class ExportTab(Tab):
 
     def _save_run(self) -> None:
         run = exporting.finished_run(self)
-        record, folder = self._recorded(run), dialogs.ask_folder(self, "Choose or make a folder for the run")
+        record, folder = (
+            recorded(self.workspace, run),
+            dialogs.ask_save_folder(self, "Save the run in a folder", f"run{run.number}"),
+        )
         if folder is None:
             return
         names = (RECORD, RUN_TRANSFORM, WARPED, WARPED_LABELS)
@@ -142,14 +156,15 @@ class ExportTab(Tab):
         self.runner.start("Saving the run", lambda job: save_run(record(), folder), done)
 
     def _warp_points(self) -> None:
-        run = exporting.finished_run(self)
-        if source := dialogs.ask_file(self, "Points on the moving image", {"Points": io.POINT_SUFFIXES}):
+        run, onto = exporting.finished_run(self), self._onto
+        run, other = (run, "moving") if onto == "fixed" else (run.reversed(), "fixed")
+        if source := dialogs.ask_file(self, f"Points on the {other} image", {"Points": io.POINT_SUFFIXES}):
 
             def write(path: Path) -> None:
                 points = io.read_points(source, run.moving.unmoved().grid)
                 io.write_points(replace(points, positions=run.file_result.warp_points(points.positions)), path)
 
-            self.save("Save the points, on the fixed image", "warped_points.csv", exporting.POINT_KINDS, write)
+            self.save(f"Save the points, on the {onto} image", "warped_points.csv", exporting.POINT_KINDS, write)
 
     def _load_transform(self) -> None:
         read = self.workspace.unregistered()

@@ -4,12 +4,13 @@ import html
 
 from napari.components import ViewerModel
 from qtpy.QtCore import QSize
+from qtpy.QtGui import QResizeEvent
 from qtpy.QtWidgets import QHeaderView, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
 from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import listen, push_button, row, table
+from napari_mmreg.viewer.widgets.controls import fit_rows, listen, push_button, row, table
 from napari_mmreg.viewer.widgets.review.export import ExportTab
 from napari_mmreg.viewer.widgets.review.figures import FiguresTab
 from napari_mmreg.viewer.widgets.review.maps import MapsTab
@@ -25,7 +26,7 @@ class Review(QWidget):
         super().__init__()
         self.workspace = workspace_of(napari_viewer)
         self.runs = table("Click on a run to show it.", "Run", "Settings", "Verdict")
-        self.runs.setFixedHeight(92)
+        self.runs.setWordWrap(True)
         if header := self.runs.header():
             header.setStretchLastSection(False)
             header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
@@ -58,16 +59,27 @@ class Review(QWidget):
     def sizeHint(self) -> QSize:
         return self.view.sizeHint()
 
+    def resizeEvent(self, event: QResizeEvent | None) -> None:
+        self._fit()
+
+    def _fit(self) -> None:
+        """The list grows with its rows, to a quarter of the dock."""
+        fit_rows(self.runs, 1, max(4, self.height() // 4 // self.fontMetrics().height()))
+
     def _list(self) -> None:
         with signals_blocked(self.runs):
             self.runs.clear()
-            pairs = [f"{run.moving.image.name} to {run.fixed.image.name}" for run in self.workspace.runs]
-            for run, pair in zip(self.workspace.runs, pairs, strict=True):
-                title = run.title + ", corrected" * bool(run.uncorrected) + f", {pair}" * (len(set(pairs)) > 1)
-                verdict = run.verdict or "doubtful" * bool(run.warnings)
-                QTreeWidgetItem(self.runs, [str(run.number), title, verdict]).setToolTip(
-                    1, f"<p>{html.escape(pair)}</p>"
+            several = len({(run.fixed.screen_name, run.moving.screen_name) for run in self.workspace.runs}) > 1
+            for run in self.workspace.runs:
+                pair = run.moving.screen_name
+                if run.fixed.layer() is not self.workspace.study.reference:
+                    pair += f" to {run.fixed.screen_name}"
+                title = run.title + ", corrected" * bool(run.uncorrected) + f"\n{pair}" * several
+                item = QTreeWidgetItem(
+                    self.runs, [str(run.number), title, run.verdict or "doubtful" * bool(run.warnings)]
                 )
+                item.setToolTip(1, f"<p>{html.escape(f'{run.moving.screen_name} to {run.fixed.screen_name}')}</p>")
+        self._fit()
         self._highlight()
 
     def _highlight(self) -> None:
