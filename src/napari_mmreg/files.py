@@ -1,7 +1,8 @@
 """Writing files so that a failure leaves the earlier ones whole."""
 
+import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -36,11 +37,35 @@ def atomic_for_itk(path: StrPath, size: int = 0) -> Iterator[Path]:
         _check_room(scratch, size)
         scratch.unlink()
         try:
-            yield scratch
+            with named_for_itk(scratch.parent) as folder:
+                yield (written := folder / readable(scratch.name))
+                written.replace(scratch)
         except RuntimeError as error:
             raise OSError(f"{path} could not be written ({str(error).strip().splitlines()[-1]})") from error
         for file in scratch.parent.iterdir():
             _check_room(file, 0)
+
+
+def readable(name: StrPath) -> str:
+    """A file's name as text that can be shown and stored, even if its bytes are not UTF-8."""
+    return os.fsencode(name).decode(errors="replace")
+
+
+@contextmanager
+def named_for_itk(path: Path, beside: Iterable[Path] = ()) -> Iterator[Path]:
+    """The path or, if it is not UTF-8, on which ITK aborts the process, a link. `beside` is what its header names."""
+    if readable(path) == str(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (folder := Path(scratch, "folder")).symlink_to(path.absolute().parent)
+        if readable(path.name) == path.name:
+            yield folder / path.name
+            return
+        (link := Path(scratch, f"linked{readable(''.join(path.suffixes[-2:]))}")).symlink_to(path.absolute())
+        for name in {file.relative_to(path.parent).parts[0] for file in beside if file.is_relative_to(path.parent)}:
+            Path(scratch, name).symlink_to(folder / name)
+        yield link
 
 
 def _check_room(path: Path, size: int) -> None:

@@ -144,7 +144,10 @@ def test_microscope_tiffs_keep_their_voxel_size_and_channels(tmp_path, options):
 
 @pytest.mark.parametrize("dtype", [float, np.int64, bool])
 def test_arrays_that_python_saved_as_tiff_come_back_with_simpleitks_spacing(tmp_path, oblique, dtype):
-    array, options = (oblique.array % 3).astype(dtype), {"resolution": (20_000, 40_000), "resolutionunit": "centimeter"}
+    array, options = (
+        (oblique.array[0] % 3).astype(dtype),
+        {"resolution": (20_000, 40_000), "resolutionunit": "centimeter"},
+    )
     tifffile.imwrite(tmp_path / "a.tif", array, **options)
     tifffile.imwrite(tmp_path / "bytes.tif", array.astype(np.uint8), **options)
     assert_same(mmreg.read_image(tmp_path / "a.tif"), by_simpleitk(tmp_path / "bytes.tif").with_array(array))

@@ -1,8 +1,7 @@
 """DICOM frames sorted into series and volumes, and stacked with every slice at its true position."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,15 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
+from napari_mmreg.io import earlier
 from napari_mmreg.io.dicom_frames import Frame, read_frames
 from napari_mmreg.io.dicom_pixels import Pixels
+from napari_mmreg.io.dicom_volumes import grouped, places, volumes_of
 from napari_mmreg.io.source import Notify, Source, check_size, size_text
 from napari_mmreg.parallel import check_cancelled, map_items
 
 MAX_FILES = 100_000
 
-_SAME_PLACE_MM = 0.005
 _EVEN = 0.05  # a slice this close to its place on an even stack, in slice steps, is taken to be there
 
 
@@ -33,89 +33,63 @@ def files_in(folder: Path) -> list[Path]:
     return sorted(file for file in files if file.is_file())
 
 
-def sources(path: Path) -> list[Source]:
+def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
+    """Of a file or a folder; of the folder's `files` alone, if given."""
     frames: dict[tuple[Any, ...], Frame] = {}
     known: dict[Any, Any] = {}
-    for file in files_in(path) if path.is_dir() else [path]:
+    for file in files or (files_in(path) if path.is_dir() else [path]):
         check_cancelled()
         for frame in read_frames(file, known):  # a second copy takes the place of the first
             frames[frame.series, frame.uid, frame.number, frame.index, *frame.position] = frame
     ordered = sorted(frames.values(), key=lambda frame: (frame.series, frame.acquisition, frame.number, frame.index))
-    all_series = _grouped(ordered, lambda frame: frame.series[1])
+    all_series = grouped(ordered, lambda frame: frame.series[1] if earlier.in_force() else frame.series_key)
     found = []
     for number, series in enumerate(all_series, 1):
-        volumes = [volume for stack in _stacks(series) for volume in _volumes(stack)]
+        volumes = volumes_of(series)
         for count, volume in enumerate(volumes, 1):
-            first, shape = volume[0], (len(volume), *volume[0].shape)
+            kept = [place[-1] for place in places(volume)]  # a slice that was taken again replaces the first
+            first, shape = kept[0], (len(kept), *kept[0].shape)
             plane = ("sagittal", "coronal", "axial")[int(np.argmax(np.abs(first.normal)))]
             about = f"{first.modality or ''} {first.description}".strip()
             found.append(
                 Source(
                     path,
                     shape,
-                    partial(_stacked, path, volume),
+                    partial(_stacked, path, kept, len(volume) - len(kept)),
                     series=number if len(all_series) > 1 else None,
                     volume=count if len(volumes) > 1 else None,
                     modality=first.modality,
-                    description=f"{about}, {plane}, {size_text(shape)}".removeprefix(", "),
+                    description=f"{about}, {plane}, {size_text(shape)}".removeprefix(", ")
+                    + _contrast_text(first, volumes),
                     title=first.description,
                     date=first.date,
-                    frames=tuple(volume),
-                    parts=tuple(dict.fromkeys(frame.pixels.path for frame in volume)),
+                    parts=tuple(dict.fromkeys(frame.pixels.path for frame in kept)),
+                    frames=tuple(kept),
                 )
             )
     return found
 
 
-def _grouped(frames: Iterable[Frame], key: Callable[[Frame], Any]) -> list[list[Frame]]:
-    groups = defaultdict(list)
-    for frame in frames:
-        groups[key(frame)].append(frame)
-    return list(groups.values())
+def _contrast_text(frame: Frame, volumes: list[list[Frame]]) -> str:
+    """The echo time and the b-value, where they tell a volume from the series' first or last."""
+    others = volumes[0][0], volumes[-1][0]
+    echo = f", echo at {frame.echo_ms:g} ms" * any(other.echo_ms != frame.echo_ms for other in others)
+    return echo + f", b = {frame.b_value:g}" * any(other.b_value != frame.b_value for other in others)
 
 
-def _stacks(frames: list[Frame]) -> list[list[Frame]]:
-    """Frames that share their size, spacing and orientation."""
-    stacks: list[list[Frame]] = []
-    for frame in frames:
-        for stack in stacks:
-            steps = stack[0].steps
-            if frame.shape == stack[0].shape and np.abs(frame.steps - steps).max() <= 1e-3 * np.abs(steps).max():
-                stack.append(frame)
-                break
-        else:
-            stacks.append([frame])
-    return stacks
-
-
-def _places(frames: list[Frame]) -> list[list[Frame]]:
-    """The frames at each position, along the normal."""
-    heights = np.array([frame.position for frame in frames]) @ frames[0].normal
-    order = np.argsort(heights, kind="stable")
-    runs = np.split(order, np.flatnonzero(np.diff(heights[order]) > _SAME_PLACE_MM) + 1)
-    return [[frames[index] for index in sorted(run)] for run in runs]
-
-
-def _volumes(stack: list[Frame]) -> list[list[Frame]]:
-    """Split a stack whose positions repeat, as in a time series or with several echoes."""
-    places = _places(stack)
-    if len({len(place) for place in places}) == 1:
-        return [list(volume) for volume in zip(*places, strict=True)]
-    acquisitions = _grouped(stack, lambda frame: frame.acquisition)
-    if len(acquisitions) == 1:
-        return [stack]
-    return [volume for acquisition in acquisitions for volume in _volumes(acquisition)]
-
-
-def _stacked(path: Path, frames: list[Frame], notify: Notify) -> Image:
+def _stacked(path: Path, frames: list[Frame], repeats: int, notify: Notify) -> Image:
     first, normal = frames[0], frames[0].normal
     if first.fault:
         raise InputError(f"{path} cannot be stacked, as {first.fault}; export the series again")
-    if len(_places(frames)) < len(frames):
+    if 2 * repeats >= len(frames):
         raise InputError(f"{path} has several slices at some positions and fewer at others; export the series again")
+    if repeats:
+        notify(f"{path} repeats a position in {repeats} of its slices. The one that was taken last was used.")
+    if not first.calibrated:
+        notify(f"{path} gives no pixel size, so lengths within its slices count pixels, and are not millimetres.")
     offsets = np.array([frame.position for frame in frames]) - first.position
     heights = offsets @ normal
-    array, step = _values(frames), normal
+    array, step = _values(frames), normal * (first.thickness_mm or 1)
     if len(frames) > 1:
         along = offsets[-1] / heights[-1]  # not the normal, if the gantry was tilted
         if np.abs(offsets - heights[:, None] * along).max() > 0.5 * np.linalg.norm(first.steps, axis=1).min():

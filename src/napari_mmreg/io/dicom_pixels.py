@@ -10,6 +10,7 @@ from pydicom.pixels import apply_color_lut, get_decoder, pixel_array
 from pydicom.uid import UID, MultiFrameGrayscaleWordSecondaryCaptureImageStorage, RLELossless
 
 from napari_mmreg.errors import InputError
+from napari_mmreg.files import named_for_itk
 from napari_mmreg.io.source import reading
 
 LAYOUT = ("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation")
@@ -27,21 +28,27 @@ class Pixels:
     frames: int
     layout: tuple[int, ...]
     """The values of `LAYOUT`."""
-    tiles: int = 1
-    """The number of slices along each side of a mosaic."""
+    tiles: tuple[int, int] = (1, 1)
+    """The rows and columns of slices in a mosaic."""
+    floats: bool = False
 
     @property
     def shape(self) -> tuple[int, int]:
         """Of one slice."""
-        return self.layout[0] // self.tiles, self.layout[1] // self.tiles
+        return self.layout[0] // self.tiles[0], self.layout[1] // self.tiles[1]
+
+    @property
+    def is_grey(self) -> bool:
+        return self.photometric.startswith("MONOCHROME")
 
     def read(self) -> tuple[np.ndarray, bool]:
         """All slices, shaped (slices, rows, columns[, 3]), and whether they are rescaled already."""
         rows, columns, samples, allocated, stored, signed = self.layout
-        grey, rescaled = self.photometric.startswith("MONOCHROME"), False
+        grey, rescaled = self.is_grey, False
         with reading(self.path):
-            if grey and not self.syntax.is_compressed and self.offset and allocated in (8, 16, 32):
-                dtype = f"{'<' if self.syntax.is_little_endian else '>'}{'i' if signed else 'u'}{allocated // 8}"
+            if grey and not self.syntax.is_compressed and self.offset and allocated in (8, 16, 32, 64):
+                kind = "f" if self.floats else "i" if signed else "u"
+                dtype = f"{'<' if self.syntax.is_little_endian else '>'}{kind}{allocated // 8}"
                 array = np.fromfile(self.path, dtype, self.frames * rows * columns, offset=self.offset)
                 if stored < allocated:  # the unused high bits may hold anything
                     array <<= allocated - stored
@@ -56,7 +63,7 @@ class Pixels:
             else:
                 raise InputError(f"{self.path} is in colour, compressed as {self.syntax.name}; export it uncompressed")
             (height, width), colour = self.shape, array.shape[-1:] * (not grey)
-            tiled = array.reshape(self.frames * self.tiles, height, self.tiles, width, *colour)
+            tiled = array.reshape(self.frames * self.tiles[0], height, self.tiles[1], width, *colour)
             return tiled.swapaxes(1, 2).reshape(-1, height, width, *colour), rescaled
 
     def _decode_bare(self) -> np.ndarray:
@@ -77,4 +84,5 @@ def _decode_with_itk(path: Path) -> np.ndarray:
     """ITK has the JPEG codecs that pydicom leaves to other packages."""
     import SimpleITK as sitk
 
-    return sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))
+    with named_for_itk(path) as name:
+        return sitk.GetArrayFromImage(sitk.ReadImage(str(name), imageIO="GDCMImageIO"))

@@ -15,7 +15,7 @@ from napari_mmreg.io import nifti
 from napari_mmreg.io.source import PICTURE_SUFFIXES, Notify, Source, as_volume, reading
 
 IMAGE_SUFFIXES = (*nifti.SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd", *PICTURE_SUFFIXES)
-"""What `write_image` writes. `read_image` also reads DICOM files, whatever their names, and folders of them."""
+"""What `write_image` writes. `read_image` also reads .hdr with .img, and DICOM files, whatever their names."""
 
 
 def has_suffix(path: StrPath, *suffixes: str) -> bool:
@@ -26,15 +26,14 @@ def list_images(path: StrPath) -> list[Source]:
     """Every series and volume in a file or a DICOM folder, from headers alone."""
     path = Path(path)
     with reading(path):
-        if path.is_file() and has_suffix(path, *nifti.SUFFIXES):
+        if path.is_file() and (has_suffix(path, *nifti.SUFFIXES) or nifti.is_pair(path)):
             return nifti.sources(path)
         if path.is_file() and has_suffix(path, *IMAGE_SUFFIXES):
             from napari_mmreg.io import itk
 
             return itk.sources(path)
-        from pydicom.misc import is_dicom
-
         from napari_mmreg.io import dicom
+        from napari_mmreg.io.dicom_frames import is_dicom
 
         found = dicom.sources(path)
     if not found and path.is_dir():
@@ -42,7 +41,10 @@ def list_images(path: StrPath) -> list[Source]:
     if not found and is_dicom(path):
         raise InputError(f"{path} is DICOM with no image, such as a structure set or an index; choose its folder")
     if not found:
-        raise InputError(f"{path} is not an image in a known format; use DICOM or {', '.join(IMAGE_SUFFIXES)}")
+        raise InputError(
+            f"{path} is not an image in a known format; "
+            f"use DICOM, a pair of .hdr and .img, or {', '.join(IMAGE_SUFFIXES)}"
+        )
     return found
 
 
@@ -52,7 +54,7 @@ def read_image(
     """Read a 2D or 3D image from a file or a DICOM folder.
 
     Where there are several, `series` and `volume` choose one by its number in `list_images`, from 1. `notify` is
-    told if slices had to be resampled.
+    told what the reader had to assume or change, such as that slices were resampled.
     """
     return find_image(path, series, volume).read(notify)
 
@@ -78,7 +80,7 @@ def _choose(path: StrPath, sources: list[Source], kind: str, number: int | None,
     named = not sources[0].description.startswith("volume")
     choices = listed + "; ..." * (len(options) > 12) if named else f"1 to {len(options)}"
     plural = "volumes" if kind == "volume" else kind
-    cause = " that differ in orientation, size, echo or time" if named and kind == "volume" else ""
+    cause = " that differ in orientation, size, contrast or time" if named and kind == "volume" else ""
     way = f"with {option.format(kind)}" if option else f"by its {kind} number"
     raise InputError(f"{path} holds {len(options)} {plural}{cause}; choose one {way} ({choices})")
 

@@ -204,13 +204,12 @@ def _read_segments(path: Path) -> list[Labels]:
     """The layers of a .seg.nrrd; nothing for another NRRD."""
     from napari_mmreg.io import itk
 
-    reader = itk.header(path)
-    fields = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    fields = itk.fields(path)
     prefixes = [key.removesuffix("ID") for key in fields if key.startswith("Segment") and key.endswith("_ID")]
     if not prefixes:
         return []
     prefixes.sort(key=lambda prefix: int(prefix[len("Segment") : -1]))
-    image = drop_thin_axis(itk.read(path))
+    image = drop_thin_axis(itk.read(path, []))
     stored = _whole(image.array, path).reshape(*image.grid.shape, -1)
     # Older files give each segment a layer of its own, and ids repeat between layers.
     places = [(int(fields.get(f"{p}Layer", n)), int(fields.get(f"{p}LabelValue", 1))) for n, p in enumerate(prefixes)]

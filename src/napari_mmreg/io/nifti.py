@@ -1,24 +1,31 @@
-"""NIfTI and FreeSurfer's MGZ, through nibabel. These formats are RAS, and store x fastest."""
+"""NIfTI, Analyze and FreeSurfer's MGZ, through nibabel. These formats are RAS, and store x fastest."""
 
 import math
 import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
 from isal import igzip
+from nibabel.spatialimages import HeaderDataError
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import Image
+from napari_mmreg.geometry import Grid, Image
+from napari_mmreg.io import earlier
 from napari_mmreg.io.source import Source, check_length, check_size, cut_short, marks, volume_sources, with_marks
+from napari_mmreg.io.units import check_unit
 
 SUFFIXES = (".nii", ".nii.gz", ".mgz", ".mgh")
+PAIRS = (".hdr", ".img", ".hdr.gz", ".img.gz")
+"""A header and its voxels in two files, which are read but not written."""
 
-_FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
+FLIP = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # NIFTI_UNITS_METER and NIFTI_UNITS_MICRON
-_VECTOR, _RAS_DISPLACEMENT = 1007, 1006  # intent codes; ITK takes plain vectors to be LPS
+_VECTOR = 1007  # an intent code
 _VALUES_PER_READ = 1 << 16
 
 
@@ -27,25 +34,35 @@ def sources(path: Path) -> list[Source]:
     shape = tuple(int(size) for size in (*file.shape, 1, 1)[:3])[::-1]
     count = math.prod(int(size) for size in file.shape[3:])
 
-    def load(index: int) -> Image:
-        image = Image(_voxels(path, file, shape, index), _affine(file), str(path), calibrated=_has_size(file.header))
+    def load(index: int, notes: list[str]) -> Image:
+        affine = _affine(file)
+        check_unit(path, Grid(shape, affine), _mm_per_unit(file.header))
+        image = Image(_voxels(file, shape, index), affine, str(path), calibrated=_has_size(file.header))
+        notes += [f"{path} {doubt}" for doubt in _doubts(file, image.grid)]
         return with_marks(image, str(file.header["descrip"]) if "descrip" in file.header else "")
 
-    return volume_sources(path, shape, count, load)
+    parts = (Path(holder.filename) for holder in file.file_map.values())
+    return volume_sources(path, shape, count, load, tuple(part for part in parts if part.exists()))
+
+
+def is_pair(path: Path) -> bool:
+    """Some scanners call their DICOM files .img too, but those have no header beside them."""
+    name = path.name.lower()
+    header = path.with_name(re.sub(r"img(?=(\.gz)?$)", "hdr", re.sub(r"IMG(?=(\.GZ)?$)", "HDR", path.name)))
+    return name.endswith(PAIRS) and header.name.lower().endswith(PAIRS[::2]) and header.is_file()
 
 
 def read_vectors(path: Path) -> Image:
-    """A displacement field as ITK and ANTs write it, with LPS vectors along the last axis."""
+    """A field with its vectors, in millimetres but along the file's own axes, last."""
     file: Any = nibabel.load(path)
     if len(file.shape) != 5 or file.shape[3] != 1 or file.shape[4] != (3 if file.shape[2] > 1 else 2):
         raise InputError(
-            f"{path} has shape {file.shape}, not the (x, y, z, 1, 3) of an ITK displacement field; "
-            "convert fields of FSL or SPM to ITK's convention first"
+            f"{path} has shape {file.shape}, not the (x, y, z, 1, 3) of a field of ITK, NiftyReg or SPM; "
+            "convert a field of FSL to ITK's convention first"
         )
     check_size(path, file.shape[::-1])
-    vectors = np.moveaxis(_voxels(path, file, file.shape[::-1])[:, 0], 0, -1).astype(np.float32, order="C")
-    if file.header["intent_code"] == _RAS_DISPLACEMENT:
-        vectors *= _FLIP.diagonal()[: file.shape[4]].astype(np.float32)
+    vectors = np.moveaxis(_voxels(file, file.shape[::-1])[:, 0], 0, -1).astype(np.float32, order="C")
+    vectors *= _mm_per_unit(file.header)
     return Image(vectors, _affine(file), str(path))
 
 
@@ -70,13 +87,13 @@ def write(image: Image, path: Path, comment: bytes = b"") -> None:
             raise InputError(f"{path.name} cannot hold colours or vectors; end its name with .nii.gz")
         known = array.dtype in (np.uint8, np.int16, np.uint16)
         stored = voxels if known else voxels.astype(np.int32 if array.dtype.kind in "iu" else np.float32)
-        file: Any = nibabel.MGHImage(stored, _FLIP @ affine)
+        file: Any = nibabel.MGHImage(stored, FLIP @ affine)
     else:
         kind = nibabel.Nifti1Image if max(voxels.shape) < 2**15 else nibabel.Nifti2Image
-        file = kind(voxels, _FLIP @ affine, dtype=voxels.dtype)
-        file.set_sform(_FLIP @ affine, "scanner")
+        file = kind(voxels, FLIP @ affine, dtype=voxels.dtype)
+        file.set_sform(FLIP @ affine, "scanner")
         if not is_sheared(image.affine):  # a qform cannot hold shear
-            file.set_qform(_FLIP @ affine, "scanner")
+            file.set_qform(FLIP @ affine, "scanner")
         file.header.set_xyzt_units("mm" if image.calibrated else "unknown")
         file.header["descrip"] = marks(image)
         if voxels.ndim == 5:
@@ -101,9 +118,9 @@ def _open(path: Path, mode: str) -> Any:
     return igzip.IGzipFile(path, mode, compresslevel=1, mtime=0) if _is_packed(path) else path.open(mode)
 
 
-def _voxels(path: Path, file: Any, shape: tuple[int, ...], index: int = 0) -> np.ndarray:
+def _voxels(file: Any, shape: tuple[int, ...], index: int = 0) -> np.ndarray:
     """The scaled values of the file's `index`th block of `shape`. The whole file must be sound, whichever is read."""
-    stored, count = file.dataobj, math.prod(shape)
+    stored, count, path = file.dataobj, math.prod(shape), Path(file.file_map["image"].filename)
     size, scaled = stored.dtype.itemsize, (stored.slope, stored.inter) != (1, 0) and not stored.dtype.names
     needed = stored.offset + math.prod(map(int, file.shape)) * size
     check_length(path, needed, packed=_is_packed(path))
@@ -121,15 +138,43 @@ def _voxels(path: Path, file: Any, shape: tuple[int, ...], index: int = 0) -> np
     return structured_to_unstructured(values.reshape(shape)) if values.dtype.names else values.reshape(shape)
 
 
+def _lacks_forms(header: Any) -> bool:
+    return "sform_code" in header and not (header["sform_code"] or header["qform_code"])
+
+
 def _has_size(header: Any) -> bool:
     """Not if the header has neither a form nor a unit, and the spacing that writers fill in."""
-    if "sform_code" not in header or header["sform_code"] or header["qform_code"] or int(header["xyzt_units"]) & 7:
-        return True
-    return any(step != 1 for step in header.get_zooms()[:3])
+    return bool(not _lacks_forms(header) or int(header["xyzt_units"]) & 7 or set(header.get_zooms()[:3]) != {1})
 
 
-def _affine(file: Any) -> np.ndarray:
-    unit = int(file.header["xyzt_units"]) & 7 if "xyzt_units" in file.header else 0
-    affine = (_FLIP @ file.affine)[:, [2, 1, 0, 3]]
-    affine[:3] *= _MM_PER_UNIT.get(unit, 1.0)
-    return affine
+def _mm_per_unit(header: Any) -> float:
+    return _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1.0) if "xyzt_units" in header else 1.0
+
+
+def _affine(file: Any, in_ras: np.ndarray | None = None) -> np.ndarray:
+    affine = FLIP @ (file.affine if in_ras is None else in_ras)
+    if _lacks_forms(file.header) and not earlier.in_force():  # as ITK; nibabel would mirror it
+        affine = np.diag([*np.where(np.arange(3) < len(file.shape), file.header["pixdim"][1:4], 1), 1.0])
+    affine[:3] *= _mm_per_unit(file.header)
+    return affine[:, [2, 1, 0, 3]]
+
+
+def _doubts(file: Any, grid: Grid) -> Iterator[str]:
+    """Where other tools may place the file otherwise."""
+    header = file.header
+    if "orient" in header:
+        yield "is in the Analyze format, which does not record left and right. Its first voxel was taken as the right."
+    if "sform_code" not in header or not (header["sform_code"] and header["qform_code"]):
+        return
+    if header["sform_code"] == 1 and not is_sheared(grid.affine):  # which ITK takes too
+        return
+    try:
+        by_qform = Grid(grid.shape, _affine(file, header.get_qform()))
+    except (ValueError, HeaderDataError):
+        return
+    apart_mm = np.linalg.norm(by_qform.corners() - grid.corners(), axis=1).max()
+    if apart_mm > 0.1 * grid.spacing_mm.min():
+        yield (
+            f"gives two positions, up to {apart_mm:.3g} mm apart, and its sform was used. ITK, ANTs and 3D Slicer may "
+            "use its qform, and would then apply the transform wrongly. For them, make the qform equal the sform."
+        )

@@ -32,19 +32,20 @@ def sources(path: Path) -> list[Source]:
             picture.draft(mode, (1, 1))
             picture.load()
 
-    def load(index: int) -> Image:
+    def load(index: int, notes: list[str]) -> Image:
         with kind(path) as picture:
             array = np.array(picture.convert(_PLAIN_MODE[mode]))
-        return with_pixel_size(Image(array, Grid.aligned(shape).affine, str(path)), path)
+        return with_pixel_size(Image(array, Grid.aligned(shape).affine, str(path)), path, notes)
 
     return volume_sources(path, shape, 1, load) if mode in _PLAIN_MODE else []
 
 
-def with_pixel_size(image: Image, path: Path) -> Image:
+def with_pixel_size(image: Image, path: Path, notes: list[str]) -> Image:
     """A picture as ITK placed it, less its print density, which says nothing of the size of what it shows."""
+    if path.suffix.lower() in TIFF:
+        placed = tiff.with_pixel_size(image, path, [] if earlier.in_force() else notes)
+        return replace(placed, affine=image.affine) if earlier.in_force() else placed
     spacing_mm = image.grid.spacing_mm  # of a PNG, from its sCAL chunk, which is about the subject
-    if path.suffix.lower() in TIFF and not tiff.has_pixel_size(path):
-        spacing_mm = np.ones(image.ndim)
     if path.suffix.lower() in JPEG:
         with JpegImagePlugin.JpegImageFile(path) as picture:
             stated = re.fullmatch(rb"pixel size ([\d.e-]+) x ([\d.e-]+) mm", picture.info.get("comment", b""))

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from napari_mmreg.errors import Cancelled, InputError
-from napari_mmreg.files import StrPath
+from napari_mmreg.files import StrPath, readable
 from napari_mmreg.geometry import Image, Plane
 from napari_mmreg.io import earlier
+from napari_mmreg.io.units import check_spacing
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
 MAX_VALUES = 2**30
@@ -61,30 +63,38 @@ class Source:
     @property
     def name(self) -> str:
         choices = [f"{kind} {number}" for kind, number in (("series", self.series), ("volume", self.volume)) if number]
-        return " ".join([self.path.absolute().name, *choices])
+        return " ".join([readable(self.path.absolute().name), *choices])
 
     def read(self, notify: Notify = warnings.warn) -> Image:
         check_size(self.path, self.shape)
         with reading(self.path), earlier.earlier_rules(self.earlier):
             image = replace(self.load(notify), name=self.name, modality=self.modality)
-        if image.array.dtype.kind not in "iufb":
-            raise InputError(f"{self.path} holds {image.array.dtype} values; save their magnitude as a plain image")
-        return drop_thin_axis(
-            image.with_array(np.require(image.array, image.array.dtype.newbyteorder("="), ["C", "W"]))
-        )
+            if image.array.dtype.kind not in "iufb":
+                raise InputError(f"{self.path} holds {image.array.dtype} values; save their magnitude as a plain image")
+            image = drop_thin_axis(image)
+            check_spacing(self.path, image.grid)
+        return image.with_array(np.require(image.array, image.array.dtype.newbyteorder("="), ["C", "W"]))
 
 
-def volume_sources(path: Path, shape: Sequence[int], count: int, load: Callable[[int], Image]) -> list[Source]:
-    """The entries of a file with `count` volumes of one shape. `load` takes a volume's index."""
+def volume_sources(
+    path: Path, shape: Sequence[int], count: int, load: Callable[[int, list[str]], Image], parts: tuple[Path, ...] = ()
+) -> list[Source]:
+    """The entries of a file with `count` volumes of one shape. `load` takes a volume's index, and a list for notes."""
     check_size(path, shape)
     if not 0 < count <= 100_000:
         raise InputError(f"{path} claims {count:,} volumes, and the limit is 100,000; its header may be damaged")
     shape = tuple(int(size) for size in shape)
 
+    def read(index: int, notify: Notify) -> Image:
+        image = load(index, notes := list[str]())
+        for note in notes:
+            notify(note)
+        return image
+
     def source(index: int) -> Source:
         number = index + 1 if count > 1 else None
         about = f"volume {number} of {count}" if number else ""
-        return Source(path, shape, lambda notify: load(index), volume=number, description=about)
+        return Source(path, shape, partial(read, index), volume=number, description=about, parts=parts)
 
     return [source(index) for index in range(count)]
 

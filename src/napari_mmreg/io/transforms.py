@@ -1,16 +1,19 @@
-"""ITK transform files and displacement fields, as SimpleITK, ANTs and 3D Slicer read and write them."""
+"""Reading any transform, and ITK's transform files as SimpleITK, ANTs and 3D Slicer read and write them."""
 
 import codecs
 import math
+import mmap
 import re
+import shutil
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.files import StrPath
+from napari_mmreg.files import StrPath, named_for_itk
 from napari_mmreg.geometry import (
     BSplineTransform,
     CompositeTransform,
@@ -21,12 +24,13 @@ from napari_mmreg.geometry import (
     Transform,
 )
 from napari_mmreg.geometry.field import InverseTransform
-from napari_mmreg.io import nifti
+from napari_mmreg.io import matrices, nifti
+from napari_mmreg.io.fields import finite, read_field
 from napari_mmreg.io.images import has_suffix, write_image
-from napari_mmreg.io.source import drop_thin_axis, reading
+from napari_mmreg.io.source import reading
 
 FIELD_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
-TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat", *FIELD_SUFFIXES)
+TRANSFORM_SUFFIXES = (".h5", ".hdf5", ".tfm", ".txt", ".mat", *matrices.SUFFIXES, *FIELD_SUFFIXES)
 
 RUN_TRANSFORM = "transform.h5"
 """The name of the transform in a run's folder."""
@@ -35,14 +39,11 @@ _EXACT_VOXELS, _TOLERANCE_VOXELS = 8_000_000, 0.1
 
 
 def read_transform(path: StrPath, between: tuple[Image, Image] | None = None) -> Transform:
-    """Read an ITK transform file, a displacement field, a DICOM registration, or the transform in a run's folder.
+    """Read a transform file, a displacement field, a DICOM registration, or the transform in a run's folder.
 
-    `between` is the fixed and the moving image, which a DICOM registration is checked against and turned to suit.
+    `between` is the fixed and the moving image. A matrix of FSL needs them, and a DICOM registration is checked against
+    them and turned to suit.
     """
-    import SimpleITK as sitk
-
-    from napari_mmreg.io import itk
-
     path = Path(path, RUN_TRANSFORM) if Path(path).is_dir() else Path(path)
     with reading(path):
         if not has_suffix(path, *TRANSFORM_SUFFIXES):
@@ -51,19 +52,46 @@ def read_transform(path: StrPath, between: tuple[Image, Image] | None = None) ->
             if is_registration(path):
                 return read_registration(path, between)
         if has_suffix(path, *FIELD_SUFFIXES):
-            vectors = drop_thin_axis(nifti.read_vectors(path) if has_suffix(path, *nifti.SUFFIXES) else itk.read(path))
-            if vectors.array.shape[vectors.ndim :] != (vectors.ndim,) or vectors.array.dtype.kind != "f":
-                raise InputError(f"{path} is an image, not a displacement field with one vector per voxel")
-            return FieldTransform(_finite(vectors, path))
+            return read_field(path)
+        if matrices.is_matrix(path):
+            return matrices.read_matrix(path, between)
         if not has_suffix(path, *TRANSFORM_SUFFIXES):
-            raise InputError(f"{path} is not an ITK transform; its name must end with {', '.join(TRANSFORM_SUFFIXES)}")
-        if has_suffix(path, ".mat") and b"\0" not in path.read_bytes():  # ITK's own is binary
-            raise _foreign(path)
-        if not has_suffix(path, ".tfm", ".txt"):
-            return _from_sitk(sitk.ReadTransform(str(path)), path)
-        with tempfile.TemporaryDirectory() as scratch:
-            (copy := Path(scratch, "transform.tfm")).write_bytes(_checked_text(path))
-            return _from_sitk(sitk.ReadTransform(str(copy)), path)
+            raise InputError(f"{path} is no transform of a known kind; use {', '.join(TRANSFORM_SUFFIXES)}")
+        return _read_itk(path)
+
+
+def _read_itk(path: Path) -> Transform:
+    """3D Slicer stores the inverse of a deformation as that deformation, with "Inverse" before its kind."""
+    import SimpleITK as sitk
+
+    if has_suffix(path, ".mat") and b"\0" not in path.read_bytes():  # ITK's own is binary
+        raise _foreign(path)
+    with tempfile.TemporaryDirectory() as scratch, named_for_itk(path) as name:
+        kinds = []
+        if has_suffix(path, ".tfm", ".txt"):
+            kinds = re.findall(rb"Transform:\s*(\w+)", text := _checked_text(path))
+            (name := Path(scratch, "transform.tfm")).write_bytes(re.sub(rb"(Transform:\s*)Inverse", rb"\1", text))
+        elif has_suffix(path, ".h5", ".hdf5") and _mentions_inverse(path):
+            kinds = _rename_inverses(name := shutil.copyfile(path, Path(scratch, "transform.h5")))
+        inverses = (kind.startswith(b"Inverse") for kind in kinds if not kind.startswith(b"Composite"))
+        return _from_sitk(sitk.ReadTransform(str(name)), path, inverses)
+
+
+def _mentions_inverse(path: Path) -> bool:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return content.find(b"Inverse") >= 0
+
+
+def _rename_inverses(path: Path) -> list[bytes]:
+    """Give each transform in an HDF5 file a kind that ITK knows, and return the kinds that they had."""
+    import h5py
+
+    with h5py.File(path, "r+") as file:
+        stored = [file[f"TransformGroup/{number}/TransformType"] for number in range(len(file["TransformGroup"]))]
+        kinds = [kind[0] for kind in stored]
+        for kind in stored:
+            kind[0] = kind[0].removeprefix(b"Inverse")
+    return kinds
 
 
 def write_transform(transform: Transform, path: StrPath, grid: Grid | None = None) -> None:
@@ -124,7 +152,7 @@ def _is_whole(entry: bytes) -> bool:
     )
     if not (values and fixed):
         return False
-    if lattice := re.match(rb"(?:BSpline|\w*DisplacementField)\w*?_(\d)", entry):
+    if lattice := re.match(rb"(?:\w*BSpline|\w*DisplacementField)\w*?_(\d)", entry):
         n = int(lattice[1])
         return len(values[1].split()) == n * math.prod(map(float, fixed[1].split()[:n]))
     return True
@@ -132,34 +160,37 @@ def _is_whole(entry: bytes) -> bool:
 
 def _foreign(path: Path) -> InputError:
     return InputError(
-        f"{path} is not an ITK transform; convert a matrix of FSL or greedy to ITK's convention, "
-        "or export elastix's parameters as a displacement field"
+        f"{path} is neither an ITK transform nor a 4×4 matrix; export elastix's parameters as a displacement field"
     )
 
 
-def _finite(vectors: Image, path: Path) -> Image:
-    if not np.isfinite(vectors.array).all():
-        raise InputError(f"{path} holds displacements that are not finite; the run that made it failed")
-    return vectors
-
-
-def _from_sitk(transform: Any, path: Path) -> Transform:
+def _from_sitk(transform: Any, path: Path, inverses: Iterator[bool]) -> Transform:
+    """`inverses` says of each part, in the file's order, whether its inverse is meant."""
     import SimpleITK as sitk
 
-    transform, n = transform.Downcast(), transform.GetDimension()
-    if isinstance(transform, sitk.CompositeTransform) and transform.GetNumberOfTransforms():
-        last_first = reversed(range(transform.GetNumberOfTransforms()))
-        parts = [_from_sitk(transform.GetNthTransform(index), path) for index in last_first]
-        return parts[0] if len(parts) == 1 else CompositeTransform(parts)
+    transform = transform.Downcast()
+    # A linear kind that SimpleITK has no class for, such as MatrixOffsetTransformBase, is a composite of itself.
+    if isinstance(transform, sitk.CompositeTransform) and not transform.IsLinear():
+        stored = map(transform.GetNthTransform, range(transform.GetNumberOfTransforms()))
+        parts = [_from_sitk(part, path, inverses) for part in stored]
+        return parts[0] if len(parts) == 1 else CompositeTransform(parts[::-1])
+    part = _single(transform, path)
+    return part.inverse() if next(inverses, False) else part
+
+
+def _single(transform: Any, path: Path) -> Transform:
+    import SimpleITK as sitk
+
+    n = transform.GetDimension()
     if isinstance(transform, sitk.DisplacementFieldTransform):
         field = transform.GetDisplacementField()
         return FieldTransform(
-            _finite(Image(sitk.GetArrayViewFromImage(field).astype(np.float32), Grid.from_sitk(field).affine), path)
+            finite(Image(sitk.GetArrayViewFromImage(field).astype(np.float32), Grid.from_sitk(field).affine), path)
         )
     if isinstance(transform, sitk.BSplineTransform) and transform.GetOrder() == 3:
         images = transform.GetCoefficientImages()
         coefficients = np.stack([sitk.GetArrayFromImage(image) for image in images], axis=-1)
-        return BSplineTransform(_finite(Image(coefficients, Grid.from_sitk(images[0]).affine), path))
+        return BSplineTransform(finite(Image(coefficients, Grid.from_sitk(images[0]).affine), path))
     if not transform.IsLinear():
         raise InputError(
             f"{path} holds a {transform.GetName()} of a kind not read here; save it as a displacement field"
