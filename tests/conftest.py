@@ -57,14 +57,14 @@ def aligned_pairs():
 
 @pytest.fixture(scope="session")
 def embedding(aligned_pairs):
-    """A model that was briefly trained on them."""
+    """A model that was briefly trained on them. It never steps aside, so tests that use it do test it."""
     from napari_mmreg import train
 
-    return train("embedding", aligned_pairs, steps=400)
+    return train("embedding", aligned_pairs, steps=200, insist=True)
 
 
 @pytest.fixture
 def brief_learning(monkeypatch):
     """Shortens the similarity `adaptive` to one brief round."""
-    monkeypatch.setattr("napari_mmreg.workflows.adaptive._STEPS", 300)
+    monkeypatch.setattr("napari_mmreg.workflows.adaptive._STEPS", 150)
     monkeypatch.setattr("napari_mmreg.workflows.adaptive._ROUNDS", 1)

@@ -28,12 +28,9 @@ def test_smoothing_reaches_the_lowest_energy_of_a_small_lattice():
 def test_reordering_features_and_descriptors_mirrors_the_scan(kind, shape):
     volume, ndim = np.random.default_rng(1).random(shape, np.float32), 3 - (shape[0] == 1)
     features, mirrored = Features(kind=kind, scales=2), volume[..., ::-1].copy()
-    plain = features.maps(volume, ndim).at(np.array([[0, 3, 2]]))[0]
-    np.testing.assert_allclose(
-        features.maps(mirrored, ndim).at(np.array([[0, 3, shape[2] - 3]]))[0],
-        plain[features.mirrored(ndim)],
-        atol=1e-6,
-    )
+    plain = features.mirrored(features.maps(volume, ndim, [volume**2])).at(np.array([[0, 3, 2]]))[0]
+    there = features.maps(mirrored, ndim, [mirrored**2]).at(np.array([[0, 3, shape[2] - 3]]))[0]
+    np.testing.assert_allclose(there, plain, atol=1e-6)
     np.testing.assert_allclose(descriptors(mirrored)[:, :, ::-1], descriptors(volume)[..., mirrored_order()], atol=1)
 
 

@@ -39,7 +39,7 @@ def test_a_model_survives_its_file(embedding, saved):
 @pytest.mark.parametrize(
     "header, arrays, cause",
     [
-        ({"version": 3}, {}, "model format 3.*upgrade"),
+        ({"version": 4}, {}, "model format 4.*upgrade"),
         ({"method": "future"}, {}, "method 'future'.*upgrade"),
         ({"version": "one"}, {}, "damaged"),
         ({"spacing_mm": -1}, {}, "damaged.*spacing_mm"),

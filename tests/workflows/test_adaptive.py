@@ -2,17 +2,20 @@ import numpy as np
 import pytest
 
 import napari_mmreg as mmreg
+from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.workflows import adaptive
 from napari_mmreg.workflows.phantom import phantom
 
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(adaptive, "_STEPS", 300)
+    monkeypatch.setattr(adaptive, "_STEPS", 150)
 
 
-def error_mm(case, similarity):
-    points, result = case.organ_points(), mmreg.register(case.fixed, case.moving, similarity=similarity)
+def error_alone_mm(case, model):
+    """By the learned channels alone: with `auto` blended in or standing by, a model that learned nothing would pass."""
+    alone = model.with_info(parameters=model.info.parameters | {"blend": {}}, smoothness=SOFT).insisting()
+    points, result = case.organ_points(), mmreg.register(case.fixed, case.moving, similarity=alone)
     return np.linalg.norm(result.transform.map_points(points) - case.transform.map_points(points), axis=1).mean()
 
 
@@ -22,12 +25,14 @@ def test_adaptive_aligns_a_pair_and_its_model_aligns_another(phantom_2d, tmp_pat
     assert (
         np.linalg.norm(result.transform.map_points(points) - phantom_2d.transform.map_points(points), axis=1).mean() < 2
     )
-    assert result.settings.similarity == "adaptive"
+    assert result.settings.similarity == "adaptive" and not result.notes
+    untrained = mmreg.register(phantom_2d.fixed, phantom_2d.moving).transform
+    assert not np.allclose(result.transform.map_points(points), untrained.map_points(points), atol=0.1)
     fractions = [report.fraction for report in reports]
     assert fractions == sorted(fractions) and fractions[-1] == pytest.approx(1)
     assert any(report.stage == "learning" and report.transform for report in reports)
     result.model.save(tmp_path / "kept.mmreg")
-    assert error_mm(phantom((96, 120), seed=5), mmreg.load_model(tmp_path / "kept.mmreg")) < 3
+    assert error_alone_mm(phantom((96, 120), seed=5), mmreg.load_model(tmp_path / "kept.mmreg")) < 3
 
 
 def test_nothing_is_learned_outside_a_mask(phantom_2d):
@@ -40,9 +45,9 @@ def test_nothing_is_learned_outside_a_mask(phantom_2d):
 def test_a_pair_too_small_to_learn_from_keeps_the_untrained_result(phantom_2d):
     small = mmreg.Image(phantom_2d.fixed.array[40:60, 50:70], np.eye(3))
     result = mmreg.register(small, small, similarity="adaptive", stages=("deformable",))
-    assert result.model is None and "too little to learn" in result.warnings[-1]
+    assert result.model is None and "too little to learn" in result.notes[0]
 
 
 def test_a_model_learns_from_pairs_that_are_not_aligned(phantom_2d):
     pairs = [(case.fixed, case.moving) for case in (phantom((96, 120), seed=seed) for seed in (1, 2))]
-    assert error_mm(phantom_2d, mmreg.train("embedding", pairs, unaligned=True, steps=200)) < 2.5
+    assert error_alone_mm(phantom_2d, mmreg.train("embedding", pairs, unaligned=True, steps=200)) < 2.5

@@ -9,12 +9,13 @@ import pytest
 import napari_mmreg as mmreg
 from napari_mmreg import Grid, Image, InputError, LinearTransform
 from napari_mmreg.features.choice import Features
+from napari_mmreg.similarity.models.learned import SOFT
+from napari_mmreg.similarity.models.verdict import MIND_ERROR, MODEL_ERROR, doubts
 from napari_mmreg.workflows.training import training_set
-from napari_mmreg.workflows.training.methods import MIND_ERROR, MODEL_ERROR, doubts
 from napari_mmreg.workflows.training.training_set import Registered, TrainingSet
 
 QUICK = {
-    "embedding": {"steps": 200},
+    "embedding": {"steps": 120},
     "regression": {"samples": 5000, "experts": 12},
     "hashing": {"samples": 4000, "bits": 16},
     "lmca": {"samples": 4000},
@@ -51,7 +52,10 @@ def test_each_method_registers_a_new_person_after_saving_and_loading(method, ali
         fixed, aligned_pairs = other_sequence(phantom_2d.aligned), [(other_sequence(mr), mr) for _, mr in aligned_pairs]
     mmreg.train(method, aligned_pairs, progress=reports.append, **QUICK[method]).save(tmp_path / "model.mmreg")
     model = mmreg.load_model(tmp_path / "model.mmreg")
-    result = mmreg.register(fixed, phantom_2d.moving, similarity=model)
+    # With a built-in similarity blended in or standing by, a model that had learned nothing would pass.
+    alone = model.with_info(parameters=model.info.parameters | {"blend": {}}).insisting()
+    alone = alone.with_info(smoothness=SOFT) if method == "embedding" else alone
+    result = mmreg.register(fixed, phantom_2d.moving, similarity=alone)
     assert error_mm(phantom_2d, result.transform) < 0.6 * error_mm(phantom_2d, LinearTransform.identity(2))
     assert (model.info.method, result.settings.similarity) == (method, "model")
     assert 0 < model.info.scores[MODEL_ERROR] < 50 and "held out" in model.info.validated_on
@@ -62,7 +66,6 @@ def test_each_method_registers_a_new_person_after_saving_and_loading(method, ali
 
 def test_the_embedding_beats_mind_on_the_held_out_person(embedding):
     assert embedding.info.scores[MODEL_ERROR] < embedding.info.scores[MIND_ERROR]
-    assert not doubts(embedding)
 
 
 def test_a_model_works_swapped_rescaled_and_at_another_spacing(embedding, phantom_2d):
@@ -73,7 +76,7 @@ def test_a_model_works_swapped_rescaled_and_at_another_spacing(embedding, phanto
 
 
 def test_a_3d_model_from_one_pair_says_that_its_figure_flatters(phantom_3d, phantom_2d):
-    model = mmreg.train("embedding", [(phantom_3d.fixed, phantom_3d.aligned)], steps=150, smoothness=0.4)
+    model = mmreg.train("embedding", [(phantom_3d.fixed, phantom_3d.aligned)], steps=100, smoothness=0.4, insist=True)
     assert "flatters" in model.info.validated_on
     result = mmreg.register(phantom_3d.fixed, phantom_3d.moving, similarity=model)
     assert error_mm(phantom_3d, result.transform) < 0.5 * error_mm(phantom_3d, LinearTransform.identity(3))

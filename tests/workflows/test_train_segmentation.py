@@ -10,9 +10,9 @@ import napari_mmreg as mmreg
 from napari_mmreg.evaluation.overlap import dice
 from napari_mmreg.io import Labels
 from napari_mmreg.similarity.models.segmentation import _ids_on
+from napari_mmreg.similarity.models.verdict import DICE, doubts
 from napari_mmreg.workflows.phantom import ORGANS, phantom
 from napari_mmreg.workflows.training.labelled import are_strokes
-from napari_mmreg.workflows.training.methods import DICE, doubts
 
 SMALL = {"trees": 20, "copies": 12}
 

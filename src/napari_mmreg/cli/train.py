@@ -10,7 +10,8 @@ from napari_mmreg.cli.options import Threads, check_output, fields_as_options
 from napari_mmreg.cli.terminal import progress_bar, say, show_table, warn
 from napari_mmreg.errors import InputError
 from napari_mmreg.similarity.models.model import SUFFIX
-from napari_mmreg.workflows.training.methods import METHODS, doubts, method_named, train
+from napari_mmreg.similarity.models.verdict import comparison, doubts
+from napari_mmreg.workflows.training.methods import METHODS, method_named, train
 
 
 def _every_setting() -> Any:
@@ -31,6 +32,7 @@ def command(
         Path, typer.Argument(help="CSV with the columns fixed,moving; for segmentation image,labels,side.")
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help=f"The model file to write, usually {SUFFIX}.")],
+    insist: Annotated[bool, typer.Option("--insist", help="Never let the model step aside for auto.")] = False,
     threads: Threads = None,
     **options: Any,
 ) -> None:
@@ -40,9 +42,10 @@ def command(
         raise InputError(f"{output} exists and is not a {SUFFIX} file; choose another output")
     given = {key: value for key, value in options.items() if value is not None}
     with progress_bar("reading the examples") as progress:
-        model = train(method, table, progress=progress, **given)
+        examples = method_named(method).read(table)
+        model = train(method, examples, insist=insist, progress=progress, **given)
     model.save(output)
     show_table(["Validation", ""], [*model.info.scores.items(), ("Stored smoothness", model.smoothness)])
-    say(f"Measured on {model.info.validated_on}.")
-    warn(doubts(model))
+    say(f"Measured on {model.info.validated_on}. {comparison(model.info)}".strip())
+    warn(doubts(model, examples))
     say(f"Saved {output}")

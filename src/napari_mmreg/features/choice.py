@@ -1,5 +1,7 @@
 """The choice of features that a model is trained on, and stores."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -34,13 +36,17 @@ class Features(BaseModel):
     def bytes_per_voxel(self, ndim: int) -> int:
         return 4 * self.count(ndim) if self._bank else 6 * self.scales
 
-    def maps(self, volume: np.ndarray, ndim: int) -> FeatureMaps:
-        """The features of a finite (z, y, x) volume."""
+    def maps(self, volume: np.ndarray, ndim: int, chroma: Sequence[np.ndarray] = ()) -> FeatureMaps:
+        """The features of a finite (z, y, x) volume, and then those of each plane of its `chroma`."""
+        if chroma:
+            return FeatureMaps.joined([self.maps(plane, ndim) for plane in (volume, *chroma)])
         if ndim == 3 and len(volume) == 1:  # a single slice of a 3D scan still needs the features of 3D
             doubled = self.maps(np.repeat(volume, 2, 0), ndim)
             return FeatureMaps(doubled.values, doubled.offsets, doubled.strides, volume.shape)
         return gabor_features(volume, self._bank) if self._bank else patch_features(volume, self.scales, self._radius)
 
-    def mirrored(self, ndim: int) -> np.ndarray | None:
-        """The order of the features that describes the scan with left and right exchanged. Only patches have one."""
-        return None if self._bank else np.arange(self.count(ndim)).reshape(-1, 2 * self._radius[2] + 1)[:, ::-1].ravel()
+    def mirrored(self, maps: FeatureMaps) -> FeatureMaps | None:
+        """What describes the same voxels of the scan with left and right exchanged. Only patches can be mirrored."""
+        if self._bank:
+            return None
+        return replace(maps, offsets=maps.offsets.reshape(-1, 2 * self._radius[2] + 1)[:, ::-1].ravel())

@@ -119,6 +119,13 @@ class FeatureMaps:
     def __len__(self) -> int:
         return len(self.offsets)
 
+    @classmethod
+    def joined(cls, parts: Sequence["FeatureMaps"]) -> "FeatureMaps":
+        """Features of one kind from several volumes of one shape, one after another."""
+        starts = np.cumsum([0, *(len(part.values) for part in parts)])
+        offsets = np.concatenate([start + part.offsets for start, part in zip(starts, parts, strict=False)])
+        return replace(parts[0], values=np.concatenate([part.values for part in parts]), offsets=offsets)
+
     def at(self, voxels: np.ndarray) -> np.ndarray:
         """The (count, features) vectors at (count, 3) voxel indices, which must lie inside the volume."""
         out = np.empty((len(voxels), len(self)), np.float32)

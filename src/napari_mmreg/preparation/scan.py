@@ -1,6 +1,6 @@
 """Telling a scan's data from its padding, and choosing the working grid."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
 from scipy import ndimage
@@ -15,12 +15,20 @@ MAX_WORKING_VOXELS = 6_000_000
 _MARGIN_VOXELS = 8
 
 
-def clean(image: Image) -> Image:
+@dataclass(frozen=True, eq=False)
+class Cleaned(Image):
+    """What `clean` returns."""
+
+    colour: Image | None = field(default=None, kw_only=True, repr=False)
+    """The image that it was made from, if that was in colour. Trained models read it."""
+
+
+def clean(image: Image) -> Cleaned:
     """The image as grey float32, cropped to its content, and NaN wherever it holds no data.
 
     No data means a non-finite value, a padding value far below all others, or blank planes beyond a flat cut.
     """
-    image = image.grey()
+    colour, image = image if image.has_channels else None, image.grey()
     array = np.require(image.array, np.float32, ("C", "W"))
     low, high = np.fmin.reduce(array, axis=None, initial=np.inf), np.fmax.reduce(array, axis=None, initial=-np.inf)
     if np.isinf([low, high]).any():
@@ -36,7 +44,8 @@ def clean(image: Image) -> Image:
     array = array[box]
     if padding == low and _is_sentinel(array, low):
         array = np.where(content[box], array, np.nan)
-    return replace(image, array=np.ascontiguousarray(array), affine=image.grid[box].affine)
+    image = replace(image, array=np.ascontiguousarray(array), affine=image.grid[box].affine)
+    return Cleaned(**{part.name: getattr(image, part.name) for part in fields(Image)}, colour=colour)
 
 
 def _padding_value(array: np.ndarray, low: float) -> float:

@@ -1,8 +1,8 @@
 """Learning without aligned pairs: register, learn from the confident matches, and repeat (Michel 2013, section 7.2)."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import partial, wraps
 from typing import Any
 
@@ -18,18 +18,19 @@ from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.similarity.models.model import Model
+from napari_mmreg.similarity.models.verdict import MODEL_ERROR
+from napari_mmreg.workflows.fallback import register_with
+from napari_mmreg.workflows.progress import Report, within
 from napari_mmreg.workflows.training.embedding import learn_embedding
 from napari_mmreg.workflows.training.job import TrainingJob
-from napari_mmreg.workflows.training.methods import MODEL_ERROR
 from napari_mmreg.workflows.training.pair_settings import EmbeddingSettings
 from napari_mmreg.workflows.training.samples import TooFewSamples
 from napari_mmreg.workflows.training.training_set import Example, Registered, as_example
 
 ADAPTIVE = "adaptive"
-Report = Callable[[Progress], None]
 
 _ROUNDS = 2
-_STEPS = 600  # of each round's training on one pair
+_STEPS = 250  # of each round's training on one pair
 _TRUSTED = 0.9  # the share of the overlap that is learned from
 _BLEND = {"auto": 0.5}
 _WORTH_USING = 40.0  # a model with a higher equal error rate, in percent, only amplifies the errors it learned from
@@ -39,13 +40,6 @@ _WORTH_USING = 40.0  # a model with a higher equal error rate, in percent, only 
 class AdaptiveResult(Result):
     model: Model | None = None
     """What was learned from the pair. It can be saved, and used on other pairs of these modalities."""
-
-
-def _within(progress: Report | None, start: float, stop: float) -> Report:
-    """A callback that squeezes a step's reports into its part of the whole job."""
-    return lambda report: (
-        progress(replace(report, fraction=start + (stop - start) * report.fraction)) if progress else None
-    )
 
 
 def confident(
@@ -87,13 +81,13 @@ def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progre
             found.append(Registered(pair, *confident(fixed, moving, result.transform)[2:]))
         return found
 
-    pairs = aligned("auto", _within(progress, 0, 0.15))
+    pairs = aligned("auto", within(progress, 0, 0.15))
     brief = settings.model_copy(update={"steps": min(settings.steps or 3 * _STEPS, 3 * _STEPS)})
-    if interim := _interim(pairs, brief, _within(progress, 0.15, 0.3)):
-        pairs = aligned(interim.with_sides(swapped=False), _within(progress, 0.3, 0.45))
+    if interim := _interim(pairs, brief, within(progress, 0.15, 0.3)):
+        pairs = aligned(interim.with_sides(swapped=False), within(progress, 0.3, 0.45))
         # Known warps would favour stiffness, because the alignment that they start from is itself approximate.
         settings = settings.model_copy(update={"smoothness": settings.smoothness or SOFT})
-    model = learn_embedding(TrainingJob.of(pairs, settings, _within(progress, 0.45, 1)), settings, blend=_BLEND)
+    model = learn_embedding(TrainingJob.of(pairs, settings, within(progress, 0.45, 1)), settings, blend=_BLEND)
     return model.with_info(validated_on=f"{model.info.validated_on}, as registration aligned it")
 
 
@@ -103,11 +97,18 @@ def _as_registration(progress: Report, transform: Transform, report: Progress) -
 
 @wraps(registration.register)
 def register(fixed: Image, moving: Image, *, similarity: str | Similarity = "auto", **options: Any) -> Result:
-    if not isinstance(similarity, str) or similarity.lower() != ADAPTIVE:
-        return registration.register(fixed, moving, similarity=similarity, **options)
+    if isinstance(similarity, Model):
+        return register_with(fixed, moving, similarity, **options)
+    if isinstance(similarity, str) and similarity.lower() == ADAPTIVE:
+        return register_adaptively(fixed, moving, **options)
+    return registration.register(fixed, moving, similarity=similarity, **options)
+
+
+def register_adaptively(fixed: Image, moving: Image, **options: Any) -> AdaptiveResult:
+    """Register by `auto`, then by what can be learned from the result. `options` are those of `register`."""
     started, progress, model = time.perf_counter(), options.pop("progress", None), None
     count = 2 * _ROUNDS + 1
-    parts = (_within(progress, index / count, (index + 1) / count) for index in range(count))
+    parts = (within(progress, index / count, (index + 1) / count) for index in range(count))
     masks = [options.get("fixed_mask"), options.get("moving_mask")]
     with job(options.get("cancel")):
         result = registration.register(fixed, moving, progress=next(parts), **options)
@@ -123,8 +124,10 @@ def register(fixed: Image, moving: Image, *, similarity: str | Similarity = "aut
             model = replace(learned, name=ADAPTIVE)
             known = model.with_sides(swapped=False)
             result = registration.register(fixed, moving, similarity=known, progress=next(parts), **options)
-    warnings = result.warnings + ("This pair has too little to learn from, so the result is that of auto.",) * (
-        not model
-    )
-    used = result.settings.model_copy(update={"similarity": ADAPTIVE})
-    return AdaptiveResult(result.transform, result.fixed_grid, used, time.perf_counter() - started, warnings, model)
+    notes = () if model else ("This pair has too little to learn from, so the result is that of auto.",)
+    changes: dict[str, Any] = {
+        "settings": result.settings.model_copy(update={"similarity": ADAPTIVE}),
+        "seconds": time.perf_counter() - started,
+        "notes": notes + result.notes,
+    }
+    return AdaptiveResult(**{part.name: getattr(result, part.name) for part in fields(Result)} | changes, model=model)

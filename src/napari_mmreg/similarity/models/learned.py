@@ -16,6 +16,7 @@ from napari_mmreg.preparation.intensity import sharpness
 from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.similarity.classic import named
 from napari_mmreg.similarity.interface import Measure, Side, VectorMeasure, pack
+from napari_mmreg.similarity.models.colour import CHROMA, chroma
 from napari_mmreg.similarity.models.modalities import profile_of
 from napari_mmreg.similarity.models.model import SIDES, Model, require_shape, trained_side
 
@@ -33,6 +34,8 @@ class PairParameters(BaseModel):
 
     features: Features
     equalisation: tuple[Equalisation, Equalisation]
+    colour: tuple[Side, ...] = ()
+    """The sides whose features include their chroma."""
     grid_voxels: float = Field(4, ge=2, le=64)
     """Between the finest control points, if the model is soft enough to use them."""
     blend: dict[str, Annotated[float, Field(gt=0)]] = {}
@@ -65,7 +68,17 @@ class PairModel(Model):
         return normalise(volume.intensity, profile_of(volume))
 
     def features(self, volume: Volume, side: Side) -> FeatureMaps:
-        return self.parameters.features.maps(self.normalised(volume, side), self.info.ndim)
+        return self._features(volume, side, self.normalised(volume, side))
+
+    def _features(self, volume: Volume, side: Side, normalised: np.ndarray) -> FeatureMaps:
+        planes = (chroma(volume) or [0 * normalised] * CHROMA) if side in self.parameters.colour else []
+        return self.parameters.features.maps(normalised, self.info.ndim, planes)
+
+    def feature_count(self, side: Side) -> int:
+        return self.parameters.features.count(self.info.ndim) * (1 + CHROMA * (side in self.parameters.colour))
+
+    def lacks_colour(self, fixed: Volume, moving: Volume) -> bool:
+        return not all(chroma(fixed if side == "fixed" else moving) for side in self.parameters.colour)
 
     @property
     def blend(self) -> dict[str, float]:
@@ -97,7 +110,7 @@ class ProjectionModel(PairModel):
 
     def width(self, side: Side) -> int:
         """The number of outputs of a side's layers, or a ValueError if they do not fit each other."""
-        width = self.parameters.features.count(self.info.ndim)
+        width = self.feature_count(side)
         for index in range(max(len(self.layers(side)), 1)):
             width = require_shape(self.arrays, f"{side}_{index}", width + 1, None)[1]
             if width > MAX_WIDTH:
@@ -145,12 +158,14 @@ class EmbeddingModel(ProjectionModel):
 
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         normalised = self.normalised(volume, side)
-        maps = self.parameters.features.maps(normalised, self.info.ndim)
+        maps = self._features(volume, side, normalised)
+        features = self.parameters.features  # Gabor responses are faint in the anatomy too
+        faint = _BACKGROUND * features.count(self.info.ndim) / len(maps) if features.kind.endswith("patches") else 0.0
         # The unit vectors count for less than the descriptors, as they tell less about another person.
         scales = np.where(np.arange(self.width(side)) < CONTRASTIVE, np.float32(0.5), np.float32(1))
         blurred = volume.grid.ndim == 3 and sharpness(volume) < _BLURRED
         channels = (maps.every_other_row() if blurred else maps).project(
-            self.layers(side), unit=CONTRASTIVE, faint=_BACKGROUND, finish=lambda outputs: pack(outputs * scales)
+            self.layers(side), unit=CONTRASTIVE, faint=faint, finish=lambda outputs: pack(outputs * scales)
         )
         channels = between_rows(channels, maps.shape) if blurred else channels
         return channels if channels.shape[-1] > CONTRASTIVE else np.concatenate([channels, descriptors(normalised)], -1)

@@ -1,4 +1,4 @@
-"""Telling which of two scans is in which of a model's modalities, from statistics of their intensities."""
+"""Telling from statistics of their intensities whether two scans are in a model's modalities, and which in which."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,8 @@ from napari_mmreg.features.normalisation import Profile
 from napari_mmreg.preparation.volume import Volume
 
 SIGNATURE_LENGTH = 13
+_UNSEEN_SPREAD = 0.07  # a few training scans understate how much a statistic varies
+_MOST_DEVIATIONS = 3.5  # so that one odd statistic, as from a large lesion, does not make a scan strange
 
 
 def profile_of(volume: Volume) -> Profile:
@@ -44,10 +46,27 @@ def side_statistics(fixed: Sequence[np.ndarray], moving: Sequence[np.ndarray]) -
     return np.array([[np.mean(side, 0), np.hypot(np.std(side, 0), 0.03)] for side in (fixed, moving)], np.float32)
 
 
-def is_swapped(statistics: np.ndarray, fixed: Volume, moving: Volume) -> bool:
-    """Whether the scans look more like the model's sides the other way round.
+def _contrast(statistics: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The expected difference between the sides' signatures, and the same over its variance."""
+    expected = statistics[0, 0] - statistics[1, 0]
+    return expected, expected / np.sum(statistics[:, 1] ** 2, 0)
+
+
+def sides_differ(statistics: np.ndarray) -> bool:
+    """Whether the sides' signatures lie far enough apart to tell them surely: by two deviations a statistic."""
+    return bool(np.dot(*_contrast(statistics)) > 4 * SIGNATURE_LENGTH)
+
+
+def sidedness(statistics: np.ndarray, fixed: np.ndarray, moving: np.ndarray) -> float:
+    """Near 1 if two signatures differ as the model's sides do, near −1 if the other way round, and 0 if not at all.
 
     It is the difference between the scans that counts, so what a new scanner does to both cancels out.
     """
-    expected, variance = statistics[0, 0] - statistics[1, 0], np.sum(statistics[:, 1] ** 2, 0)
-    return bool(np.sum((signature(fixed) - signature(moving)) * expected / variance) < 0)
+    expected, weights = _contrast(statistics)
+    return float((fixed - moving) @ weights / (expected @ weights + 1e-9))
+
+
+def strangeness(statistics: np.ndarray, fixed: np.ndarray, moving: np.ndarray) -> float:
+    """How many deviations two signatures lie from those of the model's sides, as a root mean square."""
+    deviations = np.abs(np.array([fixed, moving]) - statistics[:, 0]) / np.hypot(statistics[:, 1], _UNSEEN_SPREAD)
+    return float(np.sqrt(np.mean(np.minimum(deviations, _MOST_DEVIATIONS) ** 2)))

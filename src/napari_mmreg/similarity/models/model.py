@@ -11,16 +11,16 @@ from pkgutil import resolve_name
 from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.files import StrPath, atomic
 from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.similarity.interface import Measure, Side, Similarity
-from napari_mmreg.similarity.models.modalities import SIGNATURE_LENGTH, is_swapped
+from napari_mmreg.similarity.models.modalities import SIGNATURE_LENGTH, sidedness, signature
 
 SUFFIX = ".mmreg"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MAX_BYTES = 256 << 20
 SIDES: tuple[Side, Side] = ("fixed", "moving")
 
@@ -55,11 +55,19 @@ class ModelInfo(BaseModel):
     """Validation figures, by a name fit to show."""
     validated_on: str = ""
     """What the scores were measured on, in words."""
+    unmatched: tuple[PositiveInt, ...] = ()
+    """The numbers, from 1, of the training pairs whose scans did not belong together."""
+    left_out: bool = False
+    """Whether training did without those pairs. It cannot if too few others remain."""
+    labels_seen: tuple[str, ...] = ()
+    """The digests of the label maps that it was trained on, which are no independent check of it."""
+    insists: bool = False
+    """Whether the model is used even where it would step aside for `auto`."""
 
 
 @dataclass(eq=False)
 class Model(Similarity):
-    """A similarity that was trained for two modalities. `arrays["sides"]` holds `sides.side_statistics`."""
+    """A similarity that was trained for two modalities. `arrays["sides"]` holds `side_statistics`."""
 
     info: ModelInfo
     arrays: dict[str, np.ndarray]
@@ -93,13 +101,23 @@ class Model(Similarity):
             )
 
     def is_swapped(self, fixed: Volume, moving: Volume) -> bool:
-        """The user's choice, else what the files' modalities say, else what the scans' statistics say."""
+        """The user's choice, else what the files' modalities say, else which scan is in colour, else statistics."""
         if self.swapped is not None:
             return self.swapped
         given, trained = (fixed.modality, moving.modality), self.info.modalities
         if None not in given and given[0] != given[1] and set(given) == set(trained):
             return given != trained
-        return is_swapped(self.arrays["sides"], fixed, moving)
+        if (lacking := self.lacks_colour(fixed, moving)) != self.lacks_colour(moving, fixed):
+            return lacking
+        return sidedness(self.arrays["sides"], signature(fixed), signature(moving)) < 0
+
+    def lacks_colour(self, fixed: Volume, moving: Volume) -> bool:
+        """Whether a scan is grey where the model learned from colour. The scans are in the order of training."""
+        return False
+
+    def insisting(self, insists: bool = True) -> Self:
+        """The same model, which is used even where `auto` seems safer."""
+        return self.with_info(insists=insists)
 
     def with_sides(self, *, swapped: bool | None) -> Self:
         """The same model, told whether fixed and moving are the other way round than in training."""

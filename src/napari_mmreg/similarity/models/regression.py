@@ -69,7 +69,7 @@ class RegressionModel(PairModel):
 
     def check(self) -> None:
         super().check()
-        size = require_shape(self.arrays, "components", self.parameters.features.count(self.info.ndim) + 1, None)[1] + 1
+        size = require_shape(self.arrays, "components", self.feature_count(self.parameters.source) + 1, None)[1] + 1
         (experts,) = require_shape(self.arrays, "deviations", None)
         require_shape(self.arrays, "gates", size * (size + 1) // 2, experts)
         require_shape(self.arrays, "lines", size, experts)

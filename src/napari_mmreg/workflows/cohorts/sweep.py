@@ -18,6 +18,7 @@ from napari_mmreg.io import read_image
 from napari_mmreg.parallel import Progress, job
 from napari_mmreg.registration import RegistrationSettings, Result
 from napari_mmreg.similarity import Similarity
+from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles, read_cases, similarity_from
 from napari_mmreg.workflows.runs.truth import KnownPair, deformed
 
@@ -72,6 +73,8 @@ def sweep_pair(
                 f"'{UNIMODAL}' needs the subject of {case.moving.name} in the fixed modality; add a column 'reference'"
             )
         registered, similarity = replace(case, moving=trial.reference), "ssd"
+    if isinstance(similarity, Model):  # its own curve is wanted, and not that of auto
+        similarity = similarity.insisting()
     for value in smoothness:
         result = registered.register(similarity=similarity, smoothness=value, **options)
         after = case.evaluate(result.transform).summary()

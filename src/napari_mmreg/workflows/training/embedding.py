@@ -10,19 +10,24 @@ from napari_mmreg.learning.embedding import fit_embedding
 from napari_mmreg.similarity.interface import Side
 from napari_mmreg.similarity.models.learned import EmbeddingModel, layer_arrays
 from napari_mmreg.similarity.models.model import SIDES, Model
+from napari_mmreg.similarity.models.verdict import MODEL_ERROR
 from napari_mmreg.workflows.training.job import ERROR_RATE, TrainingJob, error_rate
-from napari_mmreg.workflows.training.methods import MODEL_ERROR
 from napari_mmreg.workflows.training.pair_settings import EmbeddingSettings
 from napari_mmreg.workflows.training.samples import Batches, Sampled
 
 _REPORTS = 25
-_HELD_OUT_REPORTS = 13
-_STEPS = 600, 10_000  # the fewest and the most by default
-_VOXELS_PER_STEP = 150
+_HELD_OUT_REPORTS = 17
+_STEPS = 300, 2500  # the fewest and the most by default
+_VOXELS_PER_STEP = 600
 
 
 def _teacher(pairs: Sequence[Sampled]) -> Side:
-    """The side whose descriptors the other imitates: the fixed one, unless the moving one is clearly sharper."""
+    """The side whose descriptors the other imitates: the fixed one, unless the moving one is clearly sharper.
+
+    Descriptors are of brightness, so a side that alone has colour has more to offer as the student.
+    """
+    if len(pairs[0].fixed) != len(pairs[0].moving):
+        return "fixed" if len(pairs[0].fixed) < len(pairs[0].moving) else "moving"
 
     def detail(pair: Sampled, side: Side) -> float:
         fine = pair.normalised[side]

@@ -15,7 +15,7 @@ from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.workflows.training import pair_settings as options
 from napari_mmreg.workflows.training.samples import Sampler
 from napari_mmreg.workflows.training.training_set import TrainingSet
-from napari_mmreg.workflows.training.validation import WARP_ERROR, best_smoothness, error_rates
+from napari_mmreg.workflows.training.validation import error_rates, trial
 
 ERROR_RATE = "held-out equal error rate (%)"
 _VALIDATION_SAMPLES = 10_000
@@ -31,13 +31,14 @@ class TrainingJob:
     def of(
         cls, examples: Sequence[Any], settings: options.PairSettings, progress: Callable[[Progress], None]
     ) -> "TrainingJob":
-        features = Features(scales=1)
+        features, colour = Features(scales=1), False
         if isinstance(settings, options.FeatureSettings):
-            features = Features(kind=settings.features, scales=settings.scales)
+            features, colour = Features(kind=settings.features, scales=settings.scales), settings.colour
         data = TrainingSet(
             examples,
             features,
             **settings.model_dump(include={"spacing_mm", "equalisation", "max_offset_voxels", "seed"}),
+            colour=colour,
             loaded=lambda fraction: progress(Progress("reading the pairs", 0.1 * fraction)),
         )
         return cls(data, Sampler(features, data.ndim, settings.near_voxels, settings.far_voxels), progress)
@@ -56,11 +57,13 @@ class TrainingJob:
         known = model.with_sides(swapped=False)
         self.report("validating", 1)
         scores = error_rates(known, self.data, self.sampler)
-        if smoothness is None:
-            smoothness, scores[WARP_ERROR] = best_smoothness(
-                known, self.data, lambda done, error: self.report("error by smoothness (mm)", 1 + done / 5, error)
-            )
-        return {"scores": scores, "smoothness": smoothness}
+        smoothness, misses = trial(
+            known,
+            self.data,
+            smoothness,
+            lambda done, error: self.report("error by smoothness (mm)", 1 + done / 5, error),
+        )
+        return {"scores": scores | misses, "smoothness": smoothness}
 
 
 def error_rate(describe: Callable[[np.ndarray, Side], np.ndarray], triplets: Triplets) -> float:

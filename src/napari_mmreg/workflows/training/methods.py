@@ -11,7 +11,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.files import StrPath
 from napari_mmreg.parallel import Progress, job
 from napari_mmreg.registration.settings import Settings
-from napari_mmreg.similarity.models.model import SIDES, Model
+from napari_mmreg.similarity.models.model import Model
 
 METHODS = {
     "embedding": "pairs:EMBEDDING",
@@ -23,11 +23,6 @@ METHODS = {
     "segmentation": "segmentation:SEGMENTATION",
 }
 """Where in this package each method's `Method` is."""
-
-MODEL_ERROR, MIND_ERROR = "Equal error rate (%)", "Equal error rate of MIND (%)"
-DICE = "Dice of the {side} scans' classes"
-_CHANCE = 48.0
-_POOR_DICE = 0.5
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,7 @@ def train(
     method: str,
     examples: StrPath | Sequence[Any],
     *,
+    insist: bool = False,
     progress: Callable[[Progress], None] | None = None,
     cancel: threading.Event | None = None,
     **settings: Any,
@@ -61,6 +57,7 @@ def train(
 
     `examples` is a table, or (fixed, moving) pairs of aligned images or paths; for "segmentation", (image, labels,
     side) triples. `settings` are the fields of `method_named(method).settings`. Setting `cancel` raises `Cancelled`.
+    With `insist`, the model never steps aside for `auto`.
     """
     chosen = method_named(method)
     if unknown := sorted(settings.keys() - chosen.settings.model_fields.keys()):
@@ -68,19 +65,4 @@ def train(
     checked = chosen.settings(**settings)
     with job(cancel):
         listed = chosen.read(examples) if isinstance(examples, str | PathLike) else list(examples)
-        return chosen.fit(listed, checked, progress or (lambda report: None))
-
-
-def doubts(model: Model) -> list[str]:
-    """Reasons not to rely on a model, from its validation."""
-    scores = model.info.scores
-    own, mind = scores.get(MODEL_ERROR, 0), scores.get(MIND_ERROR, 100)
-    if own > _CHANCE:
-        return ["The model does little better than chance. Check that the pairs are aligned, with one modality a side."]
-    if own >= mind:
-        return ["The model does no better than MIND, which needs no training. Add pairs, or try another method."]
-    return [
-        f"The model misses much of what is outlined in the {side} scans. Check their labels, or label more people."
-        for side in SIDES
-        if scores.get(DICE.format(side=side), 1) < _POOR_DICE
-    ]
+        return chosen.fit(listed, checked, progress or (lambda report: None)).insisting(insist)

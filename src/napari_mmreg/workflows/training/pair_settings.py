@@ -57,6 +57,7 @@ def _samples(default: int) -> Any:
 class FeatureSettings(PairSettings):
     features: FeatureKind = _kind("patches")
     scales: int = _scales(4)
+    colour: bool = Field(default=True, description="Learn from colour too, on a side whose images all have it.")
 
 
 class EmbeddingSettings(FeatureSettings):

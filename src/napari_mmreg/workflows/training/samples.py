@@ -103,8 +103,8 @@ class Batches:
         self._descriptors = [descriptors(pair.normalised[teacher]).reshape(-1, DESCRIPTORS) for pair in pairs]
         sides = [[pair.fixed, pair.moving][:: 1 if teacher == "fixed" else -1] for pair in pairs]
         self._views = [(sides, np.arange(DESCRIPTORS))]
-        if (order := sampler.features.mirrored(sampler.ndim)) is not None:
-            mirrored = [[replace(maps, offsets=maps.offsets[order]) for maps in pair] for pair in sides]
+        mirrored = [[turned for maps in pair if (turned := sampler.features.mirrored(maps))] for pair in sides]
+        if mirrored[0]:
             self._views.append((mirrored, mirrored_order()))
 
     def __call__(self, rng: np.random.Generator) -> Batch:

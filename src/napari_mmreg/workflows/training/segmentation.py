@@ -21,6 +21,7 @@ from napari_mmreg.similarity.interface import Side
 from napari_mmreg.similarity.models.modalities import side_statistics, signature
 from napari_mmreg.similarity.models.model import SIDES, ModelInfo
 from napari_mmreg.similarity.models.segmentation import Cost, SegmentationModel, SegmentationParameters, levels_of
+from napari_mmreg.similarity.models.verdict import DICE
 from napari_mmreg.workflows.training.labelled import (
     COLUMNS,
     Legend,
@@ -34,7 +35,7 @@ from napari_mmreg.workflows.training.labelled import (
     spacing_for,
     to_classes,
 )
-from napari_mmreg.workflows.training.methods import DICE, Method
+from napari_mmreg.workflows.training.methods import Method
 
 _TYPICAL_VOXELS = 1_200_000
 _SMOOTHNESS = 2.0

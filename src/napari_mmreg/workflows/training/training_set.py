@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -18,8 +19,10 @@ from napari_mmreg.parallel import check_cancelled
 from napari_mmreg.preparation.scan import clean_pair, working_spacing_mm
 from napari_mmreg.preparation.volume import Volume, coarsened, shrink_onto
 from napari_mmreg.registration import register
+from napari_mmreg.similarity.models.colour import CHROMA, chroma, in_colour
 from napari_mmreg.similarity.models.modalities import profile_of, side_statistics, signature
 from napari_mmreg.similarity.models.model import SIDES, ModelInfo
+from napari_mmreg.workflows.training.matching import Sketch, unmatched
 from napari_mmreg.workflows.training.samples import Sampled, TooFewSamples
 
 MIN_SAMPLES = 500
@@ -79,7 +82,9 @@ class _Loaded:
 
     grid: Grid
     intensities: list[np.ndarray]
+    chroma: list[list[np.ndarray]]
     usable: np.ndarray
+    sketch: Sketch
     profiles: list[Profile]
     signatures: list[np.ndarray]
     modalities: tuple[str | None, str | None]
@@ -107,7 +112,7 @@ def _without_offset(example: Example, limit_mm: float) -> Example:
     return example._replace(transform=transform) if moved <= limit_mm else example
 
 
-def _load(example: Example, spacing_mm: float, voxels: float, rng: np.random.Generator) -> _Loaded:
+def _load(example: Example, spacing_mm: float, voxels: float, colour: bool, rng: np.random.Generator) -> _Loaded:
     images = example.fixed, example.moving
     names, whole_mm = f"{images[0].name} and {images[1].name}", working_spacing_mm(*images, wanted_mm=spacing_mm)
     whole = [Volume.of(image, Grid.covering(image.grid.corners(), whole_mm)) for image in images]
@@ -131,7 +136,13 @@ def _load(example: Example, spacing_mm: float, voxels: float, rng: np.random.Gen
     if example.trusted is not None:
         usable &= shrink_onto(example.trusted, grid) > 0.5
     signatures, modalities = [signature(volume) for volume in whole], (fixed.modality, moving.modality)
-    return _Loaded(grid, [fixed.intensity, moving.intensity], usable, profiles, signatures, modalities, names)
+    intensities, colours = (
+        [fixed.intensity, moving.intensity],
+        [chroma(side) if colour else [] for side in (fixed, moving)],
+    )
+    return _Loaded(
+        grid, intensities, colours, usable, Sketch.of((fixed, moving), colours), profiles, signatures, modalities, names
+    )
 
 
 class TrainingSet:
@@ -147,15 +158,14 @@ class TrainingSet:
         spacing_mm: float | None = None,
         equalisation: Equalisation | None = None,
         max_offset_voxels: float = 0.0,
+        colour: bool = True,
         seed: int = 0,
         loaded: Callable[[float], None] = lambda fraction: None,
     ) -> None:
         if not examples:
             raise InputError("there are no pairs to train on; add at least one")
         self.features, self.rng, pairs = features, np.random.default_rng(seed), []
-        self.validation: list[Example] = []
-        """The last examples, cleaned but not cropped. They go with `held_out` and `held_out_grids`."""
-        held_out = 1 + (len(examples) >= 8)
+        transforms, registered = [], False
         for index, pair in enumerate(examples):
             example, suited_mm = _prepared(pair, self.spacing_mm if index else spacing_mm)
             if index == 0:
@@ -167,11 +177,21 @@ class TrainingSet:
                 )
             if max_offset_voxels and example.transform is None:
                 example = _without_offset(example, max_offset_voxels * self.spacing_mm)
-            voxels = _BYTES / (2 * features.bytes_per_voxel(self.ndim) + _BYTES_PER_VOXEL) / len(examples)
-            pairs.append(_load(example, self.spacing_mm, voxels, self.rng))
-            if index >= len(examples) - held_out:
-                self.validation.append(example)
+            planes = sum(1 + CHROMA * (colour and in_colour(image).has_channels) for image in example[:2])
+            voxels = _BYTES / (planes * features.bytes_per_voxel(self.ndim) + _BYTES_PER_VOXEL) / len(examples)
+            pairs.append(_load(example, self.spacing_mm, voxels, colour, self.rng))
+            transforms.append(example.transform)
+            registered |= example.trusted is not None
             loaded((index + 1) / len(examples))
+        # Pairs that we registered ourselves may well be of two people.
+        odd = [] if registered else unmatched([pair.sketch for pair in pairs], [pair.signatures for pair in pairs])
+        left_out = bool(odd) and len(pairs) - len(odd) >= min(2, len(pairs) / 2)
+        self._findings: dict[str, Any] = {"unmatched": tuple(index + 1 for index in odd), "left_out": left_out}
+        self.used = [index for index in range(len(pairs)) if not (left_out and index in odd)]
+        """The indices of the examples that are learned from."""
+        pairs, held_out = [pairs[index] for index in self.used], 1 + (len(self.used) >= 6) + (len(self.used) >= 10)
+        self._validation = [(examples[index], transforms[index]) for index in self.used[-held_out:]]
+        self._colour = tuple(side for index, side in enumerate(SIDES) if all(pair.chroma[index] for pair in pairs))
         self._sides = side_statistics(*([pair.signatures[side] for pair in pairs] for side in (0, 1)))
         self._modalities = pairs[0].modalities if len({pair.modalities for pair in pairs}) == 1 else (None, None)
         self._normalisations = [
@@ -180,13 +200,18 @@ class TrainingSet:
         self.held_out_grids = [pair.grid for pair in pairs[-held_out:]]
         self.everything = [self._sampled(pairs.pop(0)) for _ in range(len(pairs))]
         """Every pair, whole."""
-        if len(examples) >= 3:
+        if len(self.used) >= 3:
             self.pairs, self.held_out = self.everything[:-held_out], self.everything[-held_out:]
-            self.validated_on = f"the last {'pair' if held_out == 1 else 'two pairs'}, held out of training"
+            self.validated_on = f"the last {('pair', 'two pairs', 'three pairs')[held_out - 1]}, held out of training"
         else:
             rest, slab = self.everything[-1].split(0.75)
             self.pairs, self.held_out = [*self.everything[:-1], rest], [slab]
             self.validated_on = "a held-out quarter of one pair, which flatters it; give three pairs for a fair figure"
+
+    @cached_property
+    def validation(self) -> list[Example]:
+        """The examples that go with `held_out` and `held_out_grids`: cleaned, but not cropped."""
+        return [_prepared(pair, self.spacing_mm)[0]._replace(transform=found) for pair, found in self._validation]
 
     def _sampled(self, pair: _Loaded) -> Sampled:
         check_cancelled()
@@ -197,12 +222,16 @@ class TrainingSet:
                 f"{pair.names} share only {len(centres)} voxels of anatomy at {self.spacing_mm:.3g} mm, and training "
                 f"needs {MIN_SAMPLES}; use larger scans that overlap more"
             )
-        maps = [self.features.maps(volume, self.ndim) for volume in (fixed, moving)]
+        maps = [
+            self.features.maps(volume, self.ndim, planes if side in self._colour else ())
+            for side, volume, planes in zip(SIDES, (fixed, moving), pair.chroma, strict=True)
+        ]
         return Sampled(maps[0], maps[1], {"fixed": fixed, "moving": moving}, pair.usable, centres.astype(np.int32))
 
     def model_parts(self, method: str, **parameters: Any) -> tuple[ModelInfo, dict[str, np.ndarray]]:
         """The header and the arrays that every model of these pairs has."""
         kinds = [normalisation.kind for normalisation in self._normalisations]
+        parameters["colour"] = list(self._colour)
         parameters["grid_voxels"] = 2 if self.ndim == 3 and self._voxels < _SMALL_SCAN else 4
         info = ModelInfo(
             method=method,
@@ -211,5 +240,6 @@ class TrainingSet:
             modalities=self._modalities,
             parameters={"features": self.features.model_dump(), "equalisation": kinds, **parameters},
             validated_on=self.validated_on,
+            **self._findings,
         )
         return info, {"sides": self._sides, "quantiles": np.array([side.quantiles for side in self._normalisations])}

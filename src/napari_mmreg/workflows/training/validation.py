@@ -1,4 +1,4 @@
-"""Judging a trained model on pairs that were held out: its error beside MIND's, and the smoothness that suits it."""
+"""Judging a trained model on pairs that were held out: beside MIND and auto, and at which smoothness it is best."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,13 +11,13 @@ from napari_mmreg.registration import register
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.interface import Measure, Side
+from napari_mmreg.similarity.models.colour import in_colour
 from napari_mmreg.similarity.models.learned import SOFT, LearnedChannels
 from napari_mmreg.similarity.models.model import Model
-from napari_mmreg.workflows.training.methods import MIND_ERROR, MODEL_ERROR
+from napari_mmreg.similarity.models.verdict import AUTO_MISS, MIND_ERROR, MODEL_ERROR, MODEL_MISS
 from napari_mmreg.workflows.training.samples import Sampler
 from napari_mmreg.workflows.training.training_set import TrainingSet
 
-WARP_ERROR = "Error after a known warp (mm)"
 _SAMPLES = 20_000
 _LADDER = (SOFT, 0.7, 2.0, 6.0)
 _BETTER, _CLEARLY_BETTER = 0.9, 0.8  # ratios of errors
@@ -33,7 +33,7 @@ def error_rates(model: Similarity, data: TrainingSet, sampler: Sampler) -> dict[
     for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
         points, others = (_in_world(grid, voxels) for voxels in sampler.voxel_pairs(pair, _SAMPLES, data.rng))
         for title, similarity in ((MODEL_ERROR, model), (MIND_ERROR, named("mind"))):
-            comparison = Comparison(example.fixed, example.moving, similarity, example.transform)
+            comparison = Comparison(in_colour(example.fixed), in_colour(example.moving), similarity, example.transform)
             matched, differing = (
                 comparison.costs(points, comparison.transform.map_points(p)) for p in (points, others)
             )
@@ -43,16 +43,12 @@ def error_rates(model: Similarity, data: TrainingSet, sampler: Sampler) -> dict[
 
 
 class _Remembering(Similarity):
-    """A similarity that computes its learned channels once, for several registrations of one pair.
-
-    It always runs one way, so that a smoothness is not judged by whether it would run both.
-    """
-
-    brisk = True
+    """A model that computes its learned channels once, for several registrations of one pair."""
 
     def __init__(self, model: Model, known: dict[tuple[int, Side], np.ndarray]) -> None:
-        self.name, self.spacing_mm, self._model, self._known = model.name, model.spacing_mm, model, known
-        self.smoothness, self.bending, self.grid_voxels = model.smoothness, model.bending, max(model.grid_voxels, 4)
+        self._model, self._known = model, known
+        for name in Similarity.__annotations__:
+            setattr(self, name, getattr(model, name))
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         def remembered(index: int, measure: Measure) -> Measure:
@@ -82,34 +78,39 @@ def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Tra
     return warp
 
 
-def best_smoothness(model: Model, data: TrainingSet, tried: Callable[[float, float], None]) -> tuple[float, float]:
-    """The smoothness that undoes known warps of the held-out pairs best, and the error that it leaves in mm.
+def trial(
+    model: Model, data: TrainingSet, smoothness: float | None, tried: Callable[[float, float], None]
+) -> tuple[float, dict[str, float]]:
+    """Undo known warps of the held-out pairs with the model and with `auto`: the model's smoothness, and both errors.
 
-    The softest stays unless another is clearly better: two people differ far more roughly than any known warp.
+    Without a `smoothness`, the softest is kept unless another is clearly better, because two people differ far more
+    roughly than any known warp.
     """
     cases = []
     for example, pair, grid in zip(data.validation, data.held_out, data.held_out_grids, strict=True):
         whole = Grid.covering(example.fixed.grid.corners(), data.spacing_mm)
         warp = _random_warp(grid, data.spacing_mm, data.rng)
         mapping = warp.then(example.transform) if example.transform else warp
-        moving = resample(example.moving, whole, mapping, fill=np.nan)
+        moving = resample(in_colour(example.moving), whole, mapping, fill=np.nan)
         points = _in_world(grid, pair.draw(2000, data.rng))
-        cases.append((example.fixed, moving, dict[tuple[int, Side], np.ndarray](), points, warp))
+        cases.append((in_colour(example.fixed), moving, dict[tuple[int, Side], np.ndarray](), points, warp))
 
-    def error(smoothness: float) -> float:
+    def error(smoothness: float | None) -> float:
+        """Of the model or, without a smoothness, of auto."""
         misses = []
         for fixed, moving, known, points, warp in cases:
-            similarity = _Remembering(model.with_info(smoothness=smoothness), known)
+            similarity = _Remembering(model.with_info(smoothness=smoothness), known) if smoothness else named("auto")
             found = register(fixed, moving, similarity=similarity, stages=("deformable",)).transform
             misses.append(np.linalg.norm(warp.map_points(found.map_points(points)) - points, axis=1).mean())
         return float(np.mean(misses))
 
-    best, errors = SOFT, dict[float, float]()
-    for smoothness in _LADDER:
-        errors[smoothness] = error(smoothness)
-        tried(len(errors) / len(_LADDER), errors[smoothness])
-        if smoothness != SOFT and errors[smoothness] > _BETTER * errors[best]:
+    ladder = (smoothness,) if smoothness else _LADDER
+    best, errors = ladder[0], dict[float, float]()
+    for rung in ladder:
+        errors[rung] = error(rung)
+        tried(len(errors) / len(ladder), errors[rung])
+        if rung != best and errors[rung] > _BETTER * errors[best]:
             break
-        best = smoothness
-    best = best if errors[best] < _CLEARLY_BETTER * errors[SOFT] else SOFT
-    return best, errors[best]
+        best = rung
+    best = best if errors[best] < _CLEARLY_BETTER * errors[ladder[0]] else ladder[0]
+    return best, {MODEL_MISS: errors[best], AUTO_MISS: error(None)}

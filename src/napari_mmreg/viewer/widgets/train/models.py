@@ -4,13 +4,14 @@ from dataclasses import replace
 from itertools import count
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
 from napari_mmreg import similarity
 from napari_mmreg.errors import InputError
 from napari_mmreg.similarity.models.model import SUFFIX, Model, load_model
 from napari_mmreg.similarity.models.regression import RegressionModel
+from napari_mmreg.similarity.models.verdict import doubts
 from napari_mmreg.viewer.layers.images import add_layer, layer_data
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import choice, form, listen, refill, row, stack, text_label
@@ -28,6 +29,8 @@ class Models(QWidget):
         self._panel, self._workspace = panel, panel.workspace
         self.chosen = choice("The models that Register offers.")
         self.sides = choice("Which of the model's two modalities the fixed image is in.", *_SIDES)
+        self.insist = QCheckBox("Never step aside")
+        self.insist.setToolTip("Use the model even on scans unlike its own, or if it lost to auto on held-out scans.")
         self.scores = text_label()
         self.scores.setToolTip("The equal error rate is how often a match and a near miss are confused; 50% is chance.")
         self.load_button = panel.button("Load…", "Open a model file.", self._load)
@@ -35,13 +38,14 @@ class Models(QWidget):
         self.simulate_button = panel.button(
             "Simulate", "Add a layer that shows the fixed or moving image in the other modality.", self._simulate
         )
-        self._details = stack(form({"Model": self.chosen, "Sides": self.sides}), self.scores)
+        self._details = stack(form({"Model": self.chosen, "Sides": self.sides}), self.insist, self.scores)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(row(self.load_button, self.save_button, self.simulate_button))
         layout.addWidget(self._details)
         self.chosen.currentTextChanged.connect(self._describe)
         self.sides.currentTextChanged.connect(self._set_sides)
+        self.insist.clicked.connect(self._set_insisting)
         listen(self, self._workspace.models_changed, self._list)
         self._list()
 
@@ -74,11 +78,16 @@ class Models(QWidget):
         with signals_blocked(self.sides):
             self.sides.setCurrentIndex(list(_SIDES.values()).index(model.swapped))
         info = model.info
+        self.insist.setChecked(info.insists)
         lines = [
             f"{info.method.capitalize()}, {info.ndim}D, at {info.spacing_mm:.3g} mm, smoothness {info.smoothness:g}."
         ]
         lines += [f"{title}: {value:.3g}" for title, value in info.scores.items()]
-        self.scores.setText("\n".join(lines + [f"Measured on {info.validated_on}."] * bool(info.scores)))
+        lines += [f"Measured on {info.validated_on}."] * bool(info.scores)
+        self.scores.setText("\n".join(lines + doubts(model)))
+
+    def _set_insisting(self, insists: bool) -> None:
+        self._workspace.add_model(self.chosen.currentText(), self._model().insisting(insists))
 
     def _set_sides(self, text: str) -> None:
         self._workspace.add_model(self.chosen.currentText(), self._model().with_sides(swapped=_SIDES[text]))

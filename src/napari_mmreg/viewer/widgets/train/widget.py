@@ -13,6 +13,7 @@ from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
 from napari_mmreg.similarity.models.model import Model
+from napari_mmreg.similarity.models.verdict import comparison, doubts
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.images import snapshot
 from napari_mmreg.viewer.state.workspace import SIDES, Workspace
@@ -35,7 +36,7 @@ from napari_mmreg.viewer.widgets.panel import Panel, column
 from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.viewer.widgets.settings_form import SettingsForm
 from napari_mmreg.viewer.widgets.train.models import Models
-from napari_mmreg.workflows.training.methods import METHODS, doubts, method_named, train
+from napari_mmreg.workflows.training.methods import METHODS, method_named, train
 
 _IMAGES = {"Images": io.IMAGE_SUFFIXES}
 _LAYOUT_MS = 50  # for Qt to lay out the scores and the message
@@ -183,7 +184,11 @@ class Train(Panel):
 
         def done(model: Model) -> None:
             offered = self.models.offer(replace(model, name=name))
-            lines = [f"{offered} is now in Register's list of similarities. Save it to keep it.", *doubts(model)]
-            self.runner.say("\n".join(lines), "warning" if lines[1:] else "info")
+            warnings = doubts(model, [entry.names for entry in entries])
+            lines = [
+                f"{offered} is now in Register's list of similarities. Save it to keep it.",
+                comparison(model.info),
+            ]
+            self.runner.say("\n".join(filter(None, lines + warnings)), "warning" if warnings else "info")
 
         self.runner.start("Training", work, done)
