@@ -32,11 +32,11 @@ from .registration import judge as judge
 from .registration import uncertainty as uncertainty
 from .similarity.models.model import Model as Model
 from .similarity.models.model import load_model as load_model
-from .workflows.adaptive import register as register
 from .workflows.cohorts.batch import batch as batch
 from .workflows.cohorts.curves import write_sweep as write_sweep
 from .workflows.cohorts.sweep import sweep as sweep
 from .workflows.phantom import phantom as phantom
+from .workflows.register import register as register
 from .workflows.runs.cases import Case as Case
 from .workflows.runs.report import write_report as write_report
 from .workflows.runs.run import Run as Run

@@ -30,9 +30,18 @@ def test_more_labels_than_channels_still_align():
     assert overlap(None, mmreg.register(fixed, moving, similarity="labels"), fixed, moving) > 0.97
 
 
-def test_scans_and_unrelated_labels_are_refused(phantom_2d):
+@pytest.mark.parametrize("levels", [None, 256, 32])
+def test_grey_scans_are_not_taken_for_labels(phantom_2d, levels):
+    scans = [phantom_2d.fixed, phantom_2d.moving]
+    if levels:
+        scans = [x.with_array(np.uint8((x.array - x.array.min()) / np.ptp(x.array) * (levels - 1))) for x in scans]
     with pytest.raises(mmreg.InputError, match="whole-numbered labels"):
-        mmreg.register(phantom_2d.fixed, phantom_2d.moving, similarity="labels")
+        mmreg.register(*scans, similarity="labels")
+    with pytest.raises(mmreg.InputError, match="whole-numbered labels"):
+        mmreg.register(phantom_2d.fixed, phantom_2d.moving, outlines=scans)
+
+
+def test_unrelated_labels_are_refused(phantom_2d):
     other = phantom_2d.moving_labels.with_array(phantom_2d.moving_labels.array * 10)
     with pytest.raises(mmreg.InputError, match="share no label"):
         mmreg.register(phantom_2d.fixed_labels, other, similarity="labels")

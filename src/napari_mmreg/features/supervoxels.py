@@ -95,7 +95,8 @@ def _faces(regions: np.ndarray, slopes: np.ndarray) -> sparse.coo_array:
         faces = 1 + np.complex64(0.5j) * (slopes[low][differ] + slopes[high][differ])
         return sparse.coo_array((faces, (regions[low][differ], regions[high][differ])), (count, count)).tocsr()
 
-    one_way = sum(map_items(across, range(3)))
+    along_z, along_y, along_x = map_items(across, range(3))
+    one_way = along_z + along_y + along_x
     return (one_way + one_way.T).tocoo()
 
 

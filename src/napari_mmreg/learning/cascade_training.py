@@ -6,6 +6,7 @@ what each voxel's own fold predicts for it. A new scan gets the mean score of al
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,11 +17,26 @@ from napari_mmreg.learning.cascade import Round, classify, to_bytes
 from napari_mmreg.parallel import map_items
 
 _FOLDS = 4
-_SAMPLES = 400_000
 _PROBES = 200
 _TOTAL_RATE = 30  # more trees take smaller steps
 _BLOCK = 8  # voxels along the side of a crop, where folds are crops
 _COARSEST_EXTENT = 28
+
+
+class Effort(NamedTuple):
+    """How much work training does."""
+
+    trees: int
+    copies: int
+    samples: int
+    folds: int
+
+    @classmethod
+    def suited(cls, scans: int, trees: int | None = None, copies: int | None = None) -> "Effort":
+        """Few scans have little to teach, however much they are altered. Eight or more get the full effort."""
+        share = min(scans / 8, 1)
+        trees, copies = trees or round(150 * share**0.6), round(120 * share**0.85) if copies is None else copies
+        return cls(trees, copies, round(400_000 * share**0.85), _FOLDS if scans > 2 else 2)
 
 
 @dataclass(frozen=True)
@@ -34,11 +50,12 @@ class Plan:
     """Of its probes, in its own voxels."""
 
 
-def plan_rounds(scans: Sequence[Labelled], trees: int, copies: int) -> list[Plan]:
+def plan_rounds(scans: Sequence[Labelled], effort: Effort) -> list[Plan]:
     """Two rounds that find the classes, one that shapes them and one that fits them to the scan's edges."""
     halvings = max(round(np.log2(np.median([max(scan.levels.shape) for scan in scans]) / _COARSEST_EXTENT)), 0)
     coarse, middle = Level(1 << halvings, gabor=True, placed=True), Level(1 << (halvings + 1) // 2, placed=True)
-    few, some, many = (max(copies // share, len(scans)) for share in (4, 2, 1))
+    trees = effort.trees
+    few, some, many = (max(effort.copies // share, len(scans)) for share in (4, 2, 1))
     finding = [Plan(coarse, many, trees, 8), Plan(coarse, many, trees, 7)]
     return [*finding, Plan(middle, some, trees, 10), Plan(Level(), few, -(-trees // 2), 8)]
 
@@ -64,14 +81,15 @@ class _Copy:
 class CascadeTraining:
     """Add the rounds one by one, coarse to fine, with no more copies than the round before."""
 
-    def __init__(self, scans: Sequence[Labelled], classes: int, copies: int, seed: int) -> None:
-        self.classes, self.seed = classes, seed
+    def __init__(self, scans: Sequence[Labelled], classes: int, effort: Effort, seed: int) -> None:
+        self.classes, self.seed, self._samples = classes, seed, effort.samples
+        copies = max(effort.copies, len(scans))
         self.rounds: list[tuple[Round, Trees]] = []
-        folds = min(_FOLDS, len(scans))
+        folds = min(effort.folds, len(scans))
         has_class = [np.any([scan.sizes[:classes] for scan in scans[fold::folds]], 0) for fold in range(folds)]
         self.by_scan = bool(np.all(np.sum(has_class, 0) > 1))
         """Whether folds are whole scans. If that would hide a class from a fold's classifier, they are small crops."""
-        self._folds = folds if self.by_scan else _FOLDS
+        self._folds = folds if self.by_scan else effort.folds
 
         def copy(index: int) -> _Copy:
             scan, shown = scans[index % len(scans)], None
@@ -83,7 +101,7 @@ class CascadeTraining:
             if self.by_scan:
                 return _Copy(intensity, labels, np.broadcast_to(np.uint8(index % len(scans) % folds), labels.shape))
             z, y, x = np.ix_(*map(np.arange, scan.classes.shape))
-            crops = ((z // _BLOCK + y // _BLOCK + x // _BLOCK) % _FOLDS).astype(np.uint8)
+            crops = ((z // _BLOCK + y // _BLOCK + x // _BLOCK) % self._folds).astype(np.uint8)
             return _Copy(intensity, labels, crops if shown is None else crops.take(shown))
 
         self._copies = map_items(copy, range(copies))
@@ -113,7 +131,7 @@ class CascadeTraining:
         layout = Layout(2 + (len(self._copies[0].intensity) > 1), plan.level, self.classes if number else 0)
         rng = np.random.default_rng([self.seed, number, 1])
         this = Round(plan.level, draw_probes(layout, _PROBES, plan.reach, rng))
-        wanted, factor = _SAMPLES // plan.copies, plan.level.factor
+        wanted, factor = self._samples // plan.copies, plan.level.factor
 
         def draw(index: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             copy, rng = self._copies[index], np.random.default_rng([self.seed, number, 2, index])

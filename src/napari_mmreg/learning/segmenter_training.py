@@ -8,7 +8,7 @@ import numpy as np
 from napari_mmreg.features.smoothing import smooth
 from napari_mmreg.learning.augment import UNKNOWN, Labelled
 from napari_mmreg.learning.cascade import to_bytes
-from napari_mmreg.learning.cascade_training import CascadeTraining, plan_rounds
+from napari_mmreg.learning.cascade_training import CascadeTraining, Effort, plan_rounds
 from napari_mmreg.learning.segmenter import Segmenter, pieces_of
 from napari_mmreg.learning.strokes import StrokeLearner, Strokes, stroke_values
 from napari_mmreg.mrf.smoothing import SURE, Bias, Graph, Weights, doubt_of, most_likely, neighbourhood
@@ -70,9 +70,9 @@ def train_segmenter(
     classes: int,
     *,
     background: bool,
-    trees: int,
+    trees: int | None,
     depth: int,
-    copies: int,
+    copies: int | None,
     circles: int,
     seed: int = 0,
     progress: Callable[[Progress], None] = lambda report: None,
@@ -81,10 +81,12 @@ def train_segmenter(
 
     `background` says whether class 0 is what lies between the organs.
     """
+    outlined = [index for index, scan in enumerate(scans) if scan.complete]
     scans = map_items(lambda scan: _completed(scan, classes, background), scans)
-    plans = plan_rounds(scans, trees, copies)
+    effort = Effort.suited(len(scans), trees, copies)
+    plans = plan_rounds(scans, effort)
     progress(Progress("Altering the scans", 0))
-    training = CascadeTraining(scans, classes, plans[0].copies, seed)
+    training = CascadeTraining(scans, classes, effort, seed)
     for number, plan in enumerate(plans):
 
         def report(fraction: float, number: int = number) -> None:
@@ -96,14 +98,17 @@ def train_segmenter(
     connected = np.array([label >= background and _connected(scans, label) for label in range(classes)])
     start = hand_set_weights(classes, 2 + (len(scans[0].levels) > 1), circles)
     segmenter = Segmenter(training.rounds, start, Bias.none(classes), connected)
-    complete, organs = [index for index, scan in enumerate(scans) if scan.complete], range(background, classes)
+    complete, organs = outlined, range(background, classes)
 
     def held_out(index: int) -> np.ndarray:
         return segmenter.without_strays(training.held_out(index))
 
     def examine(index: int) -> tuple[np.ndarray, np.ndarray, Graph]:
         scan, found, rng = scans[index], held_out(index), np.random.default_rng([seed, index, 4])
-        labels, crops = most_likely(found), _crops(found, scan.complete * _MRF_NODES // max(len(complete), 1), rng)
+        labels, crops = (
+            most_likely(found),
+            _crops(found, (index in complete) * _MRF_NODES // max(len(complete), 1), rng),
+        )
         graph = Graph.of(found, to_bytes(scan.levels), circles, crops & _mendable(scan, labels, classes))
         return labels, doubt_of(found), graph
 

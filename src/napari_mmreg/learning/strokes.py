@@ -84,12 +84,12 @@ class StrokeLearner:
         shares = proposed.copy()
         if wrong.any():
             free = np.zeros(len(graph), bool)
-            for stroke in walker.pieces(against.any(0)):
+            for stroke in walker.pieces(against.max(0)):
                 reach = _REACH + _REACH_PER_REGION * walker.scale * stroke.sum() ** 1.0
                 free |= walker.distances(stroke, reach) < np.float32(reach)
             held, seeds = graph.tally(graph.regions, labels, strokes.classes), self._tally(strokes)
             found = self._on_regions(np.where(free | seeds.any(0), seeds, held), strokes.background)
-            before, after, changed = held.argmax(0), found.argmax(0), against.any(0)
+            before, after, changed = held.argmax(0), found.argmax(0), against.max(0)
             for label, starts in enumerate(against):
                 changed |= walker.joined((after == label) & ((before != label) | starts), starts)
             mended = self._on_voxels(np.where(changed, found, held / graph.sizes), strokes.background)
@@ -112,7 +112,7 @@ class StrokeLearner:
 
     def _on_regions(self, seeds: np.ndarray, background: int | None) -> np.ndarray:
         """(class, region) probabilities, from the (class, region) counts of painted voxels."""
-        walker, painted, shares = self._walker, seeds.any(0), seeds / np.maximum(seeds.sum(0), 1)
+        walker, painted, shares = self._walker, seeds.sum(0) > 0, seeds / np.maximum(seeds.sum(0), 1)
 
         def decide(log_odds: Callable[[int], np.ndarray]) -> np.ndarray:
             def score(label: int) -> np.ndarray:

@@ -1,17 +1,19 @@
 """Matching classes: the channels that two label maps, or two classifiers' probabilities, are compared by."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.smoothing import smooth
 from napari_mmreg.geometry import Image, resample
+from napari_mmreg.io.labels import Labels
 from napari_mmreg.parallel import map_chunks, map_items
 from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.simd import LANES
 from napari_mmreg.similarity.interface import Measure, Side, Similarity, VectorMeasure
+from napari_mmreg.warping import looks_like_labels
 
 MAX_LABELS = 256
 _BLURS = ((0.7, 1.0), (3.0, 0.7), (8.0, 0.5))  # σ in voxels, and gain
@@ -58,6 +60,14 @@ class ClassMatch(VectorMeasure):
         return self.describe(volume, side)
 
 
+def _in_wide_regions(image: Image) -> bool:
+    """Regions that are numbered in their order look like a ramp to a guess, but the user says that they are labels."""
+    rows = np.nan_to_num(image.array[:: len(image.array) // 32 + 1])
+    inside = rows[..., 1:] != rows.min()
+    whole = not image.has_channels and np.array_equal(rows, np.rint(rows))
+    return bool(whole and np.sum(inside & (rows[..., 1:] != rows[..., :-1])) < 0.15 * np.sum(inside))
+
+
 @dataclass(eq=False)
 class LabelOverlap(Similarity):
     """Registration by two label maps, with no training. Labels that only one map has are left out.
@@ -69,39 +79,46 @@ class LabelOverlap(Similarity):
     moving: Image | None = None
     name: str = "labels"
 
-    def _on(self, volume: Volume, side: Side) -> Image:
+    def _on(self, volume: Volume, side: Side) -> Labels:
         labels = (self.fixed if side == "fixed" else self.moving) or volume.source
         assert labels is not None
-        array = resample(labels, volume.grid, volume.transform, labels=True).array
-        array = np.nan_to_num(array).reshape(volume.intensity.shape)
-        return replace(labels, array=array, affine=np.eye(4))
+        if looks_like_labels(labels) or _in_wide_regions(labels):
+            placed = resample(labels, volume.grid, volume.transform, labels=True)
+            if placed.array.dtype.kind not in "iu":
+                placed = placed.with_array(np.rint(np.nan_to_num(placed.array)).astype(np.int64))
+            if len(Labels.of(placed).ids()) <= MAX_LABELS:
+                return Labels.of(placed)
+        raise InputError(
+            f"{labels.name} is not a map of up to {MAX_LABELS} whole-numbered labels; choose the segmentation, "
+            "or register the scans by another similarity, with their labels as outlines"
+        )
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
+        return [(1.0, self.match(fixed, moving)[0])]
+
+    def match(self, fixed: Volume, moving: Volume) -> tuple[ClassMatch, np.ndarray]:
+        """The measure, and the (z, y, x) mask of the fixed scan's labels that it uses."""
         maps = {"fixed": self._on(fixed, "fixed"), "moving": self._on(moving, "moving")}
-        sizes = []
         for labels in maps.values():
-            ids, counts = np.unique(labels.array[labels.array != 0], return_counts=True)
-            if len(ids) > MAX_LABELS or (ids != np.rint(ids)).any():
-                raise InputError(
-                    f"{labels.name} is not a map of up to {MAX_LABELS} whole-numbered labels; "
-                    "choose the segmentation, or another similarity"
-                )
-            if not len(ids):
+            if not labels.array.any():
                 raise InputError(f"{labels.name} has no label inside its image; paint it, or check its position")
-            sizes.append(dict(zip(ids.tolist(), counts.tolist(), strict=True)))
-        shared = sorted(sizes[0].keys() & sizes[1].keys())
+        shared = sorted({*maps["fixed"].ids()} & {*maps["moving"].ids()})
         if not shared:
             raise InputError(
-                f"{maps['fixed'].name} and {maps['moving'].name} share no label; give each organ one number in both"
+                f"{maps['fixed'].name} and {maps['moving'].name} share no label; "
+                "give each organ one name or number in both"
             )
+
+        def members(side: Side, group: Sequence[int]) -> np.ndarray:
+            labels = maps[side]
+            found = labels.overlaps.showing(group) > 0 if labels.overlaps else np.isin(labels.array, group)
+            return found.reshape((1, *found.shape)[-3:])
+
         if len(shared) <= _WIDEST:
-            gains, groups = size_gains(np.array([sizes[0][label] for label in shared])), [[label] for label in shared]
+            groups = [[label] for label in shared]
+            gains = size_gains(np.array([np.count_nonzero(members("fixed", group)) for group in groups]))
         else:  # each label lights a few channels, in a pattern of its own
             patterns = np.random.default_rng(0).random((_WIDEST, len(shared))).argsort(0) < 6
             gains, groups = np.ones(_WIDEST), [np.compress(lit, shared).tolist() for lit in patterns]
-
-        def describe(volume: Volume, side: Side) -> np.ndarray:
-            ids = maps[side].array.astype(np.int64)
-            return class_channels([np.isin(ids, group) for group in groups], gains)
-
-        return [(1.0, ClassMatch(describe))]
+        match = ClassMatch(lambda _, side: class_channels([members(side, group) for group in groups], gains))
+        return match, members("fixed", shared)

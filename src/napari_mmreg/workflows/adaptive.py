@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial, wraps
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,6 @@ from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.similarity.models.verdict import MODEL_ERROR
-from napari_mmreg.workflows.fallback import register_with
 from napari_mmreg.workflows.progress import Report, within
 from napari_mmreg.workflows.training.embedding import learn_embedding
 from napari_mmreg.workflows.training.job import TrainingJob
@@ -93,15 +92,6 @@ def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progre
 
 def _as_registration(progress: Report, transform: Transform, report: Progress) -> None:
     progress(RegistrationProgress("learning", report.fraction, None, transform))
-
-
-@wraps(registration.register)
-def register(fixed: Image, moving: Image, *, similarity: str | Similarity = "auto", **options: Any) -> Result:
-    if isinstance(similarity, Model):
-        return register_with(fixed, moving, similarity, **options)
-    if isinstance(similarity, str) and similarity.lower() == ADAPTIVE:
-        return register_adaptively(fixed, moving, **options)
-    return registration.register(fixed, moving, similarity=similarity, **options)
 
 
 def register_adaptively(fixed: Image, moving: Image, **options: Any) -> AdaptiveResult:

@@ -1,7 +1,6 @@
 """The similarity of Michel's chapter 6: each modality has a segmenter, and their classes are matched."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Literal, get_args
@@ -11,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
 from scipy import ndimage
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.features.smoothing import smooth
 from napari_mmreg.geometry import Grid, Image, sample
 from napari_mmreg.io.labels import Colour, Labels
 from napari_mmreg.learning.cascade import tissue_levels
@@ -25,6 +23,7 @@ from napari_mmreg.similarity.interface import Measure, Side, TableMeasure, bin_c
 from napari_mmreg.similarity.labels import ClassMatch, class_channels, size_gains
 from napari_mmreg.similarity.models.modalities import profile_of
 from napari_mmreg.similarity.models.model import SIDES, Model, trained_side
+from napari_mmreg.similarity.outlines import near_organs
 
 Cost = Literal["probabilities", "likelihood", "weighted", "sum"]
 _LEAST_LIKELY = 6.0  # −log P stops growing here
@@ -32,7 +31,6 @@ _FEWEST_VOXELS = 8
 _BOUNDARY = 255
 _VOXELS_PER_CHUNK = 1 << 17
 _ALONE = 1.0, 2.0  # the weights of the probabilities and of the intensities, where each is the whole cost
-_ELSEWHERE = 0.2  # how much intensities count outside the organs, so that the rest of the body follows too
 
 
 class SegmentationParameters(BaseModel):
@@ -66,13 +64,6 @@ class _Likelihood(TableMeasure):
     def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
         costs = _LEAST_LIKELY * np.outer(bin_centres(), bin_centres())
         return costs, float(np.sum(joint * costs))
-
-
-def _reweighted(measure: Measure, emphasis: np.ndarray) -> Measure:
-    """Section 6.5: the same measure, counting at each fixed voxel by `emphasis`."""
-    measure = copy(measure)
-    measure.weights = lambda fixed: emphasis  # type: ignore[method-assign]
-    return measure
 
 
 class SegmentationModel(Model):
@@ -152,9 +143,9 @@ class SegmentationModel(Model):
             labels = segmenters["fixed"].labels(levels["fixed"], found["fixed"])
             measures += [(1.0, _Likelihood(labels == label, chance)) for label, chance in enumerate(found["moving"])]
         if cost in ("weighted", "sum"):
-            emphasis = smooth(found["fixed"][organs].sum(0), 1.0) + _ELSEWHERE
-            for weight, measure in named("auto").measures(fixed, moving):
-                measures.append((weight * of_intensities, _reweighted(measure, emphasis)))
+            measures += near_organs(
+                named("auto").measures(fixed, moving), found["fixed"][organs].sum(0), of_intensities
+            )
         return measures
 
 

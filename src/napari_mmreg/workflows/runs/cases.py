@@ -20,7 +20,7 @@ from napari_mmreg.io.source import Source
 from napari_mmreg.registration import Result
 from napari_mmreg.similarity import NAMES, Similarity
 from napari_mmreg.similarity.models.model import load_model
-from napari_mmreg.workflows.adaptive import register
+from napari_mmreg.workflows.register import register
 
 _JACOBIAN_VOXELS = 5_000_000
 

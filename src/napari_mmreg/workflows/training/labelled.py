@@ -43,8 +43,10 @@ def as_labels(image: Image) -> Labels:
     return Labels(array, image.affine, image.name, None, getattr(image, "names", {}), getattr(image, "colours", {}))
 
 
-def background_id(labels: Labels) -> int | None:
-    return next((label for label, name in labels.names.items() if label and name.strip().lower() == BACKGROUND), None)
+def background_id(labels: Image) -> int | None:
+    """The id that strokes in the background have. A legend that only names the 0 has none."""
+    names = Labels.of(labels).names
+    return next((label for label, name in names.items() if label and name.strip().lower() == BACKGROUND), None)
 
 
 def are_strokes(labels: Labels) -> bool:

@@ -30,7 +30,7 @@ _WORKING_VOXELS = 3_000_000
 _PAINTED_SAMPLES = 200_000
 
 
-def segment_strokes(image: Image, strokes: Labels) -> Labels:
+def segment_strokes(image: Image, strokes: Image) -> Labels:
     """Fill the organs that have strokes in them, up to their edges. The result is on the image's grid.
 
     `strokes` is 0 where nothing is painted, and has a class named "background" for strokes around the organs. Each
@@ -40,8 +40,8 @@ def segment_strokes(image: Image, strokes: Labels) -> Labels:
         if not isinstance(given, Image):
             raise InputError(f"{role} is a {type(given).__name__}; give what {reader} returns")
     with job():
-        strokes = as_labels(strokes)
-        return Painter(image).predict(strokes).under(on_grid_of(image, strokes))
+        painted = as_labels(strokes)
+        return Painter(image).predict(painted).under(on_grid_of(image, painted))
 
 
 class Painter:

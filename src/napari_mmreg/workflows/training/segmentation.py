@@ -53,9 +53,14 @@ class SegmentationSettings(Settings):
         description="What registration compares: class probabilities, the likelihood of the fixed scan's classes, "
         "intensities weighted towards the organs, or the sum of the first and the last.",
     )
-    trees: int = Field(150, ge=1, le=1000, description="Weak learners in each round of boosting.")
+    trees: Annotated[int, Field(ge=1, le=1000)] | None = Field(
+        None, description="Weak learners in each round of boosting. By default 43 for one scan a side, and up to 150."
+    )
     depth: int = Field(6, ge=1, le=8, description="Depth of each tree; 1 is a stump.")
-    copies: int = Field(120, ge=0, le=400, description="How many altered copies of each side's scans to learn from.")
+    copies: Annotated[int, Field(ge=0, le=400)] | None = Field(
+        None,
+        description="Altered copies of each side's scans to learn from. By default 20 for one scan, and up to 120.",
+    )
     circles: int = Field(
         3, ge=1, le=MAX_CIRCLES, description="Circles of neighbours in the MRF; 1 is the 4- or 6-neighbourhood."
     )
