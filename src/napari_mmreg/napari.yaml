@@ -44,7 +44,8 @@ contributions:
     - command: napari-mmreg.read
       accepts_directories: true
       filename_patterns:
-        ["*.nii", "*.nii.gz", "*.mgz", "*.mgh", "*.nrrd", "*.nhdr", "*.mha", "*.mhd", "*.dcm", "*.ima"]
+        ["*.nii", "*.nii.gz", "*.mgz", "*.mgh", "*.nrrd", "*.nhdr", "*.mha", "*.mhd", "*.hdr", "*.img",
+         "*.dcm", "*.ima"]
   writers:
     - command: napari-mmreg.write_image
       display_name: Medical image

@@ -282,3 +282,161 @@ def test_no_patient_identifier_is_kept(tmp_path):
     for name in ("a.nii", "a.nrrd", "a.mha"):
         mmreg.write_image(image, tmp_path / name)
         assert b"Identifying" not in (tmp_path / name).read_bytes()
+
+
+def flat(value):
+    return np.full((6, 8), value, np.uint16)
+
+
+def values_of_each_volume(folder):
+    return [np.unique(source.read(pytest.fail).array).tolist() for source in mmreg.list_images(folder)]
+
+
+def add_private(path, tag, kind, value):
+    file = pydicom.dcmread(path)
+    file.add_new(tag, kind, value)
+    file.save_as(path)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "values"),
+    [
+        ("DiffusionBValue", (0, 1000)),
+        ("DiffusionGradientOrientation", ([0, 0, 1], [0, 1, 0])),
+        ("InversionTime", (100, 900)),
+        ("FlipAngle", (5, 20)),
+        ("TriggerTime", (20, 400)),
+        ("AcquisitionTime", ("101500", "101530")),
+        ("ConvolutionKernel", ("B30f", "B70f")),
+        ("SIEMENS", (0x0019100C, "IS", (0, 1000))),
+        ("GE MEDICAL SYSTEMS", (0x0043102F, "SS", (0, 1))),
+        ("Philips", (0x20011003, "FL", (0, 1000))),
+    ],
+)
+def test_volumes_do_not_mix_whatever_the_instance_numbers(tmp_path, keyword, values):
+    for z in range(6):
+        for n in (0, 1):
+            if len(values) == 2:
+                write_slice(tmp_path, [0, 0, z], pixels=flat(n), Modality="MR", **{keyword: values[n]})
+            else:
+                path = write_slice(tmp_path, [0, 0, z], pixels=flat(n), Modality="MR", Manufacturer=keyword)
+                add_private(path, *values[:2], values[2][n])
+    assert sorted(values_of_each_volume(tmp_path)) == [[0], [1]]
+
+
+def test_diffusion_volumes_keep_the_order_in_which_they_were_taken_even_if_one_is_incomplete(tmp_path):
+    for n, b in enumerate((1000, 0, 500)):
+        for z in range(3 if b == 500 else 4):
+            write_slice(tmp_path, [0, 0, z], pixels=flat(b), DiffusionBValue=b, InstanceNumber=10 * n + z)
+    assert values_of_each_volume(tmp_path) == [[1000], [0], [500]]
+    assert mmreg.list_images(tmp_path)[0].description.endswith("b = 1000")
+
+
+@pytest.mark.parametrize(
+    ("heights", "thickness", "volumes"),
+    [
+        (([0, 5, 10], [2.5, 7.5, 12.5]), 5, [[1], [2]]),
+        (([0, 5, 10], [2.5, 7.5, 12.5]), 2.5, [[1, 2]]),
+        (([0, 2, 4], [6, 8, 10]), 5, [[1, 2]]),
+    ],
+    ids=["two passes", "odd and even slices", "the table moved"],
+)
+def test_acquisitions_are_split_only_if_each_covers_the_body(tmp_path, heights, thickness, volumes):
+    for number, group in enumerate(heights, 1):
+        for z in group:
+            write_slice(tmp_path, [0, 0, z], pixels=flat(number), AcquisitionNumber=number, SliceThickness=thickness)
+    assert values_of_each_volume(tmp_path) == volumes
+    with mmreg.io.earlier_rules():
+        assert values_of_each_volume(tmp_path) == [[1, 2]]
+
+
+@pytest.mark.parametrize("acquisitions", [[1] * 6, [1, 1, 1, 2, 2, 2]], ids=["taken again", "blocks that touch"])
+def test_a_position_that_comes_twice_is_used_once_and_the_user_is_told(tmp_path, acquisitions):
+    for n, (z, number) in enumerate(zip([0, 2, 4, 4, 6, 8], acquisitions, strict=True)):
+        write_slice(tmp_path, [0, 0, z], pixels=flat(n), InstanceNumber=n, AcquisitionNumber=number)
+    with pytest.warns(UserWarning, match="repeats a position in 1 of"):
+        image = mmreg.read_image(tmp_path)
+    assert (image.array[:, 0, 0].tolist(), image.grid.spacing_mm[0]) == ([0, 1, 3, 4, 5], 2)
+
+
+def test_series_that_an_anonymiser_gave_one_uid_stay_apart(tmp_path):
+    for number in (1, 2):
+        for z in range(2):
+            write_slice(tmp_path, [0, 0, z + 2 * number], pixels=flat(number), SeriesNumber=number)
+    assert values_of_each_volume(tmp_path) == [[1], [2]]
+
+
+def region(units, x, y):
+    sizes = {"PhysicalDeltaX": x, "PhysicalDeltaY": y}
+    return dataset(PhysicalUnitsXDirection=units, PhysicalUnitsYDirection=3, **sizes)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"ImagerPixelSpacing": [0.2, 0.3]},
+        {"NominalScannedPixelSpacing": [0.2, 0.3]},
+        {"ImagePlanePixelSpacing": [0.2, 0.3]},
+        {"SequenceOfUltrasoundRegions": [region(4, 0.01, 0.5), region(3, 0.03, 0.02)]},
+    ],
+)
+@pytest.mark.parametrize("stated", [None, [0, 0]])
+def test_the_pixel_size_is_found_wherever_its_kind_of_image_keeps_it(tmp_path, fields, stated):
+    image = mmreg.read_image(write_slice(tmp_path, [0, 0, 0], PixelSpacing=stated, **fields), notify=pytest.fail)
+    assert image.calibrated and np.allclose(image.grid.spacing_mm, [0.2, 0.3])
+
+
+def test_without_a_pixel_size_the_user_is_told_and_pixels_keep_their_shape(tmp_path):
+    two_scales = [region(3, 0.03, 0.03), region(3, 0.01, 0.01)]
+    fields = {"PixelSpacing": None, "PixelAspectRatio": [4, 2], "SequenceOfUltrasoundRegions": two_scales}
+    with pytest.warns(UserWarning, match="no pixel size"):
+        image = mmreg.read_image(write_slice(tmp_path, [0, 0, 0], **fields))
+    assert not image.calibrated and image.grid.spacing_mm.tolist() == [2, 1]
+
+
+def test_scans_share_a_frame_if_their_headers_do_and_a_warped_one_takes_its_targets(tmp_path):
+    first, same, other, none = (
+        mmreg.read_image(write_slice(tmp_path, [0, 0, 0], FrameOfReferenceUID=name))
+        for name in ("1.2.34", "1.2.34", "1.2.35", "")
+    )
+    assert first.frame == same.frame != other.frame and none.frame is None and "1.2.34" not in first.frame
+    assert mmreg.resample(other, first.grid, mmreg.LinearTransform.rigid(0.1)).frame == first.frame
+    mmreg.write_image(first, tmp_path / "a.nii")
+    assert first.frame.encode() not in (tmp_path / "a.nii").read_bytes()
+
+
+def test_monochrome1_keeps_its_values_and_stays_inverted_in_a_copy(tmp_path):
+    image = mmreg.read_image(write_slice(tmp_path, [0, 0, 0], pixels=flat(7), PhotometricInterpretation="MONOCHROME1"))
+    mmreg.write_image(image, tmp_path / "a.nii")
+    assert image.array.max() == 7 and image.inverted and mmreg.read_image(tmp_path / "a.nii").inverted
+
+
+@pytest.mark.parametrize(("implicit", "little"), [(True, True), (False, True), (False, False)])
+def test_slices_without_a_preamble_or_a_suffix_are_read(tmp_path, implicit, little):
+    for z in range(3):
+        file = pydicom.dcmread(path := write_slice(tmp_path, [0, 0, z], pixels=flat(z + 1)))
+        bare = dataset(**{element.keyword: element.value for element in file})
+        bare.add_new("PixelData", "OW", flat(z + 1).astype("<u2" if little else ">u2").tobytes())
+        bare.save_as(path, implicit_vr=implicit, little_endian=little)
+    (tmp_path / "voxels").write_bytes(flat(8).tobytes())
+    assert mmreg.read_image(tmp_path).array[:, 0, 0].tolist() == [1, 2, 3]
+
+
+def test_a_parametric_map_has_floats(tmp_path):
+    file, values = pydicom.dcmread(path := write_slice(tmp_path, [0, 0, 0])), flat(3) / np.float32(8)
+    del file.PixelData, file.BitsStored, file.HighBit, file.PixelRepresentation
+    file.update({"BitsAllocated": 32, "FloatPixelData": values.tobytes()})
+    file.save_as(path)
+    assert np.array_equal(mmreg.read_image(path).array, values)
+
+
+@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian])
+def test_united_imagings_grid_is_cut_into_its_slices_or_refused(tmp_path, syntax):
+    tiled = np.kron(np.arange(6).reshape(2, 3), flat(1)).astype(np.uint16)
+    path = write_slice(tmp_path, [0, 0, 0], pixels=tiled, ImageType=["ORIGINAL", "VFRAME"], syntax=syntax)
+    add_private(path, 0x00651050, "DS", 5)
+    with pytest.raises(InputError, match="United Imaging"):
+        mmreg.read_image(path)
+    add_private(path, 0x00651051, "SQ", [dataset(ImagePositionPatient=[1, 2, -3 * n]) for n in range(5)])
+    image = mmreg.read_image(path)
+    assert image.array.shape == (5, 6, 8) and sample(image, [[1, 2, -9], [6, 4, 0]]).tolist() == [3, 0]

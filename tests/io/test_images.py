@@ -62,7 +62,80 @@ def test_a_sheared_sform_beats_the_qform_in_a_scaled_big_endian_file(tmp_path, o
     file.set_sform(np.array([[1, 0.3, 0, 5], [0, 2, 0.2, 6], [0, 0, 3, 7], [0, 0, 0, 1]]), "aligned")
     file.header.set_slope_inter(0.5, 3)
     nibabel.save(file, tmp_path / "a.nii")
-    assert_as_nibabel_reads(mmreg.read_image(tmp_path / "a.nii"), tmp_path / "a.nii")
+    with pytest.warns(UserWarning, match="two positions"):
+        assert_as_nibabel_reads(mmreg.read_image(tmp_path / "a.nii"), tmp_path / "a.nii")
+
+
+@pytest.mark.parametrize("sform_code", ["scanner", "aligned", "mni"])
+@pytest.mark.parametrize("apart_mm", [0, 20])
+def test_the_user_is_told_just_when_itk_places_a_nifti_otherwise(tmp_path, oblique, sform_code, apart_mm):
+    file, notes = nibabel.Nifti1Image(oblique.array, None), []
+    file.set_qform(np.eye(4), "scanner")
+    file.set_sform(np.eye(4) + apart_mm * np.eye(4, k=3), sform_code)
+    nibabel.save(file, tmp_path / "a.nii")
+    image = mmreg.read_image(tmp_path / "a.nii", notify=notes.append)
+    assert_as_nibabel_reads(image, tmp_path / "a.nii")
+    assert bool(notes) != np.allclose(by_simpleitk(tmp_path / "a.nii").affine, image.affine)
+
+
+@pytest.mark.parametrize("steps", [(2, 3, 4), (2, 3), (1, 1, 1)])
+def test_a_nifti_without_form_codes_lies_where_itk_puts_it(tmp_path, oblique, steps):
+    file = nibabel.Nifti1Image(oblique.array if len(steps) == 3 else oblique.array[0], None)
+    file.header.set_zooms(steps)
+    nibabel.save(file, tmp_path / "a.nii")
+    assert_same(image := mmreg.read_image(tmp_path / "a.nii"), by_simpleitk(tmp_path / "a.nii"))
+    assert image.calibrated == (steps != (1, 1, 1))
+
+
+@pytest.mark.parametrize("packed", ["", ".gz"])
+@pytest.mark.parametrize("given", [".hdr", ".img"])
+def test_a_header_and_its_voxels_open_by_either_name(tmp_path, oblique, packed, given):
+    nibabel.save(nibabel.Nifti1Pair(oblique.array, oblique.affine), tmp_path / f"a.hdr{packed}")
+    (source,) = mmreg.list_images(path := tmp_path / f"a{given}{packed}")
+    assert set(source.files) == set(tmp_path.iterdir())
+    assert_as_nibabel_reads(source.read(pytest.fail), path)
+    nibabel.save(nibabel.AnalyzeImage(oblique.array, np.eye(4)), path)
+    with pytest.warns(UserWarning, match="left and right"):
+        assert_as_nibabel_reads(mmreg.read_image(path), path)
+
+
+@pytest.mark.parametrize("suffix", [".mhd", ".nhdr"])
+@pytest.mark.parametrize("stated", ["all.raw", "LIST\npart1.raw\npart2.raw", "part%d.raw 1 2 1"])
+def test_every_file_that_a_header_names_is_listed(tmp_path, suffix, stated):
+    parts = {"all.raw": bytes(range(8))} if "all" in stated else {"part1.raw": b"\0\1\2\3", "part2.raw": b"\4\5\6\7"}
+    for name, content in parts.items():
+        (tmp_path / name).write_bytes(content)
+    start = {
+        ".mhd": "NDims = 3\nDimSize = 2 2 2\nElementType = MET_UCHAR\nElementDataFile = ",
+        ".nhdr": "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 2 2 2\nencoding: raw\ndata file: ",
+    }
+    (tmp_path / f"scan{suffix}").write_text(f"{start[suffix]}{stated}\n")
+    (source,) = mmreg.list_images(tmp_path / f"scan{suffix}")
+    assert set(source.files) == set(tmp_path.iterdir()) and source.read().array.ravel().tolist() == list(range(8))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".mhd", ".nhdr", ".png", ".tif"])
+@pytest.mark.parametrize("name", [b"M\xfcller/scan", b"scans/M\xfcller"])
+def test_a_name_that_is_not_utf8_is_written_and_read(tmp_path, suffix, name):
+    path, turn = tmp_path / os.fsdecode(name), mmreg.LinearTransform.rigid(0.1)
+    image = Image(np.arange(42, dtype=np.uint8).reshape(6, 7), Grid.aligned((6, 7)).affine)
+    mmreg.write_image(image, f"{path}{suffix}")
+    assert_same(found := mmreg.read_image(f"{path}{suffix}"), image)
+    assert found.name.encode().endswith(suffix.encode())
+    turn.save(f"{path}.h5")
+    assert np.allclose(mmreg.read_transform(f"{path}.h5").matrix, turn.matrix)
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 7), (5, 1, 7), (5, 6, 1)])
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd", ".seg.nrrd"])
+def test_what_is_warped_onto_a_single_slice_is_written_over_it(tmp_path, oblique, shape, suffix):
+    thin = oblique.with_array(oblique.array[: shape[0], : shape[1], : shape[2]])
+    mmreg.write_image(thin, tmp_path / "fixed.nii")
+    fixed = mmreg.read_image(tmp_path / "fixed.nii")
+    warped = mmreg.resample(Image(fixed.array, fixed.affine), fixed.grid, labels=True)
+    (mmreg.write_labels if "seg" in suffix else mmreg.write_image)(warped, tmp_path / f"warped{suffix}")
+    assert_same(by_simpleitk(tmp_path / f"warped{suffix}"), thin)
 
 
 def test_scaled_integers_are_read_in_parts_into_float32(tmp_path, oblique, monkeypatch):

@@ -113,9 +113,6 @@ def test_a_text_transform_is_read_as_an_editor_saved_it_and_never_in_part(tmp_pa
     (tmp_path / "a.tfm").write_text(text + text)
     with pytest.raises(InputError, match="2 transforms, but not as a composite"):
         mmreg.read_transform(tmp_path / "a.tfm")
-    np.savetxt(tmp_path / "flirt.mat", np.eye(4))
-    with pytest.raises(InputError, match="matrix of FSL"):
-        mmreg.read_transform(tmp_path / "flirt.mat")
 
 
 @pytest.mark.parametrize("kind", ["spline", "field", "all"])

@@ -70,6 +70,19 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
     return found
 
 
+def volume_around(file: Path) -> Source | None:
+    """The volume of several files that this one is a slice of, as its folder lists it."""
+
+    def among(found: list[Source]) -> Source | None:
+        return next((source for source in found if file in source.files and len(source.files) > 1), None)
+
+    folder = file.parent
+    entries = sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+    near = among(sources(folder, [entry for entry in entries if entry.is_file()] or [file]))
+    # Subfolders change the numbers of the series, but one picture in a home folder is no reason to search them.
+    return among(sources(folder)) if near and any(entry.is_dir() for entry in entries) else near
+
+
 def _contrast_text(frame: Frame, volumes: list[list[Frame]]) -> str:
     """The echo time and the b-value, where they tell a volume from the series' first or last."""
     others = volumes[0][0], volumes[-1][0]
