@@ -41,7 +41,7 @@ def test_it_learns_a_nonlinear_relation_alike_on_any_number_of_threads():
     results = []
     for threads in (1, 2, None):
         set_threads(threads)
-        results += [list(fit_embedding(folded, steps=200, reports=2))[-1]] if threads else []
+        results += [list(fit_embedding(folded, 1, steps=200, reports=2))[-1]] if threads else []
     np.testing.assert_array_equal(results[0][1][0], results[1][1][0])
     fresh = folded(np.random.default_rng(2), 200)
     teacher, student = (forward(layers, x, unit=CONTRASTIVE) for layers, x in zip(results[0], fresh, strict=False))

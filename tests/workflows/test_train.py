@@ -5,10 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import napari_mmreg as mmreg
 from napari_mmreg import Grid, Image, InputError, LinearTransform
 from napari_mmreg.features.choice import Features
+from napari_mmreg.preparation.scan import to_volume
+from napari_mmreg.similarity import TableMeasure
 from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.similarity.models.verdict import MIND_ERROR, MODEL_ERROR, doubts
 from napari_mmreg.workflows.training import training_set
@@ -20,6 +23,7 @@ QUICK = {
     "hashing": {"samples": 4000, "bits": 16},
     "lmca": {"samples": 4000},
     "bmm": {"samples": 4000, "features": "gabor"},
+    "distance": {"steps": 120},
     "histogram": {},
 }
 
@@ -62,6 +66,48 @@ def test_each_method_registers_a_new_person_after_saving_and_loading(method, ali
     fractions = [report.fraction for report in reports]
     assert fractions == sorted(fractions) and fractions[-1] <= 1
     assert method == "histogram" or any(report.cost is not None for report in reports)
+
+
+@pytest.mark.parametrize(
+    ("method", "published"),
+    [
+        ("regression", {"compare": "intensity"}),
+        ("histogram", {"mutual_information": 0}),
+        ("distance", {"target": "appearance"}),
+    ],
+)
+def test_the_published_forms_register_in_either_order(method, published, aligned_pairs, phantom_2d):
+    model = mmreg.train(method, aligned_pairs, smoothness=1, insist=True, **QUICK[method] | published)
+    volumes = [to_volume(image) for image in aligned_pairs[0]]
+    ((_, measure),) = model.measures(*volumes)
+    assert isinstance(measure, TableMeasure) == (method != "distance")
+    forward = mmreg.register(phantom_2d.fixed, phantom_2d.moving, similarity=model).transform
+    backward = mmreg.register(phantom_2d.moving, phantom_2d.fixed, similarity=model).transform.inverse()
+    before = error_mm(phantom_2d, LinearTransform.identity(2))
+    assert (
+        max(error_mm(phantom_2d, forward), error_mm(phantom_2d, backward))
+        < (0.75 if method == "histogram" else 0.5) * before
+    )
+
+
+def two_organs(seed):
+    """The second scan shows the first one's pattern as it is in one organ, and inverted in the other."""
+    pattern = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(64, 96)), 1.5) * 5
+    right = np.indices(pattern.shape)[1] >= 48
+    arrays = 4 + 6 * right + pattern, 4 + 6 * right + np.where(right, -pattern, pattern), right.astype(np.uint8)
+    return tuple(Image(array, np.eye(3)) for array in arrays)
+
+
+def test_a_metric_for_each_organ_learns_what_one_metric_cannot(tmp_path):
+    examples, options = [two_organs(seed) for seed in range(3)], {"samples": 3000, "smoothness": 1, "rank": 4}
+    mmreg.train("organs", examples, insist=True, **options).save(tmp_path / "m.mmreg")
+    model, single = mmreg.load_model(tmp_path / "m.mmreg"), mmreg.train("bmm", [e[:2] for e in examples], **options)
+    assert model.info.scores[MODEL_ERROR] < 0.5 * single.info.scores[MODEL_ERROR]
+    fixed, moving, _ = two_organs(3)
+    found = mmreg.register(fixed, moved(moving, (2.0, 0.0)), similarity=model, stages=("deformable",)).transform
+    np.testing.assert_allclose(found.map_points(np.array([[30.0, 20], [30, 75]])), [[32, 20], [32, 75]], atol=0.3)
+    with pytest.raises(InputError, match="fixed, moving, labels"):
+        mmreg.train("organs", [example[:2] for example in examples])
 
 
 def test_the_embedding_beats_mind_on_the_held_out_person(embedding):

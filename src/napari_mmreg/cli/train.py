@@ -29,7 +29,10 @@ def _every_setting() -> Any:
 def command(
     method: Annotated[str, typer.Argument(help=f"One of {', '.join(METHODS)}.")],
     table: Annotated[
-        Path, typer.Argument(help="CSV with the columns fixed,moving; for segmentation image,labels,side.")
+        Path,
+        typer.Argument(
+            help="CSV with the columns fixed,moving; for organs also labels; for segmentation image,labels,side."
+        ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help=f"The model file to write, usually {SUFFIX}.")],
     insist: Annotated[bool, typer.Option("--insist", help="Never let the model step aside for auto.")] = False,

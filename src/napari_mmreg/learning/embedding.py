@@ -79,9 +79,11 @@ def loss_and_gradients(networks: Sequence[Layers], batch: Batch) -> tuple[float,
 
 
 def fit_embedding(
-    draw: Callable[[np.random.Generator], Batch], *, steps: int, reports: int = 20, seed: int = 0
+    draw: Callable[[np.random.Generator], Batch], imitated: int, *, steps: int, reports: int = 20, seed: int = 0
 ) -> Iterator[list[Layers]]:
-    """Yield the teacher's and the student's layers after each of `reports` parts of the `steps`."""
-    imitated = draw(np.random.default_rng(seed)).descriptors.shape[-1]
+    """Yield the teacher's and the student's layers after each of `reports` parts of the `steps`.
+
+    `imitated` is the number of the batches' descriptors.
+    """
     widths = (*_HIDDEN[0], CONTRASTIVE), (*_HIDDEN[1], CONTRASTIVE + imitated)
     return fit_networks(draw, loss_and_gradients, widths, steps=steps, reports=reports, seed=seed)

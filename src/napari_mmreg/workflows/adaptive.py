@@ -20,8 +20,8 @@ from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.similarity.models.verdict import MODEL_ERROR
 from napari_mmreg.workflows.progress import Report, within
-from napari_mmreg.workflows.training.embedding import learn_embedding
 from napari_mmreg.workflows.training.job import TrainingJob
+from napari_mmreg.workflows.training.networks import learn_embedding
 from napari_mmreg.workflows.training.pair_settings import EmbeddingSettings
 from napari_mmreg.workflows.training.samples import TooFewSamples
 from napari_mmreg.workflows.training.training_set import Example, Registered, as_example

@@ -97,9 +97,13 @@ class PairModel(Model):
 class LearnedChannels(VectorMeasure):
     describe: Callable[[Volume, Side], np.ndarray]
     swapped: bool
+    emphasis: np.ndarray | None = None
 
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         return self.describe(volume, trained_side(side, self.swapped))
+
+    def weights(self, fixed: Volume) -> np.ndarray | None:
+        return self.emphasis
 
 
 class ProjectionModel(PairModel):
@@ -130,8 +134,11 @@ class ProjectionModel(PairModel):
         """The channels of (count, features) samples."""
         return self.activate(forward(self.layers(side), features))
 
+    def projected(self, maps: FeatureMaps, side: Side) -> np.ndarray:
+        return maps.project(self.layers(side), finish=lambda outputs: pack(self.activate(outputs)))
+
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
-        return self.features(volume, side).project(self.layers(side), finish=lambda out: pack(self.activate(out)))
+        return self.projected(self.features(volume, side), side)
 
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
         return [(1.0, LearnedChannels(self.channels, swapped)), *self.blended(fixed, moving)]
@@ -172,7 +179,30 @@ class EmbeddingModel(ProjectionModel):
 
 
 class MaxMarginModel(ProjectionModel):
-    """The linear maps P and PT of Michel's eq. 5.62."""
+    """The linear maps P and PT of Michel's eq. 5.62.
+
+    Vectors that are longer than `arrays["knee"]`, if there is one, are shortened to about one length.
+    """
+
+    def check(self) -> None:
+        super().check()
+        if "knee" in self.arrays and (self.arrays["knee"].shape != (1,) or self.arrays["knee"][0] <= 0):
+            raise ValueError("the knee is not one positive number")
+
+    def activate(self, outputs: np.ndarray) -> np.ndarray:
+        if "knee" not in self.arrays:
+            return outputs
+        return (
+            outputs
+            / np.sqrt(np.einsum("ij,ij->i", outputs, outputs) + np.float32(self.arrays["knee"][0] ** 2))[:, None]
+        )
+
+
+class DistanceModel(ProjectionModel):
+    """Unit vectors from each side's network. Half their squared distance estimates how far apart two points are."""
+
+    def activate(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs / np.sqrt(np.einsum("ij,ij->i", outputs, outputs) + np.float32(1e-12))[:, None]
 
 
 class HashingModel(ProjectionModel):

@@ -31,6 +31,8 @@ _CLASSES = {
     "hashing": "learned:HashingModel",
     "lmca": "learned:MaxMarginModel",
     "bmm": "learned:MaxMarginModel",
+    "distance": "learned:DistanceModel",
+    "organs": "organs:OrganModel",
     "histogram": "histogram:HistogramModel",
     "segmentation": "segmentation:SegmentationModel",
 }

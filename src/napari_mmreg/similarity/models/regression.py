@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
 from napari_mmreg.features.descriptors import descriptors
 from napari_mmreg.features.maps import FeatureMaps
-from napari_mmreg.features.normalisation import UNIT_RANGE
+from napari_mmreg.features.normalisation import UNIT_RANGE, unit_range
 from napari_mmreg.geometry import Image, resample
 from napari_mmreg.learning.experts import NO_MODE, Experts, modes
 from napari_mmreg.mrf import Pairwise, fastpd, lattice_edges
 from napari_mmreg.preparation.scan import to_volume
 from napari_mmreg.preparation.volume import Volume
+from napari_mmreg.similarity.classic import Difference
 from napari_mmreg.similarity.interface import Measure, Side
 from napari_mmreg.similarity.models.learned import MAX_WIDTH, LearnedChannels, PairModel, PairParameters
 from napari_mmreg.similarity.models.model import require_shape, trained_side
+
+Compared = Literal["descriptors", "intensity"]
 
 
 class RegressionParameters(PairParameters):
@@ -24,6 +28,7 @@ class RegressionParameters(PairParameters):
     """The side from which the other is simulated."""
     gamma: float = Field(ge=0)
     """The weight of smoothness in eq. 4.29."""
+    compare: Compared = "descriptors"
 
 
 @dataclass(frozen=True)
@@ -96,10 +101,26 @@ class RegressionModel(PairModel):
         simulated = np.where(volume.valid, self._simulated(volume), 0).reshape(volume.grid.shape)
         return resample(Image(simulated, volume.grid.affine, f"{image.name} simulated"), image.grid)
 
-    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+    def intensities(self, volume: Volume, side: Side) -> np.ndarray:
+        """Normalised intensities in the simulated modality, for a scan of either side of the training pairs."""
         if side == self.parameters.source:
-            return descriptors(self._simulated(volume) * np.float32(UNIT_RANGE))
-        return descriptors(self.normalised(volume, side))
+            return self._simulated(volume) * np.float32(UNIT_RANGE)
+        return self.normalised(volume, side)
 
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
-        return [(1.0, LearnedChannels(self.channels, swapped)), *self.blended(fixed, moving)]
+        measure: Measure = LearnedChannels(lambda volume, side: descriptors(self.intensities(volume, side)), swapped)
+        if self.parameters.compare == "intensity":
+            measure = _SimulatedDifference(2, (0, 1), self, swapped)
+        return [(1.0, measure), *self.blended(fixed, moving)]
+
+
+@dataclass
+class _SimulatedDifference(Difference):
+    """The squared difference between the simulated and the real scan (section 4.5)."""
+
+    model: RegressionModel
+    swapped: bool
+    oriented = True
+
+    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+        return unit_range(self.model.intensities(volume, trained_side(side, self.swapped))).clip(0)

@@ -13,7 +13,7 @@ from napari_mmreg.parallel import Progress
 from napari_mmreg.similarity.interface import Side
 from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.workflows.training import pair_settings as options
-from napari_mmreg.workflows.training.samples import Sampler
+from napari_mmreg.workflows.training.samples import Sampled, Sampler
 from napari_mmreg.workflows.training.training_set import TrainingSet
 from napari_mmreg.workflows.training.validation import error_rates, trial
 
@@ -46,11 +46,11 @@ class TrainingJob:
     def report(self, stage: str, fraction: float, value: float | None = None) -> None:
         self.progress(Progress(stage, 0.1 + 0.75 * fraction, value))
 
-    def training(self, count: int) -> Triplets:
-        return self.sampler.triplets(self.data.pairs, count, self.data.rng)
+    def training(self, count: int, pairs: Sequence[Sampled] = ()) -> Triplets:
+        return self.sampler.triplets(pairs or self.data.pairs, count, self.data.rng)
 
-    def validation(self) -> Triplets:
-        return self.sampler.triplets(self.data.held_out, _VALIDATION_SAMPLES, self.data.rng)
+    def validation(self, pairs: Sequence[Sampled] = ()) -> Triplets:
+        return self.sampler.triplets(pairs or self.data.held_out, _VALIDATION_SAMPLES, self.data.rng)
 
     def validated(self, model: Model, smoothness: float | None) -> dict[str, Any]:
         """The held-out scores and the smoothness, as changes to the model's header."""

@@ -19,6 +19,8 @@ METHODS = {
     "hashing": "pairs:HASHING",
     "lmca": "pairs:LMCA",
     "bmm": "pairs:BMM",
+    "distance": "pairs:DISTANCE",
+    "organs": "organs:ORGANS",
     "histogram": "pairs:HISTOGRAM",
     "segmentation": "segmentation:SEGMENTATION",
 }
@@ -56,7 +58,8 @@ def train(
     """Learn a similarity for two modalities.
 
     `examples` is a table, or (fixed, moving) pairs of aligned images or paths; for "segmentation", (image, labels,
-    side) triples. `settings` are the fields of `method_named(method).settings`. Setting `cancel` raises `Cancelled`.
+    side) triples; for "organs", (fixed, moving, labels).
+    `settings` are the fields of `method_named(method).settings`. Setting `cancel` raises `Cancelled`.
     With `insist`, the model never steps aside for `auto`.
     """
     chosen = method_named(method)

@@ -8,6 +8,8 @@ from napari_mmreg.features.choice import FeatureKind
 from napari_mmreg.features.normalisation import Equalisation
 from napari_mmreg.registration.settings import Settings
 from napari_mmreg.similarity.models.histogram import Divergence
+from napari_mmreg.similarity.models.regression import Compared
+from napari_mmreg.workflows.training.batches import Target
 
 
 def _far(default: float) -> Any:
@@ -50,7 +52,7 @@ def _scales(default: int) -> Any:
     return Field(default, ge=1, le=5, description="The number of scales of the features.")
 
 
-def _samples(default: int) -> Any:
+def samples_field(default: int) -> Any:
     return Field(default, ge=1000, le=500_000, description="The number of training samples.")
 
 
@@ -60,11 +62,22 @@ class FeatureSettings(PairSettings):
     colour: bool = Field(default=True, description="Learn from colour too, on a side whose images all have it.")
 
 
-class EmbeddingSettings(FeatureSettings):
+class NetworkSettings(FeatureSettings):
     steps: Annotated[int, Field(ge=20, le=1_000_000)] | None = Field(
         default=None, description="The number of training steps. By default it follows the amount of data."
     )
+
+
+class EmbeddingSettings(NetworkSettings):
     unaligned: bool = Field(default=False, description="The pairs are not aligned: register them while learning.")
+
+
+class DistanceSettings(NetworkSettings):
+    target: Target = Field(
+        default="space",
+        description="What is predicted: the distance to the true match, or the larger of the two modalities' own "
+        "distances between the features.",
+    )
 
 
 class RegressionSettings(FeatureSettings):
@@ -72,22 +85,31 @@ class RegressionSettings(FeatureSettings):
     simulate: Literal["fixed", "moving"] = Field(
         default="moving", description="The side that is simulated from the other."
     )
+    compare: Compared = Field(
+        default="descriptors", description="What of the simulated and the real scan; the thesis compares intensity."
+    )
     experts: int = Field(default=30, ge=1, le=128, description="The number of linear experts.")
-    samples: int = _samples(100_000)
+    samples: int = samples_field(100_000)
 
 
 class HashingSettings(FeatureSettings):
     scales: int = _scales(3)
     bits: int = Field(default=32, ge=1, le=128, description="The length of the hash.")
-    samples: int = _samples(60_000)
+    samples: int = samples_field(60_000)
 
 
 class MaxMarginSettings(FeatureSettings):
     scales: int = _scales(3)
     far_voxels: float = _far(4.0)
     rank: int = Field(default=16, ge=1, le=128, description="The dimension of the common space.")
-    samples: int = _samples(200_000)
+    saturate: bool = Field(
+        default=True, description="Shorten long vectors, so that faint edges count too. The thesis does not."
+    )
+    samples: int = samples_field(200_000)
 
 
 class HistogramSettings(PairSettings):
     divergence: Divergence = Field(default="jsd", description="Jensen–Shannon or Kullback–Leibler.")
+    mutual_information: float = Field(
+        default=1.0, ge=0, le=100, description="The weight of the mutual information that is added; 0 for none."
+    )

@@ -9,7 +9,7 @@ import numpy as np
 from napari_mmreg.features.normalisation import unit_range
 from napari_mmreg.learning.experts import fit_experts
 from napari_mmreg.learning.hashing import fit_hash
-from napari_mmreg.learning.max_margin import fit_metric
+from napari_mmreg.learning.max_margin import Triplets, fit_metric
 from napari_mmreg.learning.statistics import affine, whitening
 from napari_mmreg.parallel import Progress
 from napari_mmreg.similarity.models.histogram import HistogramModel, joint_histogram
@@ -18,15 +18,16 @@ from napari_mmreg.similarity.models.model import SIDES, Model, trained_side
 from napari_mmreg.similarity.models.regression import Candidates, RegressionModel
 from napari_mmreg.workflows.adaptive import train_unaligned
 from napari_mmreg.workflows.training import pair_settings as options
-from napari_mmreg.workflows.training.embedding import learn_embedding
 from napari_mmreg.workflows.training.job import ERROR_RATE, TrainingJob, error_rate
 from napari_mmreg.workflows.training.methods import Method
+from napari_mmreg.workflows.training.networks import learn_distance, learn_embedding
 from napari_mmreg.workflows.training.training_set import read_pairs
 
 _COMPONENTS = 14  # of the features, that the experts see
 _EM_ROUNDS = 30
 _GAMMAS = (0.0, 1.0, 3.0, 10.0)
 _METRIC_ROUNDS = 8
+_KNEE = 0.25  # the quantile of the vectors' lengths from which they are shortened
 
 
 def _learn_regression(job: TrainingJob, settings: options.RegressionSettings) -> Model:
@@ -45,7 +46,7 @@ def _learn_regression(job: TrainingJob, settings: options.RegressionSettings) ->
     candidates = Candidates.of(getattr(pair, source), components, experts)
     truth = unit_range(pair.normalised[settings.simulate]).ravel()[pair.centres]
     gamma = min(_GAMMAS, key=lambda gamma: np.abs(candidates.chosen(gamma).ravel()[pair.centres] - truth).mean())
-    info, arrays = data.model_parts("regression", source=source, gamma=gamma)
+    info, arrays = data.model_parts("regression", source=source, gamma=gamma, compare=settings.compare)
     return RegressionModel(info, {**arrays, "components": components, **experts._asdict()})
 
 
@@ -69,27 +70,38 @@ def _learn_hashing(job: TrainingJob, settings: options.HashingSettings) -> Model
     return model
 
 
-def _learn_metric(job: TrainingJob, settings: options.MaxMarginSettings, *, method: str) -> Model:
-    validation = job.validation()
+def metric_arrays(
+    training: Triplets,
+    validation: Triplets,
+    settings: options.MaxMarginSettings,
+    report: Callable[[float, float], None],
+    *,
+    boosted: bool,
+) -> dict[str, np.ndarray]:
+    """A `MaxMarginModel`'s own arrays. `report` is given the share that is done, and the equal error rate."""
     rounds = fit_metric(
-        job.training(settings.samples),
-        validation,
-        boosted=method == "bmm",
-        rank=settings.rank,
-        rounds=_METRIC_ROUNDS,
-        seed=settings.seed,
+        training, validation, boosted=boosted, rank=settings.rank, rounds=_METRIC_ROUNDS, seed=settings.seed
     )
     for done, metric in enumerate(rounds, 1):
-        job.report(ERROR_RATE, done / _METRIC_ROUNDS, 100 * metric.error_rate)
-    # Channels are packed from −1 to 1.
-    reach = np.quantile(np.abs(affine(validation.fixed, metric.fixed)), 0.995) + 1e-9
+        report(done / _METRIC_ROUNDS, 100 * metric.error_rate)
+    vectors = affine(validation.fixed, metric.fixed)
+    reach = np.quantile(np.abs(vectors), 0.995) + 1e-9  # channels are packed from −1 to 1
+    arrays = layer_arrays([metric.fixed / reach], [metric.moving / reach])
+    if settings.saturate:
+        arrays["knee"] = np.quantile(np.linalg.norm(vectors, axis=1), [_KNEE]) / reach + 1e-6
+    return arrays
+
+
+def _learn_metric(job: TrainingJob, settings: options.MaxMarginSettings, *, method: str) -> Model:
     info, arrays = job.data.model_parts(method)
-    return MaxMarginModel(info, arrays | layer_arrays([metric.fixed / reach], [metric.moving / reach]))
+    triplets, report = (job.training(settings.samples), job.validation()), partial(job.report, ERROR_RATE)
+    return MaxMarginModel(info, arrays | metric_arrays(*triplets, settings, report, boosted=method == "bmm"))
 
 
 def _learn_histogram(job: TrainingJob, settings: options.HistogramSettings) -> Model:
     joints = [joint_histogram(*(unit_range(p.normalised[side][p.usable]) for side in SIDES)) for p in job.data.pairs]
-    info, arrays = job.data.model_parts("histogram", divergence=settings.divergence, blend={"mi": 1.0})
+    blend = {"mi": settings.mutual_information} if settings.mutual_information else {}
+    info, arrays = job.data.model_parts("histogram", divergence=settings.divergence, blend=blend)
     return HistogramModel(info, {**arrays, "joint": np.mean(joints, 0)})
 
 
@@ -128,6 +140,13 @@ LMCA = _method(
 )
 BMM = _method(
     "A linear metric with a large margin, by boosting.", options.MaxMarginSettings, partial(_learn_metric, method="bmm")
+)
+DISTANCE = Method(
+    "A small network per modality, which predicts how far a point lies from its true match.",
+    options.DistanceSettings,
+    SIDES,
+    read_pairs,
+    lambda examples, settings, progress: learn_distance(TrainingJob.of(examples, settings, progress), settings),
 )
 HISTOGRAM = _method(
     "The distance from the training pairs' joint histogram: the baseline.", options.HistogramSettings, _learn_histogram

@@ -7,14 +7,11 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.choice import Features
-from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors, mirrored_order
 from napari_mmreg.features.maps import FeatureMaps
-from napari_mmreg.learning.embedding import Batch
 from napari_mmreg.learning.max_margin import Triplets
 from napari_mmreg.similarity.interface import Side
 
-_PAIRS, _CLOUDS, _CLOUD = 2, 20, 16  # pairs in a batch, clouds from each, and points in a cloud
-_GAIN = 0.12  # the standard deviation of the random change of contrast
+_CLOUD = 16  # points
 
 
 class TooFewSamples(InputError):
@@ -92,35 +89,3 @@ class Sampler:
         centres = pair.draw(count, rng)[:, None]
         voxels = centres + np.rint(self._scatter(rng, count, _CLOUD) * spread).astype(int)
         return np.where(pair.holds(voxels.reshape(-1, 3)).reshape(count, _CLOUD, 1), voxels, centres)
-
-
-class Batches:
-    """A call draws a batch for the embedding from `pairs`, with contrast varied and some pairs mirrored."""
-
-    def __init__(self, sampler: Sampler, pairs: Sequence[Sampled], teacher: Side) -> None:
-        self.pairs, self._sampler = pairs, sampler
-        """Each may be replaced by a slab of itself, and the last ones may be left out."""
-        self._descriptors = [descriptors(pair.normalised[teacher]).reshape(-1, DESCRIPTORS) for pair in pairs]
-        sides = [[pair.fixed, pair.moving][:: 1 if teacher == "fixed" else -1] for pair in pairs]
-        self._views = [(sides, np.arange(DESCRIPTORS))]
-        mirrored = [[turned for maps in pair if (turned := sampler.features.mirrored(maps))] for pair in sides]
-        if mirrored[0]:
-            self._views.append((mirrored, mirrored_order()))
-
-    def __call__(self, rng: np.random.Generator) -> Batch:
-        parts = []
-        for index in rng.integers(len(self.pairs), size=_PAIRS):
-            pair, (sides, order) = self.pairs[index], self._views[rng.integers(len(self._views))]
-            voxels = self._sampler.clouds(pair, _CLOUDS, rng)
-            flat = voxels.reshape(-1, 3)
-            targets = self._descriptors[index].take(np.ravel_multi_index(tuple(flat.T), pair.usable.shape), 0)
-            parts.append([*(maps.at(flat) for maps in sides[index]), targets[:, order], voxels - voxels[:, :1]])
-        *columns, points = map(np.concatenate, zip(*parts, strict=True))
-        teacher, student, targets = (column.reshape(*points.shape[:2], -1) for column in columns)
-        for side in (teacher, student):
-            side *= 1 + _GAIN * rng.standard_normal((len(side), 1, 1), np.float32)
-        points = points.astype(np.float32)
-        products = points @ points.transpose(0, 2, 1)
-        lengths = np.einsum("gii->gi", products)
-        too_close = lengths[:, :, None] + lengths[:, None] - 2 * products < self._sampler.near**2
-        return Batch(teacher, student, targets * np.float32(1 / 127), too_close & ~np.eye(points.shape[1], dtype=bool))

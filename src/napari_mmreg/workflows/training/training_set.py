@@ -197,7 +197,8 @@ class TrainingSet:
         self._normalisations = [
             Normalisation.fit([pair.profiles[side] for pair in pairs], equalisation) for side in (0, 1)
         ]
-        self.held_out_grids = [pair.grid for pair in pairs[-held_out:]]
+        self.grids = [pair.grid for pair in pairs]
+        self.held_out_grids = self.grids[-held_out:]
         self.everything = [self._sampled(pairs.pop(0)) for _ in range(len(pairs))]
         """Every pair, whole."""
         if len(self.used) >= 3:

@@ -1,6 +1,7 @@
 """Judging a trained model on pairs that were held out: beside MIND and auto, and at which smoothness it is best."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,7 +58,9 @@ class _Remembering(Similarity):
                     self._known[index, side] = measure.channels(volume, side)
                 return self._known[index, side]
 
-            return LearnedChannels(describe, swapped=False) if isinstance(measure, LearnedChannels) else measure
+            return (
+                replace(measure, describe=describe, swapped=False) if isinstance(measure, LearnedChannels) else measure
+            )
 
         return [
             (weight, remembered(k, measure)) for k, (weight, measure) in enumerate(self._model.measures(fixed, moving))

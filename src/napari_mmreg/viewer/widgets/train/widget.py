@@ -48,12 +48,14 @@ class Entry:
 
     names: tuple[str, ...]
     read: Callable[[], Any]
+    columns: tuple[str, ...] = SIDES
+    """Of the methods that can use it."""
 
     @classmethod
     def of(cls, example: Sequence[Any]) -> "Entry":
-        return cls(
-            tuple(part.name if isinstance(part, Image | Path) else str(part) for part in example), lambda: example
-        )
+        names = tuple(part.name if isinstance(part, Image | Path) else str(part) for part in example)
+        method = "embedding" if len(example) == len(SIDES) else "segmentation" if example[2] in SIDES else "organs"
+        return cls(names, lambda: example, method_named(method).columns)
 
 
 class Examples(list[Entry]):
@@ -117,7 +119,7 @@ class Train(Panel):
     def _listed(self) -> list[Entry]:
         """The examples that the chosen method can use."""
         columns = method_named(self.method.currentText()).columns
-        return [entry for entry in self.examples if len(entry.names) == len(columns)]
+        return [entry for entry in self.examples if entry.columns == columns]
 
     def _show(self) -> None:
         name = self.method.currentText()
@@ -140,12 +142,12 @@ class Train(Panel):
         """
         for example in examples:
             entry = Entry.of(example)
-            if len(example) != len(SIDES) and isinstance(example[0], Image):
+            if "side" in entry.columns and isinstance(example[0], Image):
                 self.examples[:] = [
-                    old for old in self.examples if old.names[::2] != entry.names[::2] or len(old.names) == 2
+                    old for old in self.examples if old.names[::2] != entry.names[::2] or old.columns != entry.columns
                 ]
             self.examples.append(entry)
-        fitting = [name for name in METHODS if examples and len(method_named(name).columns) == len(examples[0])]
+        fitting = [name for name in METHODS if examples and method_named(name).columns == Entry.of(examples[0]).columns]
         if fitting and self.method.currentText() not in fitting:
             self.method.setCurrentText(fitting[0])
         self._show()
