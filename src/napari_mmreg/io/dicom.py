@@ -42,7 +42,7 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
         for frame in read_frames(file, known):  # a second copy takes the place of the first
             frames[frame.series, frame.uid, frame.number, frame.index, *frame.position] = frame
     ordered = sorted(frames.values(), key=lambda frame: (frame.series, frame.acquisition, frame.number, frame.index))
-    all_series = grouped(ordered, lambda frame: frame.series[1] if earlier.in_force() else frame.series_key)
+    all_series = grouped(ordered, _series_of)
     found = []
     for number, series in enumerate(all_series, 1):
         volumes = volumes_of(series)
@@ -68,6 +68,10 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
                 )
             )
     return found
+
+
+def _series_of(frame: Frame) -> Any:
+    return frame.series[1] if frame.series[1] != "None" or earlier.in_force() else frame.origin
 
 
 def volume_around(file: Path) -> Source | None:

@@ -73,8 +73,8 @@ class Frame:
         return self.pixels.shape
 
     @property
-    def series_key(self) -> Any:
-        """Anonymisers may empty the series' UID, or give one to all series."""
+    def origin(self) -> Any:
+        """What tells series apart where an anonymiser emptied their UIDs, or gave one to all."""
         return self.series, self.study if self.series[1] == "None" else "", self.modality
 
     @property

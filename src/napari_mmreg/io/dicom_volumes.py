@@ -29,7 +29,8 @@ def volumes_of(series: list[Frame]) -> list[list[Frame]]:
     order = {frame: rank for rank, frame in enumerate(series)}
     return [
         volume
-        for stack in _stacks(series)
+        for part in grouped(series, lambda frame: frame.origin)
+        for stack in _stacks(part)
         for volume in sorted(_volumes(stack), key=lambda frames: min(map(order.__getitem__, frames)))
     ]
 
