@@ -44,11 +44,11 @@ def test_every_overlay_shows_in_every_plane_and_in_3d_without_moving_the_sliders
                 setattr(display.view, field, kind)
                 layer = viewer.layers[kind.value]
                 middle = (slice(None),) * overlays.PLANES[plane] + (layer.data.shape[overlays.PLANES[plane]] // 2,)
-                assert np.ptp(layer.data[middle]) > 0
+                assert np.nanstd(layer.data[middle]) > 0
         assert np.allclose(viewer.dims.point, point, atol=1)
     assert "shrinks" in tab.colour_bar.words[2].text()
-    viewer.dims.ndisplay = 3
-    assert all(np.prod(o.layer.data.shape[:3]) <= VOXELS_IN_3D for o in (display.compare, display.map, display.lines))
+    display.view.compare, viewer.dims.ndisplay = Compare.FUSION, 3
+    assert all(np.prod(o.layer.data.shape[:3]) <= VOXELS_IN_3D for o in (*display.volumes.overlays, display.map))
 
 
 def test_the_picture_follows_the_window_the_pointer_and_the_key(review, pair_2d):
@@ -76,9 +76,9 @@ def test_side_by_side_gives_the_layers_back_as_they_were(review, pair_2d):
 
 
 def test_choosing_a_run_brings_a_deleted_overlay_back(review, pair_2d):
-    pair_2d.viewer.layers.remove(Compare.BOTH.value)
+    pair_2d.viewer.layers.remove(Compare.FUSION.value)
     pair_2d.add_run(pair_2d.unregistered()())
-    assert Compare.BOTH.value in pair_2d.viewer.layers
+    assert Compare.FUSION.value in pair_2d.viewer.layers
 
 
 def test_neither_a_note_nor_another_run_of_the_same_images_repeats_work(review, pair_2d, qtbot):
@@ -112,14 +112,14 @@ def test_figures_are_measured_when_their_dock_comes_back_to_the_front(pair_3d, v
 
 
 def test_the_button_goes_to_the_least_certain_place(review, pair_2d, finish):
-    review.view.doubt_button.click()
+    review.view.least_certain_button.click()
     assert finish(review.view).startswith("Doubtful place 1")
     doubt = pair_2d.part(Display).uncertainty
     centre = to_lps(pair_2d.viewer, pair_2d.viewer.scene.camera.center, 2)
     in_body = resample(pair_2d.pair.fixed, doubt.grid).array > -200
     assert sample(pair_2d.pair.fixed, centre) > -700
     assert sample(doubt, centre, labels=True) >= np.nanpercentile(doubt.array[in_body], 95)
-    assert np.nanmax(pair_2d.viewer.layers["Uncertainty"].data) > 0
+    assert np.nanmax(pair_2d.viewer.layers["Error bound"].data) > 0
 
 
 def test_figures_compare_runs_which_can_be_restored_and_deleted(review, pair_2d, phantom_2d, finish, answer):
@@ -162,7 +162,7 @@ def test_a_pair_of_clicks_corrects_the_run_and_can_be_dragged_deleted_and_undone
     assert np.linalg.norm(corrected.map_points(here) - original.map_points(there)) < 1.5
     assert np.allclose(corrected.map_points([130.0, 0]), original.map_points([130.0, 0]), atol=1e-3)
     assert np.nanmin(overlays.jacobian(pair_2d.pair, pair_2d.pair.fixed.grid)) > 0
-    assert tab.display.view.compare == Compare.BOTH
+    assert tab.display.view.compare == Compare.FUSION
     dragged = settled(lambda: setattr(marks, "data", [index(here - 3), marks.data[1]]))
     assert np.linalg.norm(dragged.map_points(here - 3) - original.map_points(there)) < 1.5
     assert settled(lambda: marks.remove([1])) is original and pair_2d.points == ()

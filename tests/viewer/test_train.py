@@ -114,7 +114,7 @@ def test_the_distance_map_follows_a_drag_and_marks_its_minimum(qtbot, maps, mode
     qtbot.waitUntil(lambda: np.allclose(maps.maps.marks.layer.data[0], phantom_2d.fixed.grid.to_index(point)))
     distances = np.asarray(maps.maps.map.layer.data)
     assert not np.array_equal(distances, before)
-    assert distances[tuple(np.rint(maps.maps.marks.layer.data[1]).astype(int))] == distances.min()
+    assert distances[tuple(np.rint(maps.maps.marks.layer.data[1]).astype(int))] == np.nanmin(distances)
     profile = maps.profile.stages[0][1]
     assert profile[len(profile) // 2] < np.quantile(profile, 0.25)
     model.layers.remove(maps.maps.marks.layer)

@@ -4,37 +4,23 @@ import numpy as np
 from skimage.feature import canny
 
 from napari_mmreg.geometry import Grid
+from napari_mmreg.overlays.fused import as_bytes, fusion
 from napari_mmreg.overlays.pair import Overlaid
 from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
 
 _BORDER_COLOUR, _EDGE_COLOUR = (255, 200, 0), (0, 255, 0)
 
 
-def _rgb(*brightness: np.ndarray) -> np.ndarray:
-    """A grey picture from one array of values between 0 and 1, or a colour one from three."""
-    channels = [(channel * 255 + 0.5).astype(np.uint8) for channel in brightness]
-    return np.stack(channels * (3 // len(channels)), axis=-1)
-
-
 def fixed_alone(pair: Overlaid, block: Grid) -> np.ndarray:
-    return _rgb(pair.fixed_brightness(block))
+    return as_bytes(pair.fixed_brightness(block))
 
 
 def moving_alone(pair: Overlaid, block: Grid) -> np.ndarray:
-    return _rgb(pair.moving_brightness(block))
-
-
-def _fused(fixed: np.ndarray, moving: np.ndarray) -> np.ndarray:
-    return _rgb(moving, fixed, moving)
-
-
-def fusion(pair: Overlaid, block: Grid) -> np.ndarray:
-    """Fixed in green and moving in magenta, so that what is equally bright in both is grey."""
-    return _fused(pair.fixed_brightness(block), pair.moving_brightness(block))
+    return as_bytes(pair.moving_brightness(block))
 
 
 def _either(pair: Overlaid, block: Grid, shows_moving: np.ndarray) -> np.ndarray:
-    return _rgb(np.where(shows_moving, pair.moving_brightness(block), pair.fixed_brightness(block)))
+    return as_bytes(np.where(shows_moving, pair.moving_brightness(block), pair.fixed_brightness(block)))
 
 
 def _odd_tiles(pair: Overlaid, block: Grid, tiles: int) -> np.ndarray:
@@ -53,12 +39,14 @@ def _right_of_mm(block: Grid, point: np.ndarray) -> np.ndarray:
     return coordinates_mm(block)[columns] - point[::-1][columns]
 
 
-def fusion_and_checkerboard(pair: Overlaid, block: Grid, tiles: int = 8) -> np.ndarray:
+def fusion_and_checkerboard(pair: Overlaid, block: Grid, tiles: int = 8, blend: float = 0.5) -> np.ndarray:
     """The fusion in the left half of the fixed image, and the checkerboard in its right half."""
-    fixed, moving = pair.fixed_brightness(block), pair.moving_brightness(block)
-    tiled = np.where(_odd_tiles(pair, block, tiles), moving, fixed)
-    right = _right_of_mm(block, pair.fixed.grid.centre) > 0
-    return _fused(np.where(right, tiled, fixed), np.where(right, tiled, moving))
+    columns = shown_axes(block)[1]
+    middle, before = int((_right_of_mm(block, pair.fixed.grid.centre) <= 0).sum()), (slice(None),) * columns
+    if min(middle, block.shape[columns] - middle) < 2:  # a single column would not tell which plane it is of
+        return fusion(pair, block, blend) if middle > 1 else checkerboard(pair, block, tiles)
+    left, right = block[(*before, slice(middle))], block[(*before, slice(middle, None))]
+    return np.concatenate([fusion(pair, left, blend), checkerboard(pair, right, tiles)], columns)
 
 
 def _divided(pair: Overlaid, block: Grid, inside_mm: np.ndarray) -> np.ndarray:

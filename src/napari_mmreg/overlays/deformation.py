@@ -7,11 +7,13 @@ from skimage.transform import EuclideanTransform
 
 from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.geometry import Grid, LinearTransform
+from napari_mmreg.overlays.legends import arrows_legend
 from napari_mmreg.overlays.pair import Overlaid
 from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
 from napari_mmreg.parallel import job
 
-_GRID_COLOUR, _ARROW_COLOUR = (255, 215, 0), (0, 230, 255)
+_GRID_COLOUR = (255, 215, 0)
+_LONGEST = 0.85  # of the distance between arrows
 
 
 def without_pose(pair: Overlaid) -> Overlaid:
@@ -53,23 +55,36 @@ def deformed_grid(pair: Overlaid, block: Grid, cells: int = 20) -> np.ndarray:
     return _lines(opacity, _GRID_COLOUR)
 
 
-def arrows(pair: Overlaid, block: Grid, count: int = 20) -> np.ndarray:
-    """Arrows of true length from where tissue lay to where it lies now, `count` across the fixed image, as RGBA."""
-    shown, step_mm = list(shown_axes(block)), pair.extent_mm / count
+def within_body(pair: Overlaid, block: Grid, values: np.ndarray) -> np.ndarray:
+    """A map with NaN in the air around the patient, where the transform means nothing."""
+    return np.where(pair.in_body(block), values, np.nan)
+
+
+def arrows(pair: Overlaid, block: Grid, count: int = 18) -> np.ndarray:
+    """Arrows the way that the body's tissue was moved, `count` across the fixed image, as RGBA.
+
+    Each keeps to a cell of its own: the top of `arrows_legend` just fills one. Its length is that of the movement
+    within the slice, and its colour that of the whole movement.
+    """
+    shown, step_mm, legend = list(shown_axes(block)), pair.extent_mm / count, arrows_legend(pair)
     ticks = [along.ravel() for along in coordinates_mm(block)]
     for axis in shown:  # at multiples of the step, so that arrows stay put when the block is cropped
-        ticks[axis] = np.arange(np.ceil(ticks[axis][0] / step_mm), ticks[axis][-1] / step_mm) * step_mm
+        ticks[axis] = np.arange(np.floor(ticks[axis][0] / step_mm), ticks[axis][-1] / step_mm + 1) * step_mm
     points = np.stack(np.meshgrid(*ticks, indexing="ij")[::-1], -1).reshape(-1, block.ndim)
-    tips = block.to_index(points)
-    rows, columns = (block.to_index(pair.transform.map_points(points)) - tips)[:, shown].T
-    shafts = rows + 1j * columns  # in pixels, from tip to tail
-    barbs = shafts * np.minimum(0.5, 6 / np.maximum(np.abs(shafts), 1))
-    strokes = np.stack([shafts, barbs * np.exp(0.5j), barbs * np.exp(-0.5j)], 1)
-    samples = int(min(np.abs(shafts).max(initial=0), max(block.shape))) + 2
-    along = strokes[..., None] * np.linspace(0, 1, samples)
-    pixels = np.broadcast_to(tips[:, None, None], (*along.shape, block.ndim)).copy()
-    pixels[..., shown] += np.stack([along.real, along.imag], -1)
-    index = np.rint(pixels).astype(int).reshape(-1, block.ndim)
-    opacity = np.zeros(block.shape, np.float32)
-    opacity[tuple(index[((index >= 0) & (index < block.shape)).all(1)].T)] = 1
-    return _lines(opacity, _ARROW_COLOUR)
+    points = points[pair.in_body(points)]
+    moves = points - pair.transform.map_points(points)
+    rows, columns = moves[:, ::-1][:, shown].T
+    halves = rows + 1j * columns
+    halves *= _LONGEST * step_mm / 2 / np.maximum(np.abs(halves), legend.limits[1])
+    along = np.linspace(0, 1, int(step_mm / block.spacing_mm[shown].min()) + 2)
+    strokes = halves[:, None, None] * (1 - np.array([2, 0.8 * np.exp(0.5j), 0.8 * np.exp(-0.5j)])[:, None] * along)
+    pen = np.array([-1 - 1j, -1 + 1j, 1 - 1j, 1 + 1j]) * 0.3 * block.spacing_mm[shown].min()
+    strokes = (strokes[..., None] + pen).reshape(len(points), 3, 4 * len(along))
+    pixels = np.broadcast_to(block.to_index(points)[:, None, None], (*strokes.shape, block.ndim)).copy()
+    pixels[..., shown] += np.stack([strokes.real, strokes.imag], -1) / block.spacing_mm[shown]
+    index = np.rint(pixels).astype(int)
+    kept = ((index >= 0) & (index < block.shape)).all(-1)
+    colours = legend.rgba(np.linalg.norm(moves, axis=1))
+    picture = np.zeros((*block.shape, 4), np.uint8)
+    picture[tuple(index[kept].T)] = colours[np.nonzero(kept)[0]]
+    return picture

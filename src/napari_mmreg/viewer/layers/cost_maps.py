@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from napari import layers
-from napari.utils.colormaps import Colormap, ensure_colormap
 from psygnal import Signal
 
 from napari_mmreg import overlays
@@ -19,7 +18,6 @@ from napari_mmreg.viewer.state.workspace import Workspace
 
 _PROFILE_STEPS = np.arange(-74, 75) / 2  # in voxels
 _MOST_PIXELS_ACROSS = 320  # so that a map of a large image still follows the mouse
-_DISTANCE_COLOURS = Colormap(ensure_colormap("viridis").colors[::-1], name="reversed viridis")
 _MARKS = {
     "name": "Point and best match",
     "symbol": ["ring", "cross"],
@@ -49,7 +47,7 @@ class CostMaps:
         self.best: np.ndarray | None = None
         """The best match in the slice on screen; None if the point or the slice lies outside the data."""
         self.marks = MarksLayer(workspace, self._on_deleted)
-        self.map = OverlayLayer(workspace, 0, self._on_deleted, opacity=0.75)
+        self.map = OverlayLayer(workspace, 0, self._on_deleted, interpolation2d="linear")
         workspace.viewer.dims.events.point.connect(self._on_slice)
         workspace.viewer.dims.events.order.connect(self._on_plane)
 
@@ -73,10 +71,14 @@ class CostMaps:
 
         def render(block: Grid) -> np.ndarray:
             values = known[1] if known and overlays.same_grid(known[0], block) else costs(block)
-            return np.nan_to_num((values - low) / (high - low), nan=float(marks is not None))
+            return (values - low) / (high - low)
 
         self.map.draw(self.kind.value, drawn, render, below=marks)
-        self.map.colour("inferno" if marks is None else _DISTANCE_COLOURS, (0, 1))
+        self.map.colour_by(self.legend)
+
+    @property
+    def legend(self) -> overlays.Legend:
+        return overlays.distance_legend() if self.kind == CostMap.DISTANCE else overlays.mismatch_legend()
 
     def profile(self) -> tuple[np.ndarray, float]:
         """The distances along the screen's horizontal through the point, and how far they reach each way in mm."""

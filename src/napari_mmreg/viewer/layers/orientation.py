@@ -13,7 +13,7 @@ from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.source import PICTURE_SUFFIXES
 from napari_mmreg.viewer.layers.crosshair import Crosshair
 from napari_mmreg.viewer.layers.images import origin_of
-from napari_mmreg.viewer.layers.world import axis_across, from_lps, plane_axes, to_lps
+from napari_mmreg.viewer.layers.world import axis_across, from_lps, go_to, plane_axes, to_lps
 from napari_mmreg.viewer.state.workspace import Workspace
 
 _FILLED = 0.95  # of the canvas, as by napari's Home button
@@ -35,6 +35,12 @@ def _is_anatomical(layer: layers.Layer) -> bool:
     return bool(
         origin and layer.ndim == 3 and not (origin.source and has_suffix(origin.source.path, *PICTURE_SUFFIXES))
     )
+
+
+def _true_depth(rows: int, columns: int, rows_up: bool, columns_right: bool) -> str:
+    """The way that the third axis must run, or 3D mode would show the patient mirrored."""
+    is_towards = np.cross(np.eye(3)[2 - columns], np.eye(3)[2 - rows]).sum() > 0
+    return "towards" if is_towards ^ rows_up ^ columns_right else "away"
 
 
 class Orientation:
@@ -61,6 +67,18 @@ class Orientation:
         if self.is_anatomical:
             return f"{overlays.in_letters(point, axes)} mm"
         return ", ".join(f"{'zyx'[axis]} {point[2 - axis]:.1f}" for axis in axes)
+
+    def compass(self) -> dict[str, np.ndarray]:
+        """In 3D mode, how far right and down on screen each anatomical direction points, from −1 to 1."""
+        viewer = self._workspace.viewer
+        camera, axes = viewer.scene.camera, [axis - viewer.dims.ndim + 3 for axis in viewer.dims.displayed]
+        if sorted(axes) != [0, 1, 2] or not self.is_anatomical:
+            return {}
+        ahead, up = (np.array(way)[np.argsort(axes)][::-1] for way in (camera.view_direction, camera.up_direction))
+        depth, vertical, horizontal = camera.orientation
+        is_true = depth == _true_depth(axes[1], axes[2], vertical == "up", horizontal == "right")
+        on_screen = np.array([np.cross(ahead, up) * (1 if is_true else -1), -up]).T
+        return dict(zip("LPS", on_screen, strict=True)) | dict(zip("RAI", -on_screen, strict=True))
 
     def bounds(self) -> np.ndarray:
         """The lowest and the highest LPS corner of what to look at: the fixed volume, or else all layers."""
@@ -89,6 +107,14 @@ class Orientation:
         viewer.scene.camera.zoom = max(times, 1) * self._fitting_zoom()
         viewer.scene.camera.center = tuple(np.clip(viewer.dims.point[-3:], low + margin, high - margin)[axes])
 
+    def point_at(self, point: np.ndarray) -> None:
+        """Put the crosshair on an LPS point, and bring that into view. With no crosshair, it goes to the middle."""
+        if self.crosshair.is_shown and len(point) == 3:
+            self.crosshair.point = point
+            self.magnify(self.magnification())
+        else:
+            go_to(self._workspace.viewer, point)
+
     def show(self, plane: str) -> None:
         """Put a plane on napari's canvas. The place and the magnification stay."""
         dims, across = self._workspace.viewer.dims, overlays.PLANES[plane]
@@ -109,14 +135,17 @@ class Orientation:
         viewer = self._workspace.viewer
         if self.is_anatomical and len(axes := plane_axes(viewer, 3)) == 2:
             is_up = axes[0] == 0
-            right, up = np.eye(3)[2 - axes[1]], np.eye(3)[2 - axes[0]] * (1 if is_up else -1)
-            # Any other depth would show the patient mirrored in 3D.
-            depth = "towards" if np.cross(right, up).sum() > 0 else "away"
-            viewer.scene.camera.orientation = (depth, "up" if is_up else "down", "right")
+            viewer.scene.camera.orientation = (
+                _true_depth(axes[0], axes[1], is_up, True),
+                "up" if is_up else "down",
+                "right",
+            )
         self._mark()
 
     def _mark(self, _: Any = None) -> None:
         viewer, letters = self._workspace.viewer, {}
+        if self.is_anatomical and viewer.dims.ndim >= 3:  # the sliders, by the way that they lead
+            viewer.dims.axis_labels = (*viewer.dims.axis_labels[:-3], *"SPL")
         if axes := self._shown_axes():
             vertical, horizontal = viewer.scene.camera.orientation2d
             letters = overlays.marks(*axes, rows_up=vertical == "up", columns_left=horizontal == "left")

@@ -1,5 +1,6 @@
 """Layers that show a result: a picture that is computed slice by slice, and marks."""
 
+import zlib
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -9,7 +10,7 @@ from napari.components import ViewerModel
 from napari.utils.colormaps import Colormap
 
 from napari_mmreg.geometry import Grid
-from napari_mmreg.overlays import same_grid
+from napari_mmreg.overlays import Legend, same_grid
 from napari_mmreg.viewer.layers.images import OVERLAY
 from napari_mmreg.viewer.layers.lazy import VOXELS_IN_3D, LazyArray, Render, coarsened
 from napari_mmreg.viewer.layers.world import placement
@@ -137,6 +138,15 @@ class OverlayLayer(_OwnLayer[layers.Image]):
         if is_other:
             self.layer.name = name
 
+    def draw_lines(self, name: str, grid: Grid, render: Render) -> None:
+        """`draw` for lines, which belong to a slice: 3D mode has none, but the further planes still do."""
+
+        def in_slices(block: Grid) -> np.ndarray:
+            is_volume = block.ndim == 3 and min(block.shape) > 1
+            return np.zeros((*block.shape, 4), np.uint8) if is_volume else render(block)
+
+        self.draw(name, grid, in_slices)
+
     def colour(self, colormap: Colormap | str, limits: tuple[float, float]) -> None:
         """Give a map of numbers its colours, and a colour bar."""
         if (layer := self.layer) is None:
@@ -144,6 +154,11 @@ class OverlayLayer(_OwnLayer[layers.Image]):
         if (layer.colormap.name, tuple(layer.contrast_limits)) != (getattr(colormap, "name", colormap), limits):
             layer.colormap, layer.contrast_limits, layer.contrast_limits_range = colormap, limits, limits
         layer.colorbar.visible = True
+
+    def colour_by(self, legend: Legend) -> None:
+        name = f"mmreg {zlib.crc32(legend.title.encode()):x}"  # the title itself would widen napari's layer controls
+        if self.layer is not None and (self.layer.colormap.name, *self.layer.contrast_limits) != (name, *legend.limits):
+            self.colour(Colormap(legend.rgba(np.linspace(*legend.limits, 256)) / 255, name=name), legend.limits)
 
     def _data(self, grid: Grid, multiscale: bool) -> Any:
         grids = [grid]

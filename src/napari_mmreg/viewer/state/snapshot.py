@@ -15,6 +15,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.io.source import Notify
 from napari_mmreg.similarity import NAMES, Similarity
 from napari_mmreg.similarity.models.model import load_model
+from napari_mmreg.viewer.layers.cover import COVERED
 from napari_mmreg.viewer.layers.images import GUIDED, Input, LayerData, add_layer, layer_data, origin_of, snapshot
 from napari_mmreg.viewer.layers.world import mm_per_unit
 from napari_mmreg.viewer.state.alignment import Alignment
@@ -57,7 +58,11 @@ class Snapshot:
 
 
 def _style(layer: layers.Layer) -> dict[str, Any]:
-    style = {"visible": layer.visible, "opacity": layer.opacity, "blending": str(layer.blending)}
+    style = {
+        "visible": layer.visible or COVERED in layer.metadata,
+        "opacity": layer.opacity,
+        "blending": str(layer.blending),
+    }
     if isinstance(layer, layers.Image) and not layer.rgb:
         colormap = layer.colormap.name if layer.colormap.name in AVAILABLE_COLORMAPS else "gray"
         style |= {"contrast_limits": [float(limit) for limit in layer.contrast_limits], "colormap": colormap}

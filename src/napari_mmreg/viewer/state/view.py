@@ -12,10 +12,18 @@ class Compare(StrEnum):
     SWIPE = "Swipe"
     SPYGLASS = "Spyglass"
     EDGES = "Edges"
+    SUBTRACTION = "Subtraction"
     SIDE_BY_SIDE = "Side by side"
     FIXED = "Fixed alone"
     MOVING = "Moving alone"
     OFF = "Off"
+
+
+class Colours(StrEnum):
+    AUTOMATIC = "Colours to suit"
+    COMPLEMENTARY = "Green and magenta"
+    MOVING_HOT = "Moving hot on grey"
+    FIXED_HOT = "Fixed hot on grey"
 
 
 class Lines(StrEnum):
@@ -28,11 +36,17 @@ class Map(StrEnum):
     OFF = "No map"
     MAGNITUDE = "Movement"
     JACOBIAN = "Size change"
-    UNCERTAINTY = "Uncertainty"
+    UNCERTAINTY = "Error bound"
 
 
 class View(EventedModel, validate_assignment=True):
-    compare: Compare = Compare.BOTH
+    compare: Compare = Compare.FUSION
+    colours: Colours = Colours.AUTOMATIC
+    blend: int = 50
+    """Of the fusion: 0 shows only the fixed scan, and 100 only the others."""
+    others: bool = True
+    """Whether the fusion includes the further scans that are aligned to the same fixed one."""
+    contours: bool = True
     lines: Lines = Lines.OFF
     map: Map = Map.OFF
     tiles: int = 8
@@ -43,7 +57,7 @@ class View(EventedModel, validate_assignment=True):
 
     def make_grey(self) -> None:
         """For a colour map, which other colours would mix with, and which side by side has no place for."""
-        if self.compare in (Compare.FUSION, Compare.BOTH, Compare.EDGES, Compare.SIDE_BY_SIDE):
+        if self.compare in (Compare.FUSION, Compare.BOTH, Compare.EDGES, Compare.SUBTRACTION, Compare.SIDE_BY_SIDE):
             self.compare = Compare.FIXED
 
     def show_only(self, compare: Compare) -> None:

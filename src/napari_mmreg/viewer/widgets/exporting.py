@@ -9,6 +9,7 @@ from napari import layers
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.io.source import Notify
+from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.images import CARRIED, Input, LayerData, add_layer, layer_data, snapshot
 from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.alignment import Alignment
@@ -64,7 +65,11 @@ def add_warped(panel: Panel, layer: layers.Layer | None = None, onto: str = "fix
     style = {"contrast_limits": like.contrast_limits} if isinstance(like, layers.Image) else {}
 
     def done(made: LayerData) -> None:
-        panel.runner.say(f"Added the layer {add_layer(panel.viewer, made).name}")
+        added, display = add_layer(panel.viewer, made), panel.workspace.part(Display)
+        display.to_front()
+        panel.runner.say(
+            f"Added the layer {added.name}" + "; Off shows it in place of the comparison." * (not added.visible)
+        )
 
     panel.runner.start(
         "Warping", lambda job: layer_data(warp(job.notify).image, metadata={CARRIED: True}, **style), done

@@ -1,41 +1,44 @@
 """Controls for what the display shows. Any number of them can stand for the same choice."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from functools import partial
+from typing import Any
 
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
+import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QCheckBox, QComboBox, QGridLayout, QLabel, QPushButton, QSlider, QVBoxLayout, QWidget
 
-from napari_mmreg.overlays import PLANES
+from napari_mmreg.overlays import PLANES, Legend
 from napari_mmreg.viewer.layers.crosshair import Crosshair
 from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.orientation import Orientation
-from napari_mmreg.viewer.state.view import Compare, Lines, Map
+from napari_mmreg.viewer.state.view import Colours, Compare, Lines, Map
 from napari_mmreg.viewer.widgets.controls import listen, narrow, push_button, row, text_label
 
 _TIPS: dict[StrEnum, str] = {
-    Compare.FUSION: "Fixed in green, moving in magenta. Coloured fringes along an outline mean that it is off.",
+    Compare.FUSION: "Both in colours that suit them. Coloured fringes along an outline mean that it is off.",
     Compare.CHECKERBOARD: "Squares from each image in turn. Outlines should run on across their borders.",
     Compare.BOTH: "Colour fusion in the left half of the picture, and the checkerboard in the right half.",
     Compare.SWIPE: "Fixed to the left of the mouse pointer, moving to its right.",
     Compare.SPYGLASS: "The moving image in a circle around the mouse pointer.",
     Compare.EDGES: "The fixed image's outlines, drawn over the moving image.",
+    Compare.SUBTRACTION: "Moving less fixed, for two scans of one kind. Mid grey is no difference.",
     Compare.SIDE_BY_SIDE: "Fixed and moving next to each other. Other layers are hidden meanwhile.",
     Compare.FIXED: "Only the fixed image.",
     Compare.MOVING: "Only the moving image, as registered.",
     Compare.OFF: "Show your own layers instead.",
     Lines.GRID: "A square grid laid on the moving image and bent with it.",
-    Lines.ARROWS: "From where tissue lay to where it lies now, at true length.",
+    Colours.AUTOMATIC: "PET and SPECT hot on grey; other scans in green and magenta.",
+    Lines.ARROWS: "Which way the tissue was moved, coloured by how far.",
     Map.MAGNITUDE: "How far each part of the moving image was moved, in mm.",
     Map.JACOBIAN: "Where the moving image shrinks or expands to fit (Jacobian determinant).",
-    Map.UNCERTAINTY: "How far off the match could be, in mm: large where the images give little to hold on to.",
+    Map.UNCERTAINTY: "The distance in mm that the true error stays below, at 9 points of 10.",
 }
 
 
 class ViewChoice(QComboBox):
-    """Shows and sets one of the view's choices: `lines` or `map`."""
+    """Shows and sets one of the view's choices: `colours`, `lines` or `map`."""
 
     def __init__(self, display: Display, field: str, tip: str) -> None:
         super().__init__()
@@ -61,6 +64,7 @@ class ViewButtons(QWidget):
 
     def __init__(self, display: Display, *options: Compare) -> None:
         super().__init__()
+        self._display = display
         self._view, self.buttons, layout = display.view, dict[Compare, QPushButton](), QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(4)
@@ -68,7 +72,7 @@ class ViewButtons(QWidget):
             text = "Both" if option == Compare.BOTH else option.value
             button = self.buttons[option] = push_button(text, _TIPS[option], partial(self._choose, option))
             button.setCheckable(True)
-            layout.addWidget(button, *divmod(index, 3), 1, 3 if option == Compare.OFF else 1)
+            layout.addWidget(button, *divmod(index, 3), 1, 3 - index % 3 if option == Compare.OFF else 1)
         self._follow()
         listen(self, display.view.events.compare, self._follow)
 
@@ -78,6 +82,7 @@ class ViewButtons(QWidget):
 
     def _choose(self, option: Compare) -> None:
         self._view.compare = option
+        self._display.to_front()
         self._follow()
 
 
@@ -117,41 +122,57 @@ class ViewSwitch(QCheckBox):
         self.setChecked(getattr(self._view, self._field))
 
 
-def tile_slider(display: Display) -> QSlider:
-    slider = QSlider(Qt.Orientation.Horizontal)
-    slider.setRange(2, 32)
-    slider.setValue(display.view.tiles)
-    slider.setToolTip("More and smaller squares in the checkerboard, and a smaller spyglass.")
-    slider.valueChanged.connect(lambda tiles: setattr(display.view, "tiles", tiles))
-    return slider
+class ViewSlider(QSlider):
+    def __init__(self, display: Display, field: str, limits: tuple[int, int], tip: str) -> None:
+        super().__init__(Qt.Orientation.Horizontal)
+        self._view, self._field = display.view, field
+        self.setRange(*limits)
+        self.setToolTip(tip)
+        self._follow()
+        listen(self, display.view.events[field], self._follow)
+        self.valueChanged.connect(lambda value: setattr(display.view, field, value))
+
+    def _follow(self) -> None:
+        self.setValue(getattr(self._view, self._field))
+
+
+def blend_slider(display: Display) -> QSlider:
+    return ViewSlider(display, "blend", (0, 100), "From the fixed scan alone, through the fusion, to the moving one.")
 
 
 class ColourBar(QWidget):
-    """The legend of the map on display, in plain words."""
+    """The `legend` of what is on display, in plain words. It is asked for again at each `signal`."""
 
-    def __init__(self, display: Display) -> None:
+    def __init__(self, legend: Callable[[], Legend | None], signal: Any = None) -> None:
         super().__init__()
-        self._display, self.title, self._bar = display, text_label(), QLabel()
+        self._legend, self.title, self._bar = legend, text_label(), QLabel()
         self.words = [QLabel() for _ in range(3)]
         self.words[1].setAlignment(Qt.AlignmentFlag.AlignCenter)
         self.words[2].setAlignment(Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        self._bar.setFixedHeight(12)
+        self._bar.setFixedHeight(10)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.setSpacing(2)
-        for widget in (self.title, self._bar, row(*self.words)):
+        self._parts = self.title, self._bar, row(*self.words)
+        for widget in self._parts:
             layout.addWidget(widget)
-        listen(self, display.drawn, self._follow)
-        self._follow()
+        if signal is not None:
+            listen(self, signal, self.follow)
+        self.follow()
 
-    def _follow(self) -> None:
-        legend = self._display.legend
-        for part in self.findChildren(QWidget):
+    def follow(self) -> None:
+        legend = self._legend()
+        for part in self._parts:
             part.setHidden(legend is None)
         if legend is None:
             return
         if legend.title != self.title.text():
-            stops = ", ".join(f"stop:{n / 10} {to_hex(colormaps[legend.colormap](n / 10))}" for n in range(11))
+            shares = np.linspace(0, 1, 13)
+            colours = legend.colours(shares)
+            on_tissue = np.rint(255 * (colours[:, :3] * colours[:, 3:] + 0.5 * (1 - colours[:, 3:]))).astype(int)
+            stops = ", ".join(
+                f"stop:{at:.3f} rgb({r},{g},{b})" for at, (r, g, b) in zip(shares, on_tissue, strict=True)
+            )
             self._bar.setStyleSheet(f"background: qlineargradient(x1:0, y1:0, x2:1, y2:0, {stops});")
             self.title.setText(legend.title)
         for label, words in zip(self.words, legend.words, strict=True):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+import PIL.Image
 from qtpy.compat import isalive
 from qtpy.QtCore import QSize, Qt
 from qtpy.QtGui import QShowEvent
@@ -60,6 +62,17 @@ class Panes(QWidget):
         self.update()
 
 
+def three_planes_picture(workspace: Workspace) -> np.ndarray:
+    """The canvas as it is now, above the further planes if they are shown, as RGB."""
+    planes = workspace.part(ThreePlanes)
+    if planes.glass is None:
+        return workspace.viewer.screenshot(canvas_only=True, flash=False)[..., :3]  # type: ignore[attr-defined]
+    parts = [planes.glass.parentWidget(), planes.panes if planes.has_dock() and planes.is_shown else None]
+    grabbed = [part.grab().toImage() for part in parts if part is not None]
+    scaled = (image.scaledToWidth(grabbed[0].width(), Qt.TransformationMode.SmoothTransformation) for image in grabbed)
+    return np.vstack([np.asarray(PIL.Image.fromqimage(image).convert("RGB")) for image in scaled])
+
+
 class ThreePlanes:
     """Gives a viewer's window the dock and the crosshair. A viewer without a window gets neither."""
 
@@ -68,22 +81,22 @@ class ThreePlanes:
         self.panes: Panes | None = None
         self.glass: Glass | None = None
         self._dock: Any = None
-        self._is_shown = False
+        self.is_shown = False
         if hasattr(workspace.viewer, "window"):
             workspace.layers_changed.connect(self._follow)
             self._crosshair.changed.connect(self._follow)
             self._follow()
 
     def _follow(self) -> None:
-        if self._is_shown == self._crosshair.is_shown:
+        if self.is_shown == self._crosshair.is_shown:
             return
-        self._is_shown = self._crosshair.is_shown
-        if self._is_shown and not self._has_dock():
+        self.is_shown = self._crosshair.is_shown
+        if self.is_shown and not self.has_dock():
             self._add_dock()
-        if self._has_dock():
-            self._dock.setVisible(self._is_shown)
+        if self.has_dock():
+            self._dock.setVisible(self.is_shown)
 
-    def _has_dock(self) -> bool:
+    def has_dock(self) -> bool:
         return self.panes is not None and isalive(self.panes) and self.panes.parent() is not None
 
     def _add_dock(self) -> None:
@@ -101,6 +114,6 @@ class ThreePlanes:
 
     def _on_visibility(self, _: bool) -> None:
         """The user closed or hid the dock with napari's buttons, or brought it back from the Window menu."""
-        wanted = self._has_dock() and not self._dock.isHidden()
-        if wanted != self._is_shown:
+        wanted = self.has_dock() and not self._dock.isHidden()
+        if wanted != self.is_shown:
             self._crosshair.three_planes = wanted

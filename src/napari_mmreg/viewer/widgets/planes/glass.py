@@ -1,8 +1,8 @@
-"""The crosshair and its position, drawn over napari's canvas. napari's own crosshair follows the pointer."""
+"""The crosshair and its position, or 3D's letters, over napari's canvas. Its own crosshair follows the pointer."""
 
 import numpy as np
-from qtpy.QtCore import QEvent, QObject, QRectF, Qt
-from qtpy.QtGui import QPainter, QPaintEvent
+from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt
+from qtpy.QtGui import QFont, QPainter, QPaintEvent
 from qtpy.QtWidgets import QWidget
 
 from napari_mmreg.viewer.layers.crosshair import Crosshair
@@ -10,6 +10,8 @@ from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import axis_across, mm_per_unit, plane_axes
 from napari_mmreg.viewer.state.workspace import Workspace
 from napari_mmreg.viewer.widgets.planes.viewport import PLANE_COLOURS, Viewport
+
+_END_ON = 0.3
 
 
 class Glass(QWidget):
@@ -49,6 +51,7 @@ class Glass(QWidget):
     def paintEvent(self, event: QPaintEvent | None) -> None:
         crosshair, orientation = self._workspace.part(Crosshair), self._workspace.part(Orientation)
         if not (viewports := self.viewports()):
+            self._draw_compass(orientation.compass())
             return
         with QPainter(self) as painter:
             first = viewports[0]
@@ -61,6 +64,16 @@ class Glass(QWidget):
             first.write(
                 painter, text, Qt.AlignmentFlag.AlignBottom | Qt.AlignmentFlag.AlignLeft, PLANE_COLOURS[first.across]
             )
+
+    def _draw_compass(self, ways: dict[str, np.ndarray]) -> None:
+        """Letters that turn with the volume. One that points at the viewer or away is left out."""
+        with QPainter(self) as painter:
+            painter.setFont(QFont(self.font().family(), 13, QFont.Weight.Bold))
+            painter.setPen(Qt.GlobalColor.yellow)
+            for letter, way in ways.items():
+                if np.linalg.norm(way) > _END_ON:
+                    at = QRectF(self.rect()).center() + QPointF(*way * (min(self.width(), self.height()) / 2 - 14))
+                    painter.drawText(QRectF(at.x() - 12, at.y() - 12, 24, 24), Qt.AlignmentFlag.AlignCenter, letter)
 
     def redraw(self) -> None:
         self.update()

@@ -20,6 +20,7 @@ from napari_mmreg.viewer.widgets.curve import Curve
 from napari_mmreg.viewer.widgets.panel import column
 from napari_mmreg.viewer.widgets.review.tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
+from napari_mmreg.viewer.widgets.view_controls import ColourBar
 
 _OF_RUN = "That of the run"
 _RAW = {"Raw Gabor features": Mahalanobis("gabor"), "Raw patches": Mahalanobis("wide-patches")}
@@ -27,7 +28,7 @@ _REFIT_S = 1.5  # during a run; in between, the map follows the alignment with t
 _HINTS = {
     CostMap.OFF: "",
     CostMap.DISTANCE: "Click or drag on the image. Yellow is where the moving image resembles that point.",
-    CostMap.MISMATCH: "Bright is where the images disagree under the alignment on display.",
+    CostMap.MISMATCH: "Red is where the images disagree under the alignment on display.",
 }
 
 
@@ -54,11 +55,14 @@ class MapsTab(Tab):
         self.drag_button = self.button("Drag the point", "Take the mouse back.", self.maps.grab_mouse, starts_job=False)
         self.search_button = self.button("Search all slices", "Go to the best match in the whole image.", self._search)
         self._distance = stack(self.profile, self.outcome, row(self.drag_button, self.search_button))
+        self.colour_bar = ColourBar(lambda: None if self.maps.map.layer is None else self.maps.legend)
         self._fitted: tuple[Alignment, str | Similarity] | None = None
         self._fitted_at = 0.0
         # However fast the mouse moves, only its latest place is drawn.
         self._redraw = one_shot(self, lambda: self.attempt(self._draw))
-        self.lay_out(column(form({"Map": self.kind, "Similarity": self.similarity}), self.hint, self._distance))
+        self.lay_out(
+            column(form({"Map": self.kind, "Similarity": self.similarity}), self.hint, self.colour_bar, self._distance)
+        )
         self.kind.currentTextChanged.connect(lambda: self.attempt(self._on_kind))
         self.similarity.currentTextChanged.connect(lambda: self.attempt(self._update))
         listen(self, self.workspace.models_changed, self._list_similarities)
@@ -130,6 +134,7 @@ class MapsTab(Tab):
         maps = self.maps
         self.kind.setCurrentText(maps.kind)
         maps.draw()
+        self.colour_bar.follow()
         self.hint.setText(_HINTS[maps.kind])
         self._distance.setVisible(maps.marks.layer is not None)
         if maps.marks.layer is None:
