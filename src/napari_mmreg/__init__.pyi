@@ -1,8 +1,10 @@
 from .errors import Cancelled as Cancelled
 from .errors import InputError as InputError
 from .evaluation import Figures as Figures
+from .evaluation import Pose as Pose
 from .evaluation import evaluate as evaluate
 from .evaluation import jacobian_determinants as jacobian_determinants
+from .evaluation import structures as structures
 from .geometry import BSplineTransform as BSplineTransform
 from .geometry import CompositeTransform as CompositeTransform
 from .geometry import FieldTransform as FieldTransform
@@ -34,10 +36,15 @@ from .similarity.models.model import Model as Model
 from .similarity.models.model import load_model as load_model
 from .workflows.cohorts.batch import batch as batch
 from .workflows.cohorts.curves import write_sweep as write_sweep
+from .workflows.cohorts.review import Cohort as Cohort
+from .workflows.cohorts.review import record_review as record_review
 from .workflows.cohorts.sweep import sweep as sweep
 from .workflows.phantom import phantom as phantom
 from .workflows.register import register as register
 from .workflows.runs.cases import Case as Case
+from .workflows.runs.facts import Assessment as Assessment
+from .workflows.runs.facts import Picture as Picture
+from .workflows.runs.facts import Tolerances as Tolerances
 from .workflows.runs.report import write_report as write_report
 from .workflows.runs.run import Run as Run
 from .workflows.runs.run import load_run as load_run

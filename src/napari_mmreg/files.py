@@ -2,12 +2,16 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
 StrPath = str | PathLike[str]
+
+_JOURNAL = ".mmreg-saving"
+_LOCKS = 64
 
 
 @contextmanager
@@ -66,6 +70,42 @@ def named_for_itk(path: Path, beside: Iterable[Path] = ()) -> Iterator[Path]:
         for name in {file.relative_to(path.parent).parts[0] for file in beside if file.is_relative_to(path.parent)}:
             Path(scratch, name).symlink_to(folder / name)
         yield link
+
+
+@contextmanager
+def locked(folder: StrPath) -> Iterator[None]:
+    """Keep this user's other threads and processes on this machine out of such blocks for the same folder.
+
+    The lock lies among the temporary files, so that it leaves nothing in the folder, which may even be read-only.
+    Folders share a few locks, so never hold those of two.
+    """
+    from filelock import FileLock
+
+    user = zlib.crc32(os.fsencode(os.path.expanduser("~")))  # noqa: PTH111  (it never raises)
+    share = zlib.crc32(os.fsencode(os.path.realpath(folder))) % _LOCKS
+    with FileLock(Path(tempfile.gettempdir(), f"mmreg-{user:x}-{share}.lock"), is_singleton=True):
+        yield
+
+
+def replace_together(scratch: Path, folder: Path, stale: Collection[str]) -> None:
+    """Move the files of `scratch` into a `locked` folder, and delete the `stale` ones.
+
+    Several files cannot be renamed in one step, so until all are, a journal names them: see `unfinished`.
+    """
+    files = sorted(scratch.iterdir())
+    with atomic(folder / _JOURNAL) as journal:
+        journal.write_text("\n".join({*unfinished(folder), *stale, *(file.name for file in files)}), encoding="utf-8")
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
+    for file in files:
+        file.replace(folder / file.name)
+    (folder / _JOURNAL).unlink()
+
+
+def unfinished(folder: StrPath) -> list[str]:
+    """The files of a `replace_together` that was cut short, each of which may be the earlier or the later one."""
+    journal = Path(folder, _JOURNAL)
+    return journal.read_text(encoding="utf-8").splitlines() if journal.is_file() else []
 
 
 def _check_room(path: Path, size: int) -> None:

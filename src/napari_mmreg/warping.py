@@ -27,7 +27,7 @@ def looks_like_labels(image: Image) -> bool:
     if lines.dtype.kind == "f":
         lines = np.nan_to_num(lines, posinf=0.5, neginf=0.5)
         misses, lines = np.abs(lines - np.rint(lines)), np.rint(lines)
-        if misses.max() > _WHOLE_WITHIN * min(np.ptp(lines), 1):
+        if misses.max() > (_WHOLE_WITHIN if np.ptp(lines) else 0):
             return False
     ids, ranks, counts = np.unique(lines, return_inverse=True, return_counts=True)
     if len(ids) <= 2:

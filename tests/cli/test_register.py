@@ -20,7 +20,7 @@ def test_a_run_aligns_the_phantom_and_simpleitk_repeats_its_image(command, phant
     assert ended.code == 0 and "Mean Dice" in ended.out
     assert set(contents(tmp_path / "run")) == {"run.json", "transform.h5", "warped.nii.gz", "warped_labels.nii.gz"}
     record = json.loads((tmp_path / "run/run.json").read_text())
-    assert (record["version"], record["settings"]["smoothness"], record["settings"]["seed"]) == (1, 2, 3)
+    assert (record["version"], record["settings"]["smoothness"], record["settings"]["seed"]) == (2, 2, 3)
     assert np.mean(record["after"]["landmark_mm"]) < np.mean(record["before"]["landmark_mm"]) / 2
     again = sitk.Resample(
         sitk.ReadImage(moving), sitk.ReadImage(fixed), sitk.ReadTransform(tmp_path / "run/transform.h5")
@@ -52,7 +52,7 @@ def test_every_input_reaches_the_engine_and_its_warnings_reach_the_user(command,
         "fixed_labels.nii.gz",
         "moving_labels.nii.gz",
     )
-    assert np.allclose(seen["initial"].map_points(seen["landmarks"][0]), seen["landmarks"][1], atol=1e-3)
+    assert np.allclose(seen["initial"].map_points(seen["landmarks"][0].positions), seen["landmarks"][1], atol=1e-3)
     run = mmreg.load_run(true_run)
     assert run.result.warnings == ("Look [b]closely.",)
     assert run.case.files.initial.name == "input_initial.h5"  # as the transform it started from was replaced

@@ -5,6 +5,7 @@ import pytest
 
 import napari_mmreg as mmreg
 from napari_mmreg import Grid, InputError, Points
+from napari_mmreg.io.points import pair_points
 
 
 def markups(system, *points, **more):
@@ -34,6 +35,7 @@ def test_points_survive_saving(tmp_path, suffix, ndim):
         ("a.csv", "Tumour\n\nZ (mm);X (mm);Y (mm)\n3;1,5;-2\n"),
         ("a.csv", "label,r,a,s,defined\nF1,-1.5,2,3,1\n"),
         ("a.csv", "i,j,k\n3,-4,6\n"),
+        ("a.csv", "index,axis-0,axis-1,axis-2\n0,6,-4,3\n"),
         ("a.fcsv", "# CoordinateSystem = LPS\n1,1.5,-2,3,0,0,0,1,1,1,0,F1,,\n"),
         ("a.fcsv", "# CoordinateSystem = 0\n1,-1.5,2,3,0,0,0,1,1,1,0,F1,,\n"),
         ("a.fcsv", "# Markups fiducial file version = 4.3\n1,-1.5,2,3\n"),
@@ -54,7 +56,9 @@ def test_each_file_is_read_in_its_own_coordinate_system(tmp_path, name, text):
         ("a.csv", "x,y,z\n1,2,nan\n", "not finite"),
         ("a.csv", "x,y,z\n", "no points"),
         ("a.csv", 'x,y,z\n"1,234",2.5,3\n', "thousands"),
-        ("a.csv", "index,axis-0,axis-1\n0,1,2\n", "no columns of coordinates"),
+        ("a.csv", "index,axis-0,axis-1\n0,1,2\n", "need their 2D image"),
+        ("a.csv", "index,axis-0,axis-1,axis-2,axis-3\n0,1,2,3,4\n", "four or more axes"),
+        ("a.csv", "label,l,p,s,defined\nA,1,2,3,1\nB,0,0,0,0\n", "'B', which is not placed"),
         ("a.csv", "0,1,2\n1.5,2.5,3.5\n", "no columns of coordinates"),
         ("a.csv", "label,x,y\na,1,2\nb,3,4\nTotal,4,6", "line 4 sums up"),
         ("a.csv", "i,j\n1,2\n", "voxel indices"),
@@ -80,3 +84,26 @@ def test_mangled_files_give_points_or_an_input_error(tmp_path, suffix, mangled):
             assert "\n" not in str(error)
             refused += 1
     assert refused
+
+
+@pytest.mark.parametrize(("names", "order"), [("cAb", [1, 2, 0]), ("xyz", [0, 1, 2]), ("", [0, 1, 2])])
+def test_points_are_paired_by_name_where_both_have_the_same_names(names, order):
+    positions = np.arange(6).reshape(3, 2)
+    _, moving = pair_points(Points(positions, tuple("abc")), Points(positions, tuple(names)))
+    assert np.array_equal(moving.positions, positions[order])
+
+
+@pytest.mark.parametrize(("names", "cause"), [("abd", "'c' has no partner"), ("abcc", "'c' occurs twice")])
+def test_names_that_do_not_pair_up_are_refused(names, cause):
+    with pytest.raises(InputError, match=cause):
+        pair_points(Points(np.zeros((3, 2)), tuple("abc")), Points(np.zeros((len(names), 2)), tuple(names)))
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".fcsv", ".mrk.json"])
+def test_further_columns_stay_with_their_points(tmp_path, suffix):
+    (tmp_path / "a.csv").write_text("Peak Z;x;y;Name;Side\n-3,5;1;2;apex;=left\n")
+    mmreg.write_points(mmreg.read_points(tmp_path / "a.csv"), tmp_path / f"b{suffix}")
+    found = mmreg.read_points(tmp_path / f"b{suffix}")
+    expected = [("Peak Z", ("-3,5",)), ("Side", ("'=left",))]
+    assert found.names == ("apex",)
+    assert list(found.columns) == (expected if suffix == ".csv" else [("description", ("Peak Z: -3,5; Side: =left",))])

@@ -17,8 +17,7 @@ import napari_mmreg as mmreg
 from napari_mmreg.viewer.storage.workspace_file import read_snapshot
 
 STORED = Path(__file__).with_name("0.2.0")
-PENDING = pytest.mark.xfail(reason="not yet read under earlier_rules")
-RUNS = [pytest.param("volumes", marks=PENDING), pytest.param("pictures", marks=PENDING)]
+RUNS = ["volumes", "pictures"]
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ import subprocess
 import sys
 import threading
 import time
-from html import unescape
+from html import escape, unescape
 
+import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster
@@ -16,7 +17,6 @@ from distributed import Client, LocalCluster
 import napari_mmreg as mmreg
 from napari_mmreg import InputError
 from napari_mmreg.workflows.cohorts.cluster import connected, run_each
-from napari_mmreg.workflows.cohorts.outcomes import Outcome, doubts
 from napari_mmreg.workflows.runs.run import save_review
 
 HEADER = "id,fixed,moving,fixed_labels,moving_labels,site\n"
@@ -27,7 +27,7 @@ def line(name, moving="moving.nii.gz", site="A"):
 
 
 def results(folder):
-    with (folder / "results.csv").open(newline="") as file:
+    with (folder / "results.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 
@@ -57,6 +57,7 @@ def test_a_failed_pair_stops_no_other_and_text_stays_text(command, phantom_files
     *words, folder = shlex.split(unescape(re.search("<code>(.*)</code>", page)[1]))
     assert (words, folder) == (["mmreg", "view"], str(out / good["folder"]))
     assert f'<a href="{good["folder"]}/run.json">' in page
+    assert f'<a href="{good["folder"]}/report.html">' in page and (out / good["folder"] / "report.html").exists()
     assert mmreg.load_run(folder).result.settings.stages == ("rigid",)
 
 
@@ -68,16 +69,22 @@ def test_a_rerun_does_only_what_is_missing_or_changed(phantom_files, phantom_2d,
         assert [outcome.status for outcome in outcomes] == ["ok"] * len(outcomes)
         return [outcome.row.text("site") for outcome in outcomes if not outcome.reused]
 
-    mmreg.write_image(phantom_2d.aligned, tmp_path / "b.mhd")
+    header = "NDims = 2\nDimSize = 120 96\nElementSpacing = 2.7 2.7\nOffset = -160 -128\nElementType = MET_FLOAT\n"
+    (tmp_path / "b.mhd").write_text(header + "ElementDataFile = voxels.raw\n")
+    phantom_2d.aligned.array.astype("<f4").tofile(tmp_path / "voxels.raw")
     table.write_text(HEADER + line("", site="A") + line("", "b.mhd", "B"))
     assert redone() == ["A", "B"]
     save_review(out / results(out)[0]["folder"], "accepted", "fine")
     table.write_text(HEADER + line("", "fixed.nii.gz", "C") + line("", "b.mhd", "B") + line("", site="A"))
     assert redone() == ["C"] and results(out)[2]["verdict"] == "accepted"
-    os.utime(tmp_path / "b.zraw", (0, 0))
+    os.utime(tmp_path / "voxels.raw", (0, 0))
+    (report := out / results(out)[1]["folder"] / "report.html").unlink()
+    assert redone() == [] and report.exists()
+    phantom_2d.moving.array.astype("<f4").tofile(tmp_path / "voxels.raw")
+    os.utime(tmp_path / "voxels.raw", (0, 0))  # so that it has the same size and time as before
     (out / results(out)[0]["folder"] / "warped.nii.gz").unlink()
     assert redone() == ["C", "B"]
-    os.utime(tmp_path / "moving.nii.gz", (0, 0))
+    (out / results(out)[2]["folder"] / "transform.h5").unlink()
     (out / results(out)[0]["folder"] / "run.json").unlink()
     assert redone() == ["C", "A"] and results(out)[2]["verdict"] == "accepted"
     assert redone(stages="affine") == ["C", "B", "A"]
@@ -121,12 +128,76 @@ def test_a_faulty_header_is_named_before_any_work(tmp_path, header, cause):
     assert not (tmp_path / "out").exists()
 
 
-def test_outliers_and_warnings_are_the_most_doubtful():
-    figures = [{"dice": dice, "dice_before": 0.3} for dice in (0.8, 0.82, 0.5, 0.79, 0.81)]
-    outcomes = [Outcome(None, None, figures=each) for each in figures]
-    outcomes[4].warnings = ("little overlap",)
-    ranked = sorted(doubts(outcomes), reverse=True)
-    assert [reasons for _, reasons in ranked] == [["low Dice for this cohort"], ["little overlap"], [], [], []]
+@pytest.fixture
+def cohort(command, phantom_files, phantom_2d, tmp_path, address):
+    """The folder of a batch of a good pair and of one with noise, and a function that runs it again."""
+    noise = np.random.default_rng(0).random(phantom_2d.moving.array.shape)
+    mmreg.write_image(phantom_2d.moving.with_array(noise), tmp_path / "noise.nii")
+    rows = "id,fixed,moving,Situation\ngood,fixed.nii.gz,moving.nii.gz,Same person\nbad,fixed.nii.gz,noise.nii,\n"
+    (tmp_path / "a.csv").write_text(rows)
+
+    def rerun(*flags):
+        return command(
+            "batch", tmp_path / "a.csv", "-o", tmp_path / "out", *flags, scheduler=address, situation="rigid"
+        )
+
+    assert "2 registered, 0 up to date, 0 failed, 1 not reliable" in rerun().err
+    return tmp_path / "out", rerun
+
+
+def test_the_most_doubtful_case_is_reviewed_first_and_every_page_follows(cohort):
+    out, rerun = cohort
+    assert (rerun().code, rerun("--strict").code) == (0, 3)
+    good, bad = results(out)
+    assert (good["reliable"], good["situation_used"]) == ("True", "same-person")
+    assert (bad["reliable"], bad["situation_used"]) == ("False", "rigid")
+    index = (out / "index.html").read_text()
+    assert index.index(escape(bad["warnings"][:30])) < index.index("bad/preview") < index.index("good/preview")
+    assert escape(bad["warnings"][:30]) in (out / "bad/report.html").read_text().partition("Not yet reviewed")[0]
+    first = mmreg.Cohort(out).after()
+    assert first.folder.name == "bad"
+    mmreg.record_review(first.folder, "rejected", "=noise", mmreg.Assessment(level=4))
+    assert [results(out)[1][name] for name in ("verdict", "review_note", "accuracy_level")] == [
+        "rejected",
+        "'=noise",
+        "4",
+    ]
+    assert results(out)[0] == good and list(results(out)[0]) == list(good)
+    assert all("Rejected" in (out / page).read_text() for page in ("index.html", "bad/report.html"))
+    assert mmreg.Cohort(out).after(first.folder).folder.name == "good"
+    assert mmreg.Cohort(out).after(out / "good") is None
+
+
+def test_what_the_user_adds_to_the_results_outlives_reruns_and_reviews(cohort, tmp_path):
+    out, rerun = cohort
+    good, bad = results(out)
+    with (out / "results.csv").open("w", newline="", encoding="cp1252") as file:  # sorted, in a German spreadsheet
+        rows = [[*good, "Größe (cm)", "Score", ""], [*bad.values(), "-1,5", "b", "x"], [*good.values(), "007", "a", ""]]
+        csv.writer(file, delimiter=";").writerows(rows)
+
+    def added():
+        return {row["id"]: (row["status"], row["Größe (cm)"], row["Score"], row[""]) for row in results(out)}
+
+    mmreg.record_review(out / "good", "accepted", "")
+    assert added() == {"good": ("ok", "007", "a", ""), "bad": ("ok", "-1,5", "b", "x")}
+    (tmp_path / "a.csv").write_text((tmp_path / "a.csv").read_text().partition("bad,")[0])
+    rerun()
+    mmreg.record_review(out / "good", "rejected", "")
+    assert added() == {"good": ("ok", "007", "a", ""), "bad": ("removed", "-1,5", "b", "x")}
+
+
+def test_a_row_whose_number_now_means_another_series_is_refused(write_series, phantom_files, tmp_path, address):
+    write_series(tmp_path / "scans", 5), write_series(tmp_path / "scans", 6, flipped=True)
+    (tmp_path / "a.csv").write_text("id,fixed,moving,moving_series\na,fixed.nii.gz,scans,2\n")
+
+    def outcome():
+        return mmreg.batch(tmp_path / "a.csv", tmp_path / "out", scheduler=address, stages="rigid")[0]
+
+    assert outcome().status == "ok"
+    write_series(tmp_path / "scans", 7)
+    assert outcome().reused
+    write_series(tmp_path / "scans", 1)
+    assert "the one that was registered is scans series 3" in outcome().error
 
 
 def test_the_local_cluster_listens_on_loopback_and_a_crash_is_blamed_on_its_own_task():

@@ -63,7 +63,7 @@ def test_a_colour_picture_stays_one(run, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"format": "other"}, "another program"),
         ({"seconds": "soon"}, "damaged.*seconds"),
         ({"fixed_shape": [4, 4, 4]}, "disagree"),

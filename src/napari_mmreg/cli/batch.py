@@ -5,11 +5,19 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Swapped, Threads, fields_as_options
+from napari_mmreg.cli.options import (
+    UNRELIABLE,
+    OutputFolder,
+    SimilarityOption,
+    Strict,
+    Swapped,
+    Threads,
+    fields_as_options,
+)
 from napari_mmreg.cli.terminal import progress_bar, say
 from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.workflows.cohorts.batch import batch
-from napari_mmreg.workflows.cohorts.outcomes import INDEX
+from napari_mmreg.workflows.cohorts.summary import INDEX
 
 
 @fields_as_options(RegistrationSettings)
@@ -24,12 +32,14 @@ def command(
     ] = None,
     similarity: SimilarityOption = "auto",
     swapped: Swapped = None,
+    strict: Strict = False,
     threads: Threads = None,
     **settings: Any,
 ) -> None:
-    """Register every pair in TABLE. Writes a run for each, results.csv and index.html; a rerun does what is left.
+    """Register every pair in TABLE. Writes a run and a report for each, results.csv and index.html.
 
-    Optional columns are id, and the file options of `mmreg register`, such as fixed_mask and moving_labels.
+    A rerun does what is left. Optional columns are id, situation, and the file options of `mmreg register`, such as
+    fixed_mask and moving_labels.
     """
     with progress_bar("starting", log=True) as progress:
         outcomes = batch(
@@ -46,7 +56,13 @@ def command(
     failed, reused = [outcome for outcome in outcomes if outcome.error], sum(outcome.reused for outcome in outcomes)
     for outcome in failed:
         say(f"error: line {outcome.row.line}: {outcome.error}")
+    doubted = [outcome for outcome in outcomes if outcome.status == "ok" and not outcome.reliable]
+    for outcome in doubted:
+        say(f"warning: line {outcome.row.line} is not reliable: {' '.join(outcome.warnings)}")
     done = len(outcomes) - len(failed) - reused
-    say(f"{done} registered, {reused} up to date, {len(failed)} failed; see {output / INDEX}")
+    counts = f"{done} registered, {reused} up to date, {len(failed)} failed, {len(doubted)} not reliable"
+    say(f"{counts}; see {output / INDEX}")
     if failed:
         raise typer.Exit(1)
+    if strict and doubted:
+        raise typer.Exit(UNRELIABLE)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from napari_mmreg.cli.options import Threads
-from napari_mmreg.cli.terminal import progress_bar, say, show_figures, warn
+from napari_mmreg.cli.terminal import progress_bar, say, show_run
 
 
 def command(
@@ -30,8 +30,9 @@ def _write_demo(folder: Path) -> None:
     from napari_mmreg.workflows.demo import DEMO_SHAPE, phantom_case
     from napari_mmreg.workflows.phantom import phantom
     from napari_mmreg.workflows.runs.cases import CaseFiles
+    from napari_mmreg.workflows.runs.destinations import check_destination
     from napari_mmreg.workflows.runs.report import write_report
-    from napari_mmreg.workflows.runs.run import REPORT, check_destination, run_case, save_run, with_earlier_review
+    from napari_mmreg.workflows.runs.run import REPORT, run_case, save_run, with_earlier_review
 
     check_destination(folder, CaseFiles(), [REPORT])
     say("Generating an abdomen in CT and MR, with a known deformation between them.")
@@ -39,8 +40,7 @@ def _write_demo(folder: Path) -> None:
     say("Registering. The first run compiles, which takes a while.")
     with progress_bar("preparing") as progress:
         run = with_earlier_review(run_case(case, progress=progress), folder)
-    show_figures(run.before, run.after)
-    warn(run.result.warnings)
+    show_run(run)
     save_run(run, folder)
     write_report(run, folder / REPORT)
     say(f"Open {(folder / REPORT).absolute()} in a browser.")

@@ -38,6 +38,10 @@ Swapped = Annotated[
 ]
 
 
+Strict = Annotated[bool, typer.Option("--strict", help="Exit with 3 if a result is not reliable. It is still saved.")]
+UNRELIABLE = 3
+
+
 def fields_as_options(model: type[BaseModel], skip: Collection[str] = ()) -> Callable[[Command], Command]:
     """Give a command an option for each field of `model` that it does not declare itself; they arrive in its **kwargs.
 

@@ -5,11 +5,21 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_mmreg.cli.options import OutputFolder, SimilarityOption, Swapped, Threads, fields_as_options, split_fields
-from napari_mmreg.cli.terminal import progress_bar, readers_muted, say, show_figures, warn
+from napari_mmreg.cli.options import (
+    UNRELIABLE,
+    OutputFolder,
+    SimilarityOption,
+    Strict,
+    Swapped,
+    Threads,
+    fields_as_options,
+    split_fields,
+)
+from napari_mmreg.cli.terminal import progress_bar, readers_muted, say, show_run
 from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.workflows.runs.cases import CaseFiles, similarity_from
-from napari_mmreg.workflows.runs.run import check_destination, run_case, save_run, with_earlier_review
+from napari_mmreg.workflows.runs.destinations import check_destination
+from napari_mmreg.workflows.runs.run import run_case, save_run, with_earlier_review
 
 
 @fields_as_options(CaseFiles)
@@ -20,6 +30,7 @@ def command(
     output: OutputFolder,
     similarity: SimilarityOption = "auto",
     swapped: Swapped = None,
+    strict: Strict = False,
     threads: Threads = None,
     **options: Any,
 ) -> None:
@@ -34,6 +45,7 @@ def command(
     with progress_bar("preparing (the first run compiles, which takes a while)") as progress:
         run = run_case(case, similarity=chosen, progress=progress, **settings)
         save_run(with_earlier_review(run, output), output)
-    show_figures(run.before, run.after)
-    warn(run.result.warnings)
+    show_run(run)
     say(f"Registered in {run.result.seconds:.1f} s, and saved in {output}")
+    if strict and not run.result.reliable:
+        raise typer.Exit(UNRELIABLE)

@@ -56,8 +56,11 @@ class Figures:
         """An asterisk for a figure that is no independent check; `caveats` explains it."""
         return "*" * (_MEASURED_BY.get(key) in self.guided)
 
+    def caveat(self, kind: str) -> str:
+        return f"* The {kind} are no independent check: {self.guided[kind]}."
+
     def caveats(self) -> list[str]:
-        return [f"* The {kind} are no independent check: {reason}." for kind, reason in self.guided.items()]
+        return [self.caveat(kind) for kind in self.guided]
 
     def summary(self) -> dict[str, float]:
         """One number for each figure that was measured, in the order of `TITLES`."""

@@ -84,6 +84,16 @@ def structures(
     return [Structure(label, name, **found[label]) for label, name in names.items()]
 
 
+def structure_text(value: float | None, key: str) -> str:
+    """A figure of a `Structure` as people read it."""
+    forms = {"volume_change": "+z.1f", "dice": ".3f", "jacobian": ".2f"}
+    return "–" if value is None else format(value, forms.get(key, ".3g" if abs(value) < 1 else ",.1f"))
+
+
+def column_title(key: str, ndim: int) -> str:
+    return COLUMNS[key] + f" ({volume_unit(ndim)})" * (key in ("volume_before", "volume_after"))
+
+
 def _determinants(transform: Transform, points: np.ndarray) -> np.ndarray:
     return np.linalg.det(transform.jacobians(points))
 

@@ -5,20 +5,22 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import Grid, Image
-from napari_mmreg.io.images import list_images
+from napari_mmreg.geometry import Grid, Image, Plane, Space
+from napari_mmreg.io.earlier import earlier_rules
+from napari_mmreg.io.images import has_suffix, list_images
 from napari_mmreg.io.source import Notify, Source
 from napari_mmreg.parallel import map_chunks
 
 _DIGITS = 32
 _VALUES_PER_CHUNK = 1 << 20
 _SAME_PLACE = 0.01  # of a voxel
+_Row = tuple[float, float, float, float]
 
 
 def digest(array: np.ndarray) -> str:
@@ -30,13 +32,26 @@ def digest(array: np.ndarray) -> str:
         return hashlib.sha256(values.data).digest()
 
     rows = max(_VALUES_PER_CHUNK * len(array) // max(array.size, 1), 1)
-    parts = [repr(array.shape).encode(), *map_chunks(part, len(array), rows)]
+    parts = [
+        repr(array.shape).encode(),
+        *(map_chunks(part, len(array), rows) if rows < len(array) else [part(0, rows)]),
+    ]
     return hashlib.sha256(b"".join(parts)).hexdigest()[:_DIGITS]
 
 
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGITS]
+
+
+def files_behind(path: Path) -> list[Path]:
+    """Every file that may be read for a path: all in a folder, or a header with the files that hold its voxels."""
+    if path.is_dir():
+        from napari_mmreg.io.dicom import files_in
+
+        return files_in(path)
+    sources = sources_at(path, None, None) if has_suffix(path, ".mhd", ".nhdr", ".hdr", ".img", ".img.gz") else []
+    return sorted({path, *(file for source in sources[:1] for file in source.files if file.exists())})
 
 
 class Identity(BaseModel):
@@ -47,17 +62,28 @@ class Identity(BaseModel):
     digest: str
     shape: tuple[PositiveInt, ...]
     affine: list[list[float]]
+    calibrated: bool = True
+    plane: tuple[tuple[_Row, _Row, _Row, _Row], Literal[0, 1, 2]] | None = None
 
     @classmethod
     def of(cls, image: Image) -> Self:
-        return cls(digest=digest(image.array), shape=image.grid.shape, affine=image.affine.tolist())
+        return cls.model_validate(
+            {
+                "digest": digest(image.codes),
+                "shape": image.grid.shape,
+                "affine": image.affine.tolist(),
+                "calibrated": image.calibrated,
+                "plane": image.plane and (image.plane.to_world.tolist(), image.plane.axis),
+            }
+        )
 
     @property
     def grid(self) -> Grid:
-        return Grid(self.shape, np.array(self.affine))
+        plane = Plane(np.array(self.plane[0]), self.plane[1]) if self.plane else None
+        return Grid(self.shape, np.array(self.affine), space=Space(self.calibrated, None, plane))
 
     def matches(self, image: Image) -> bool:
-        return same_place(self.grid, image.grid) and digest(image.array) == self.digest
+        return same_place(self.grid, image.grid) and digest(image.codes) == self.digest
 
 
 def same_place(first: Grid, second: Grid) -> bool:
@@ -99,6 +125,27 @@ def may_have_shape(source: Source, shape: Sequence[int]) -> bool:
     return listed[-2:] == wanted[-2:]
 
 
+def images_at(
+    path: Path,
+    series: int | None,
+    volume: int | None,
+    shape: Sequence[int] | None,
+    rules: Sequence[bool] = (False, True),
+) -> Iterator[tuple[Source, Image, list[str]]]:
+    """Read those `sources_at` a path that may have a shape, one by one, each with its reader's notes.
+
+    They are read as today and then, since what version 0.2.0 stored may have been saved again, by `earlier_rules`.
+    """
+    for earlier in rules:
+        with earlier_rules(earlier):
+            sources = sources_at(path, series, volume)
+        for source in sources:
+            notes: list[str] = []
+            with suppress(InputError):
+                if shape is None or may_have_shape(source, shape):
+                    yield source, source.read(notes.append), notes
+
+
 class Location(BaseModel):
     """Where an image lay, and what it held."""
 
@@ -126,13 +173,9 @@ class Location(BaseModel):
     ) -> tuple[Source, Image] | None:
         """The very same image, under whatever number it now has; None if it is gone or has changed."""
         for place in places(Path(self.path), home, look_in, self.relative):
-            for source in sources_at(place, self.series, self.volume):
-                notes: list[str] = []
-                with suppress(InputError):
-                    if may_have_shape(source, self.identity.shape) and self.identity.matches(
-                        image := source.read(notes.append)
-                    ):
-                        for note in notes:
-                            notify(note)
-                        return source, image
+            for source, image, notes in images_at(place, self.series, self.volume, self.identity.shape):
+                if self.identity.matches(image):
+                    for note in notes:
+                        notify(note)
+                    return source, image
         return None

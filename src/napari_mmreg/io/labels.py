@@ -22,6 +22,7 @@ Colour = tuple[float, float, float]
 """Red, green and blue, from 0 to 1."""
 
 _LEGEND_FORMAT = "napari-mmreg labels"
+_PREDICTED = "mmreg.predicted"  # a segment's tag, which Slicer keeps
 _LOSSLESS = tuple(suffix for suffix in IMAGE_SUFFIXES if suffix not in (".jpg", ".jpeg"))
 
 
@@ -33,6 +34,8 @@ class Labels(Image):
     colours: Mapping[int, Colour] = field(default_factory=dict)
     overlaps: Regions | None = field(default=None, kw_only=True, repr=False)
     """Where structures overlap, the array shows the smallest, and this keeps them all. Another array drops it."""
+    predicted: bool = field(default=False, kw_only=True)
+    """Whether a model made them, so that they are no independent check of an alignment. NIfTI and NRRD keep it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -105,6 +108,7 @@ class _Legend(BaseModel):
     names: dict[int, str] = {}
     colours: dict[int, Colour] = {}
     overlaps: StoredRegions | None = None
+    predicted: bool = False
 
 
 def read_labels(
@@ -157,7 +161,7 @@ def _read(path: Path, notify: Notify, like: Image | None, choice: Mapping[str, i
     with reading(path):
         if legend.overlaps and (regions := legend.overlaps.beneath(labels.array)):
             labels = replace(labels, array=regions.top, overlaps=regions)
-    return [labels.in_space(image.space)]
+    return [replace(labels, predicted=legend.predicted).in_space(image.space)]
 
 
 def has_legend(path: StrPath) -> bool:
@@ -230,7 +234,8 @@ def _read_segments(path: Path) -> list[Labels]:
                     colours[label] = (red, green, blue)
         name = path.name + f" layer {index + 1}" * (index > 0)
         layers.append(Labels(array, image.affine, name, None, names, colours).in_space(image.space))
-    return layers
+    predicted = any(_PREDICTED in fields.get(f"{prefix}Tags", "") for prefix in prefixes)
+    return [replace(layer, predicted=predicted) for layer in layers]
 
 
 def write_labels(labels: Image | Sequence[Image], path: StrPath) -> None:
@@ -244,7 +249,9 @@ def write_labels(labels: Image | Sequence[Image], path: StrPath) -> None:
     first = storable(layers[0])
     with image_file(path, _LOSSLESS if len(layers) == 1 else (".seg.nrrd",)) as scratch:
         if has_suffix(path, ".nii", ".nii.gz"):
-            legend = _Legend(names=dict(layers[0].names), colours=dict(layers[0].colours))
+            legend = _Legend(
+                names=dict(layers[0].names), colours=dict(layers[0].colours), predicted=layers[0].predicted
+            )
             legend.overlaps = StoredRegions.of(layers[0].overlaps) if layers[0].overlaps else None
             nifti.write(first, scratch, json.dumps(legend.model_dump()).encode())
         elif has_suffix(path, ".seg.nrrd") or (has_suffix(path, ".nrrd") and layers[0].names):
@@ -273,7 +280,7 @@ def _write_segments(layers: list[Labels], path: Path) -> None:
             "LabelValue": str(label),
             "Layer": str(index),
             "Extent": " ".join(f"0 {size - 1}" for size in image.grid.shape[::-1]),
-            "Tags": "|",
+            "Tags": f"{_PREDICTED}:yes|" if layer.predicted else "|",
         }
         fields |= {f"Segment{number}_{key}": value for key, value in about.items()}
     itk.write(image, path, fields)

@@ -3,7 +3,8 @@
 import json
 import re
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,12 +13,23 @@ from napari_mmreg.files import StrPath, atomic
 from napari_mmreg.geometry import Grid
 from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.source import reading
-from napari_mmreg.io.tables import SEPARATORS, find_rows, read_text, split_rows, write_table
+from napari_mmreg.io.tables import SEPARATORS, Row, column_name, find_rows, read_text, split_rows, write_table
 
 POINT_SUFFIXES = (".csv", ".fcsv", ".mrk.json")
 
 _TO_LPS = {"LPS": (1.0, 1.0, 1.0), "RAS": (-1.0, -1.0, 1.0)}
-_CSV_AXES = {"xyz": "LPS", "lps": "LPS", "ras": "RAS", "ijk": None, "xy": "LPS", "ij": None}
+_CSV_AXES: dict[Sequence[str], str | None] = {
+    "xyz": "LPS",
+    "lps": "LPS",
+    "ras": "RAS",
+    "ijk": None,
+    ("axis_2", "axis_1", "axis_0"): None,  # as napari saves a Points layer
+    "xy": "LPS",
+    "ij": None,
+    ("axis_1", "axis_0"): None,
+}
+_COORDINATES = {axis for axes in _CSV_AXES for axis in axes}
+_DESCRIPTION = "description"
 _SUMMARIES = {"total", "sum", "mean", "average"}
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/Modules/Loadable/Markups/Resources/Schema/"
@@ -31,13 +43,19 @@ class Points:
     """LPS millimetres, shaped (count, 2) or (count, 3)."""
     names: tuple[str, ...] = ()
     """One for each point, or none at all."""
+    columns: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """Whatever else their file says of them: each heading, with a cell for each point."""
 
 
-def read_points(path: StrPath, grid: Grid | None = None, *, ndim: int | None = None) -> Points:
+Placing = Grid | Callable[[], Grid | None] | None
+"""The grid of the image that points lie on, or a function that finds it if it is needed."""
+
+
+def read_points(path: StrPath, grid: Placing = None, *, ndim: int | None = None) -> Points:
     """Read points, in the coordinate system that their file states.
 
-    `grid` is that of the image they lie on, and places voxel indices (columns i, j, k). If it or `ndim` says 2D, a z
-    that all points share is dropped.
+    `grid` is that of the image they lie on, and places voxel indices (columns i, j, k, or napari's axis-0, axis-1,
+    axis-2). If it or `ndim` says 2D, a z that all points share is dropped.
     """
     text = read_text(path)
     with reading(path):
@@ -47,14 +65,19 @@ def read_points(path: StrPath, grid: Grid | None = None, *, ndim: int | None = N
             points = _from_fiducials(path, text)
         else:
             points = _from_csv(path, text, grid)
-    if not len(points.positions) or not np.isfinite(points.positions).all():
-        raise InputError(f"{path} holds no points, or points that are not finite; place each one, and save it again")
-    ndim = grid.ndim if grid else ndim
+    if not len(points.positions):
+        raise InputError(f"{path} holds no points; place some, and save it again")
+    for index in np.flatnonzero(~np.isfinite(points.positions).all(axis=1))[:1]:
+        name = (points.names[index] if points.names else "") or index + 1
+        raise InputError(
+            f"{path} has the point '{name}', which is not placed or not finite; place each one, or remove it"
+        )
+    ndim = grid.ndim if isinstance(grid, Grid) else ndim
     if ndim in (None, points.positions.shape[1]):
         return points
     if ndim == 3 or np.ptp(points.positions[:, 2]) > 1e-3:
         raise InputError(f"{path} holds {points.positions.shape[1]}D points, but {ndim}D ones are needed")
-    return Points(points.positions[:, :2], points.names)
+    return replace(points, positions=points.positions[:, :2])
 
 
 def pair_points(fixed: Points, moving: Points, about: str = "points") -> tuple[Points, Points]:
@@ -84,7 +107,7 @@ def _numbers(cells: list[str], where: str) -> list[float]:
         raise InputError(f"{where} has '{' '.join(cells)[:80]}' in place of coordinates; correct the line") from None
 
 
-def _from_csv(path: StrPath, text: str, grid: Grid | None) -> Points:
+def _from_csv(path: StrPath, text: str, grid: Placing) -> Points:
     text = text.removeprefix("#")  # as numpy writes a header
     for axes, system in _CSV_AXES.items():
         if (rows := find_rows(path, text, list(axes), separators=f"{SEPARATORS} ")) is None:
@@ -97,12 +120,44 @@ def _from_csv(path: StrPath, text: str, grid: Grid | None) -> Points:
         names = tuple(row.text("label") or row.text("name") for row in rows)
         if rows and _SUMMARIES & {cell.casefold() for cell in rows[-1].cells.values()}:
             raise InputError(f"{rows[-1].where} sums up the others, so it is no point; remove the row")
+        if rows and "axis_3" in rows[0].cells:
+            raise InputError(f"{path} has points of four or more axes; save those of one 2D or 3D image")
+        # Slicer's tables give a point that was never placed the position 0.
+        values[[row.text("defined").casefold() in ("0", "false") for row in rows]] = np.nan
         if system is not None:
-            return Points(values * _TO_LPS[system][: len(axes)], names if any(names) else ())
-        if grid is None or grid.ndim != len(axes):
+            positions = values * _TO_LPS[system][: len(axes)]
+        elif (under := grid() if callable(grid) else grid) and under.ndim == len(axes):
+            positions = under.to_world(values[:, ::-1])
+        else:
             raise InputError(f"{path} holds voxel indices, which need their {len(axes)}D image; or give x, y, z in mm")
-        return Points(grid.to_world(values[:, ::-1]), names if any(names) else ())
+        return Points(positions, names if any(names) else (), _further_columns(rows, axes))
     return _from_bare_numbers(path, text)
+
+
+def _further_columns(rows: Sequence[Row], axes: Sequence[str]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """All but the coordinates and the names. Other coordinates are marked, as they will not follow the points."""
+    columns = []
+    for index, (heading, _) in enumerate(rows[0].written if rows else ()):
+        name, cells = column_name(heading), tuple(row.written[index][1] for row in rows)
+        if name not in (*axes, "label" if "label" in rows[0].cells else "name") and (heading or any(cells)):
+            columns.append((f"input_{heading}" if name in _COORDINATES else heading, cells))
+    return tuple(columns)
+
+
+def _described(descriptions: Sequence[str]) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    return ((_DESCRIPTION, tuple(descriptions)),) * any(descriptions)
+
+
+def _descriptions(points: Points) -> list[str]:
+    """Each point's further cells as one text, which is all that Slicer's formats have room for."""
+    return [
+        "; ".join(
+            cells[index] if heading == _DESCRIPTION else f"{heading}: {cells[index]}"
+            for heading, cells in points.columns
+            if cells[index]
+        )
+        for index in range(len(points.positions))
+    ]
 
 
 def _from_bare_numbers(path: StrPath, text: str) -> Points:
@@ -125,11 +180,12 @@ def _from_fiducials(path: StrPath, text: str) -> Points:
         raise InputError(f"{path} has the coordinate system {system}; save it in LPS or RAS")
     rows = [(line, cells) for line, cells in split_rows(path, text, ",") if not cells[0].startswith("#")]
     positions = np.array([_numbers([cells[1], cells[2], cells[3]], f"{path}, line {line}") for line, cells in rows])
-    return Points(positions.reshape(-1, 3) * _TO_LPS[system], tuple("".join(cells[11:12]) for _, cells in rows))
+    names, descriptions = (tuple("".join(cells[at : at + 1]) for _, cells in rows) for at in (11, 12))
+    return Points(positions.reshape(-1, 3) * _TO_LPS[system], names, _described(descriptions))
 
 
 def _from_markups(text: str) -> Points:
-    positions, names = [], []
+    positions, names, descriptions = [], [], []
     for markup in json.loads(text)["markups"]:
         units = markup.get("coordinateUnits", "mm")
         scale = {"mm": 1.0, "um": 1e-3}[units if isinstance(units, str) else units[0]]
@@ -138,7 +194,8 @@ def _from_markups(text: str) -> Points:
             x, y, z = point["position"] if point.get("positionStatus", "defined") == "defined" else [np.nan] * 3
             positions.append(np.array([x, y, z], float) * _TO_LPS[markup.get("coordinateSystem", "LPS")] * scale)
             names.append(str(point.get("label", "")))
-    return Points(np.array(positions), tuple(names))
+            descriptions.append(str(point.get(_DESCRIPTION, "")))
+    return Points(np.array(positions), tuple(names), _described(descriptions))
 
 
 def write_points(points: Points, path: StrPath) -> None:
@@ -148,22 +205,26 @@ def write_points(points: Points, path: StrPath) -> None:
     names = points.names or tuple(str(number + 1) for number in range(len(points.positions)))
     named = list(zip(names, np.asarray(points.positions, float).tolist(), strict=True))
     if has_suffix(path, ".csv"):
-        columns = ["label", *"xyz"[: np.shape(points.positions)[1]]]
-        write_table([dict(zip(columns, [name, *at], strict=True)) for name, at in named], columns, path)
+        headings = ["label", *"xyz"[: np.shape(points.positions)[1]], *(heading for heading, _ in points.columns)]
+        rows = ([name, *at, *(cells[index] for _, cells in points.columns)] for index, (name, at) in enumerate(named))
+        write_table((dict(enumerate(row)) for row in rows), range(len(headings)), path, headings)
         return
-    named = [(name, [*at, 0.0][:3]) for name, at in named]
+    described = [(name, [*at, 0.0][:3], about) for (name, at), about in zip(named, _descriptions(points), strict=True)]
     if has_suffix(path, ".fcsv"):
         lines = [
             "# Markups fiducial file version = 4.11",
             "# CoordinateSystem = LPS",
             "# columns = id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID",
         ]
-        for number, (name, (x, y, z)) in enumerate(named, 1):
-            quoted = " ".join(name.split()).replace('"', '""')
-            lines.append(f'{number},{x},{y},{z},0,0,0,1,1,1,0,"{quoted}",,')
+        for number, (name, (x, y, z), about) in enumerate(described, 1):
+            name, about = (" ".join(words.split()).replace('"', '""') for words in (name, about))
+            lines.append(f'{number},{x},{y},{z},0,0,0,1,1,1,0,"{name}","{about}",')
         text = "\n".join(lines)
     else:
-        placed = [{"label": name, "position": at, "positionStatus": "defined"} for name, at in named]
+        placed = [
+            {"label": name, _DESCRIPTION: about, "position": at, "positionStatus": "defined"}
+            for name, at, about in described
+        ]
         markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": placed}
         text = json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=2)
     with atomic(path) as scratch:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from charset_normalizer import from_bytes
 
@@ -20,6 +21,7 @@ MAX_LINES, MAX_CELLS = 500_000, 5_000_000
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what spreadsheets write; almost any bytes pass for the last
 SEPARATORS = ",;\t|"
 _TITLE_ROWS = 50
+_NUMBER = re.compile(r"-[0-9]+([.,][0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Row:
     cells: Mapping[str, str]
     """By column name: lower case, with underscores for spaces."""
     required: tuple[str, ...] = ()
+    written: tuple[tuple[str, str], ...] = ()
+    """Each heading as the file has it, with its cell."""
 
     @property
     def where(self) -> str:
@@ -110,8 +114,9 @@ def find_rows(
                 if "\n" in cells[-1] and text.count('"') % 2:  # which swallows the rows that follow
                     raise InputError(f"{path} has a quote that is never closed, before line {line}; remove it")
                 if cells != header:
-                    named = dict(zip(names, cells + [""] * len(names), strict=False))
-                    rows.append(Row(Path(path), line, named, tuple(required)))
+                    cells += [""] * len(names)
+                    named, written = dict(zip(names, cells, strict=False)), tuple(zip(header, cells, strict=False))
+                    rows.append(Row(Path(path), line, named, tuple(required), written))
             return rows
     return None
 
@@ -129,14 +134,20 @@ def read_table(path: StrPath, required: Sequence[str], optional: Sequence[str] =
     return rows
 
 
-def write_table(rows: Iterable[Mapping[str, object]], columns: Sequence[str], path: StrPath) -> None:
-    """Write CSV in which no cell can run as a spreadsheet formula. None is an empty cell."""
+def write_table(
+    rows: Iterable[Mapping[Any, object]], columns: Sequence[Any], path: StrPath, headings: Sequence[str] | None = None
+) -> None:
+    """Write CSV in which no cell can run as a spreadsheet formula. None is an empty cell.
+
+    `columns` are the rows' keys and, without `headings`, also the header.
+    """
 
     def inert(value: object) -> object:
-        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) else value
+        risky = isinstance(value, str) and value.lstrip().startswith(tuple("=+-@")) and not _NUMBER.fullmatch(value)
+        return f"'{value}" if risky else value
 
-    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
+    with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="replace") as file:
         # Quoting all text keeps a cell whole in spreadsheets that split at semicolons too.
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-        csv.writer(file).writerow(map(inert, columns))
+        csv.writer(file).writerow(map(inert, headings or columns))
         writer.writerows([inert(row.get(column)) for column in columns] for row in rows)

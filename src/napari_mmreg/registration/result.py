@@ -1,6 +1,6 @@
 """What a registration reports while it runs, and what it returns."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Result:
     """Why this situation."""
     score: float | None = None
     """See `Verdict.score`."""
+    guides: dict[str, str] = field(default_factory=dict, repr=False)
+    """Digests of the points and labels that guided it, and how, so that no figure takes them for a check."""
 
     @property
     def reliable(self) -> bool:

@@ -14,10 +14,12 @@ from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.similarity.outlines import Outlined
 from napari_mmreg.workflows.adaptive import ADAPTIVE, register_adaptively
 from napari_mmreg.workflows.fallback import register_with
+from napari_mmreg.workflows.guides import minding_guides
 from napari_mmreg.workflows.training.labelled import background_id, check_dimensions
 from napari_mmreg.workflows.training.painting import segment_strokes
 
 
+@minding_guides
 def register(
     fixed: Image,
     moving: Image,

@@ -98,8 +98,7 @@ def from_run_folder(folder: Path, notify: Notify) -> Snapshot:
             continue
         roles[role] = len(shown)
         if role in SIDES:
-            choice = getattr(case.files, f"{role}_series"), getattr(case.files, f"{role}_volume")
-            shown.append(Shown(Input(image, find_source(getattr(case.files, role), *choice))))
+            shown.append(Shown(Input(image, case.sources[role])))
         else:
             labels = (
                 image
@@ -132,11 +131,6 @@ def from_run_folder(folder: Path, notify: Notify) -> Snapshot:
         folder=folder,
     )
     return Snapshot(shown, StudyRecord.of_pair(roles, points), models, runs=[(run, (0, 1))], shown=0)
-
-
-def find_source(path: Path, series: int | None, volume: int | None) -> io.Source | None:
-    found = (x for x in io.list_images(path) if (x.series or 1, x.volume or 1) == (series or 1, volume or 1))
-    return next(found, None)
 
 
 def prepare(snapshot: Snapshot) -> Adder:

@@ -1,11 +1,8 @@
 """Registering every pair in a table on Dask, so that a rerun does only what is left."""
 
-import hashlib
 import os
-import re
 import shutil
 import threading
-from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -15,26 +12,22 @@ from typing import Any
 from napari_mmreg import __version__
 from napari_mmreg.errors import InputError, cause_of
 from napari_mmreg.files import StrPath
-from napari_mmreg.io import Row
-from napari_mmreg.io.dicom import files_in
-from napari_mmreg.io.transforms import RUN_TRANSFORM
+from napari_mmreg.io.identity import file_digest, files_behind
 from napari_mmreg.parallel import Progress, set_threads
 from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.similarity import NAMES
 from napari_mmreg.workflows.cohorts.cluster import connected, run_each
-from napari_mmreg.workflows.cohorts.outcomes import RESULTS, Outcome, check_summary, write_summary
-from napari_mmreg.workflows.runs.cases import CaseFiles, read_cases, similarity_from
-from napari_mmreg.workflows.runs.report import write_preview
-from napari_mmreg.workflows.runs.run import (
-    PREVIEW,
-    WARPED,
-    WARPED_LABELS,
-    check_destination,
-    read_record,
-    run_case,
-    save_run,
-    with_earlier_review,
-)
+from napari_mmreg.workflows.cohorts.outcomes import Outcome, digest_of, folder_names
+from napari_mmreg.workflows.cohorts.summary import RESULTS, check_summary, write_summary
+from napari_mmreg.workflows.runs.cases import SIDES, Case, CaseFiles, read_cases, similarity_from
+from napari_mmreg.workflows.runs.destinations import check_destination
+from napari_mmreg.workflows.runs.inputs import find_source, is_same, traces
+from napari_mmreg.workflows.runs.record import PREVIEW, REPORT, Record, read_record, update_record
+from napari_mmreg.workflows.runs.report import write_report
+from napari_mmreg.workflows.runs.report_pictures import write_preview
+from napari_mmreg.workflows.runs.run import load_run, run_case, save_run, with_earlier_review
+
+_UNCHANGED = "unchanged"
 
 
 @dataclass(frozen=True)
@@ -46,6 +39,8 @@ class _Task:
     settings: RegistrationSettings
     swapped: bool | None
     fingerprint: str
+    """Of all that decides the result, the inputs aside."""
+    stamp: str
 
 
 def batch(
@@ -61,7 +56,7 @@ def batch(
     cancel: threading.Event | None = None,
     **settings: Any,
 ) -> list[Outcome]:
-    """Register each row of a table into a folder of its own, and write results.csv and index.html beside them.
+    """Register each row of a table into a folder of its own, with results.csv and index.html beside them.
 
     `similarity` is a name or a model's file; for `swapped` see `Model.with_sides`. Without the address of a
     `scheduler`, a local cluster of `workers` processes is started, so a script must call this under
@@ -78,18 +73,22 @@ def batch(
     if Path(table).resolve() == (folder / RESULTS).resolve():
         raise InputError(f"{table} is the input, and the results would replace it; rename it, or choose another folder")
     check_summary(folder)
-    outcomes = [Outcome(row, folder / name) for row, name in zip(rows, _folder_names(rows), strict=True)]
-    model = [] if named else [Path(chosen.similarity)]
+    outcomes = [Outcome(row, folder / name) for row, name in zip(rows, folder_names(rows), strict=True)]
+    model = chosen.similarity if named else file_digest(Path(chosen.similarity))
     waiting: list[tuple[Outcome, _Task]] = []
     for outcome in outcomes:
         try:
             files = CaseFiles.from_row(outcome.row).with_paths(Path.absolute)
-            task = _Task(files, outcome.folder, chosen, swapped, _fingerprint(files, model, [dict(chosen), swapped]))
+            of_row: dict[str, Any] = {"situation": outcome.row.text("situation") or chosen.situation}
+            own = RegistrationSettings(**dict(chosen) | of_row)
+            fingerprint = digest_of([__version__, dict(own) | {"similarity": model}, swapped])
+            task = _Task(files, outcome.folder, own, swapped, fingerprint, _stamp(files))
         except (InputError, OSError) as error:
             outcome.error = cause_of(error)
             continue
-        if _is_done(task):
-            outcome.finish(reused=True)
+        record = _earlier(task)
+        if record and record.stamp == task.stamp and _is_whole(record, task) and not _missing_pages(task):
+            outcome.record, outcome.reused = record, True
         else:
             waiting.append((outcome, task))
 
@@ -107,10 +106,11 @@ def batch(
         client, share = cleanup.enter_context(connected(scheduler, workers, len(waiting)))
         cleanup.callback(write_summary, outcomes, folder)
         for index, cause in run_each(client, _run, [(task, threads or share) for _, task in waiting], cancel):
-            outcome = waiting[index][0]
+            outcome, task = waiting[index]
+            if cause in ("", _UNCHANGED):
+                outcome.record, outcome.reused = _earlier(task), cause == _UNCHANGED
+                cause = "" if outcome.record else f"its worker left no run in {task.folder}; all workers must share it"
             outcome.error = cause
-            if not cause:
-                outcome.finish(reused=False)
             report()
     return outcomes
 
@@ -125,55 +125,65 @@ def _remove_leftovers(folders: list[Path]) -> None:
 
 
 def _run(task: _Task, threads: int | None) -> str:
-    """Register one pair on a worker. Returns the cause of a failure, or nothing."""
+    """Register one pair on a worker, unless its inputs hold what they did. Returns the cause of a failure, if any."""
     try:
         set_threads(threads)
-        check_destination(task.folder, task.files, [PREVIEW])
-        options = dict(task.settings) | {"similarity": similarity_from(task.settings.similarity, task.swapped)}
-        run = run_case(task.files.load(), **options)
-        save_run(with_earlier_review(run, task.folder), task.folder, task.fingerprint)
-        write_preview(run, task.folder / PREVIEW)
+        check_destination(task.folder, task.files, [PREVIEW, REPORT])
+        case, record = task.files.load(), _earlier(task)
+        unchanged = record and _has_inputs(record, case, task) and _is_whole(record, task)
+        if unchanged:
+            update_record(task.folder, files=task.files, inputs=traces(case, task.files, task.folder), stamp=task.stamp)
+            run = load_run(task.folder) if _missing_pages(task) else None
+        else:
+            options = dict(task.settings) | {"similarity": similarity_from(task.settings.similarity, task.swapped)}
+            run = with_earlier_review(run_case(case, **options), task.folder)
+            save_run(run, task.folder, task.fingerprint, task.stamp)
+        if run:
+            write_preview(run, task.folder / PREVIEW)
+            write_report(run, task.folder / REPORT)
     except Exception as error:
         return cause_of(error)
-    return ""
+    return _UNCHANGED if unchanged else ""
 
 
-def _folder_names(rows: list[Row]) -> list[str]:
-    """Each row's id or, without one, a name that stays the same when other rows come, go or move."""
-    names, seen = [], Counter[str]()
-    for row in rows:
-        images = [row.cells.get(side, "").replace("\\", "/") for side in ("fixed", "moving")]
-        choices = [row.cells.get(name, "") for name in CaseFiles.model_fields if name.endswith(("series", "volume"))]
-        stems = [Path(image).name.split(".")[0][:24] for image in images]
-        wanted = row.text("id") or "-".join([*stems, _digest([*images, *choices])[:6]])
-        name = re.sub(r"[^\w-]+", "_", wanted)[:60]
-        seen[name.casefold()] += 1
-        names.append(name if seen[name.casefold()] == 1 else f"{name}.{seen[name.casefold()]}")
-    return names
+def _earlier(task: _Task) -> Record | None:
+    try:
+        return read_record(task.folder)
+    except InputError:
+        return None
 
 
-def _digest(parts: list[Any]) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+def _is_whole(record: Record, task: _Task) -> bool:
+    """Whether a run has the task's settings, and all its files."""
+    return record.fingerprint == task.fingerprint and all((task.folder / name).is_file() for name in record.outputs)
 
 
-def _fingerprint(files: CaseFiles, models: list[Path], settings: list[Any]) -> str:
-    """Changes with the version, the settings, and the name, size or time of any file that a pair reads."""
-    read = []
-    for path in [*files.paths().values(), *models]:
+def _missing_pages(task: _Task) -> bool:
+    return not all((task.folder / name).is_file() for name in (PREVIEW, REPORT))
+
+
+def _has_inputs(record: Record, case: Case, task: _Task) -> bool:
+    """Whether a run is of this very case. A row whose number has come to mean another series is refused."""
+    same = {role: is_same(trace, getattr(case, role), record.fixed_grid) for role, trace in record.inputs.items()}
+    for side in (side for side in SIDES if not same.get(side, True)):
+        numbers = [f"{side}_series", f"{side}_volume"]
+        if all(getattr(record.files, name) == getattr(task.files, name) for name in numbers):
+            source = find_source(record, task.folder, side)
+            if source and source.path.samefile(getattr(task.files, side)):
+                raise InputError(
+                    f"{case.sources[side].name} is now another scan, and the one that was registered is {source.name}; "
+                    f"correct the row or, to register the other, delete {task.folder}"
+                )
+    return same.keys() == task.files.paths().keys() and all(same.values())
+
+
+def _stamp(files: CaseFiles) -> str:
+    """Changes with the choice of files, and with the name, size or times of any that a pair reads."""
+    states = []
+    for path in files.paths().values():
         if not path.exists():
             raise InputError(f"{path} does not exist; paths are relative to the table")
-        if path.suffix.lower() in (".mhd", ".nhdr"):  # whose voxels are in a file of the same stem
-            read += sorted(file for file in path.parent.iterdir() if file.name.startswith(f"{path.stem}."))
-        else:
-            read += files_in(path) if path.is_dir() else [path]
-    states = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in read]
-    return _digest([__version__, files.with_paths(Path.resolve).model_dump_json(), settings, states])
-
-
-def _is_done(task: _Task) -> bool:
-    outputs = [RUN_TRANSFORM, WARPED, PREVIEW, *[WARPED_LABELS] * (task.files.moving_labels is not None)]
-    try:
-        current = read_record(task.folder).fingerprint == task.fingerprint
-    except InputError:
-        return False
-    return current and all((task.folder / name).is_file() for name in outputs)
+        for file in files_behind(path):
+            state = file.stat()
+            states.append((file.name, state.st_size, state.st_mtime_ns, state.st_ctime_ns))
+    return digest_of([dict(files.with_paths(Path.resolve)), states])

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from typing import Any
-from unittest.mock import patch
 
 from napari_mmreg.errors import Cancelled, InputError, cause_of
 
@@ -29,6 +28,18 @@ _LEAVE_CTRL_C_TO_THE_PARENT = "import signal\nsignal.signal(signal.SIGINT, signa
 
 
 @contextmanager
+def _environment_kept() -> Iterator[None]:
+    """Dask changes the environment for its workers, and leaves it changed."""
+    before = dict(os.environ)
+    try:
+        yield
+    finally:
+        for name in os.environ.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
 def connected(scheduler: str | None, workers: int | None, tasks: int) -> Iterator[tuple[Any, int | None]]:
     """Yield a client, and how many threads each task should use (None for all of its worker's cores)."""
     import dask
@@ -47,7 +58,7 @@ def connected(scheduler: str | None, workers: int | None, tasks: int) -> Iterato
     count = min(workers or max(min(CPU_COUNT, MEMORY_LIMIT // BYTES_PER_WORKER), 1), tasks)
     # Dask's own memory limit is off: it would pause a worker for good in the middle of a large pair.
     with (
-        patch.dict(os.environ),  # which Dask changes for its workers, and leaves changed
+        _environment_kept(),
         dask.config.set(_LOCAL_CONFIG),
         LocalCluster(
             n_workers=count,

@@ -12,15 +12,20 @@ from pydantic import BaseModel, ConfigDict, Field
 from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation import Figures, evaluate
 from napari_mmreg.evaluation.figures import thinning
-from napari_mmreg.files import StrPath
+from napari_mmreg.files import StrPath, readable
 from napari_mmreg.geometry import Image, LinearTransform, Transform
-from napari_mmreg.io import Row, read_image, read_labels, read_points, read_table, read_transform
+from napari_mmreg.io import Labels, Points, Row, read_labels, read_mask, read_points, read_table, read_transform
+from napari_mmreg.io.identity import digest
 from napari_mmreg.io.images import find_image
-from napari_mmreg.io.source import Source
+from napari_mmreg.io.points import pair_points
+from napari_mmreg.io.source import Notify, Source
 from napari_mmreg.registration import Result
 from napari_mmreg.similarity import NAMES, Similarity
 from napari_mmreg.similarity.models.model import load_model
+from napari_mmreg.workflows.guides import first_guide, guides_of, point_digests
 from napari_mmreg.workflows.register import register
+
+SIDES = ("fixed", "moving")
 
 _JACOBIAN_VOXELS = 5_000_000
 
@@ -42,7 +47,9 @@ class CaseFiles(BaseModel):
     fixed_landmarks: Path | None = Field(
         default=None, description="Points that the registration must bring together..."
     )
-    moving_landmarks: Path | None = Field(default=None, description="...with these, in the same order.")
+    moving_landmarks: Path | None = Field(default=None, description="...with these, paired by name or order.")
+    fixed_outlines: Path | None = Field(default=None, description="Outlines or strokes that guide the registration...")
+    moving_outlines: Path | None = Field(default=None, description="...towards these, of the same structures.")
     fixed_labels: Path | None = Field(
         default=None, description="A segmentation of the fixed image, only to measure by."
     )
@@ -51,7 +58,7 @@ class CaseFiles(BaseModel):
     )
     fixed_points: Path | None = Field(default=None, description="Check points in the fixed image, only to measure by.")
     moving_points: Path | None = Field(
-        default=None, description="Their partners in the moving image, in the same order."
+        default=None, description="Their partners in the moving image, paired by name or order."
     )
 
     @classmethod
@@ -78,29 +85,42 @@ class CaseFiles(BaseModel):
     def load(self) -> "Case":
         """Read every file. What the readers have to tell the user is in the case's `notes`."""
         notes: list[str] = []
-        parts: dict[str, Any] = {}
-        for side in ("fixed", "moving"):
-            parts[side] = self.source(side).read(notes.append)
-        for name, path in self.paths().items():
-            side, _, kind = name.partition("_")
-            if kind == "mask":
-                parts[name] = read_image(path, notify=notes.append)
-            elif kind == "labels":
-                parts[name] = read_labels(path, notes.append)
-            elif kind:
-                parts[name] = points_on(parts[side], path)
-        initial = read_transform(self.initial) if self.initial else None
-        return Case(**parts, initial=initial, files=self.with_paths(Path.absolute), notes=tuple(notes))
+        sources = {side: self.source(side) for side in SIDES}
+        parts: dict[str, Any] = {side: source.read(notes.append) for side, source in sources.items()}
+        for role, path in self.paths().items():
+            if role not in SIDES:
+                parts[role] = read_part(role, path, parts, notes.append)
+        told = tuple(without_folders(note, self) for note in notes)
+        return Case(**parts, files=self.with_paths(Path.absolute), sources=sources, notes=told)
+
+
+def read_part(role: str, path: Path, scans: Mapping[str, Image], notify: Notify) -> Image | Points | Transform:
+    """Read the file for a field of `CaseFiles`, given the "fixed" and the "moving" image."""
+    if role == "initial":
+        return read_transform(path, (scans["fixed"], scans["moving"]))
+    side, _, kind = role.partition("_")
+    if kind in ("landmarks", "points"):
+        return named_points_on(scans[side], path)
+    return (read_mask if kind == "mask" else read_labels)(path, notify, like=scans[side])
+
+
+def without_folders(text: str, files: CaseFiles) -> str:
+    """A message with each of the files called by its name alone: folders are often named after patients."""
+    for path in files.paths().values():
+        folders = [part.strip("/\\") for part in path.absolute().parent.parts]
+        names = "|".join(map(re.escape, sorted({*folders, *path.parent.parts, "..", "."}, key=len, reverse=True)))
+        text = re.sub(rf"(?:(?:{names})[/\\])+(?={re.escape(path.name or '/')})", "", text)
+    return readable(text)
 
 
 def read_cases(table: StrPath) -> list[Row]:
     """The rows of a table of pairs. See `CaseFiles` for its columns."""
-    rows = read_table(table, ("fixed", "moving"), ("id", *CaseFiles.model_fields))
+    rows = read_table(table, ("fixed", "moving"), ("id", "situation", *CaseFiles.model_fields))
     for column in rows[0].cells.keys() - CaseFiles.model_fields.keys():
-        for kind in ("mask", "labels", "points", "landmarks"):
+        for kind in ("mask", "labels", "points", "landmarks", "outlines"):
             if re.fullmatch(f"((fixed|moving)_?)?{kind.removesuffix('s')}s?(_?(fixed|moving))?", column):
                 raise InputError(f"{table} has a column '{column}'; to use it, name it fixed_{kind} or moving_{kind}")
-    for kind in ("points", "landmarks"):
+    for kind in ("points", "landmarks", "outlines"):
         for side, other in (("fixed", "moving"), ("moving", "fixed")):
             if f"{side}_{kind}" in rows[0].cells and f"{other}_{kind}" not in rows[0].cells:
                 raise InputError(f"{table} has no column '{other}_{kind}' to go with '{side}_{kind}'; add it")
@@ -108,13 +128,17 @@ def read_cases(table: StrPath) -> list[Row]:
 
 
 def points_on(image: Image, path: Path) -> np.ndarray:
+    return named_points_on(image, path).positions
+
+
+def named_points_on(image: Image, path: Path) -> Points:
     """Read points that lie on an image. If many miss it, they are in other units or axes than their file states."""
-    points = read_points(path, image.grid).positions
-    indices = image.grid.to_index(points)
+    points = read_points(path, image.grid)
+    indices = image.grid.to_index(points.positions)
     outside = np.count_nonzero(((indices < -1) | (indices > image.grid.shape)).any(axis=1))
-    if outside > len(points) / 4:
+    if outside > len(indices) / 4:
         raise InputError(
-            f"{path} has {outside} of its {len(points)} points outside {image.name}; "
+            f"{path} has {outside} of its {len(indices)} points outside {image.name}; "
             "name its columns x, y, z for LPS millimetres, r, a, s for RAS, or i, j, k for voxels"
         )
     return points
@@ -122,7 +146,10 @@ def points_on(image: Image, path: Path) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """See `CaseFiles` for the parts. Points are (count, n) arrays in LPS millimetres."""
+    """See `CaseFiles` for the parts. Points are (count, n) arrays in LPS millimetres.
+
+    They may be given as `Points`, which are paired by name.
+    """
 
     fixed: Image
     moving: Image
@@ -140,6 +167,12 @@ class Case:
     notes: tuple[str, ...] = ()
     guided: Mapping[str, str] = field(default_factory=dict)
     """Why the "labels" or the "points" are no independent check, beyond what the case itself shows."""
+    landmark_names: tuple[str, ...] = ()
+    point_names: tuple[str, ...] = ()
+    sources: Mapping[str, Source] = field(default_factory=dict)
+    """Of the "fixed" and the "moving" image, where they were read from files."""
+    fixed_outlines: Image | None = None
+    moving_outlines: Image | None = None
 
     def __post_init__(self) -> None:
         for image in (self.moving, self.fixed_mask, self.moving_mask, self.fixed_labels, self.moving_labels):
@@ -148,29 +181,63 @@ class Case:
                     f"{self.fixed.name} is {self.fixed.ndim}D but {image.name} is {image.ndim}D; "
                     "use two slices or two volumes"
                 )
+        if (self.fixed_outlines is None) != (self.moving_outlines is None):
+            raise InputError(
+                "there are outlines for only one of the images; give both the fixed and the moving outlines"
+            )
         for kind in ("landmarks", "points"):
+            if any(isinstance(getattr(self, f"{side}_{kind}"), Points) for side in SIDES):
+                self._pair(kind)
             counts = [
                 0 if at is None else len(at) for at in (getattr(self, f"{side}_{kind}") for side in ("fixed", "moving"))
             ]
             if counts[0] != counts[1]:
                 raise InputError(f"there are {counts[0]} fixed and {counts[1]} moving {kind}; each needs one partner")
 
-    def register(self, **options: Any) -> Result:
-        """`napari_mmreg.register` with this case's masks, start and landmarks. Its notes join the warnings."""
-        landmarks = self.fixed_landmarks, self.moving_landmarks
-        result = register(
-            self.fixed,
-            self.moving,
-            fixed_mask=self.fixed_mask,
-            moving_mask=self.moving_mask,
-            initial=self.initial,
-            landmarks=None if landmarks[0] is None or landmarks[1] is None else (landmarks[0], landmarks[1]),
-            **options,
-        )
-        return replace(result, warnings=self.notes + result.warnings)
+    def _pair(self, kind: str) -> None:
+        given = (getattr(self, f"{side}_{kind}") for side in SIDES)
+        fixed, moving = (at if isinstance(at, Points) else Points(np.array([]) if at is None else at) for at in given)
+        fixed, moving = pair_points(fixed, moving, kind)
+        paired = {f"fixed_{kind}": fixed.positions, f"moving_{kind}": moving.positions}
+        for name, value in {**paired, f"{kind[:-1]}_names": fixed.names or moving.names}.items():
+            object.__setattr__(self, name, value)
 
-    def evaluate(self, transform: Transform | None = None) -> Figures:
-        """The figures of a transform, or of the images as their headers place them."""
+    def register(self, **options: Any) -> Result:
+        """`napari_mmreg.register` with this case's masks, start, landmarks and outlines, and with its notes."""
+        if self.fixed_landmarks is not None and self.moving_landmarks is not None:
+            options["landmarks"] = Points(self.fixed_landmarks, self.landmark_names), self.moving_landmarks
+        if self.fixed_outlines is not None:
+            options["outlines"] = self.fixed_outlines, self.moving_outlines
+        options |= {"fixed_mask": self.fixed_mask, "moving_mask": self.moving_mask, "initial": self.initial}
+        result = register(self.fixed, self.moving, **options)
+        return replace(result, notes=self.notes + result.notes)
+
+    def why_guided(self, guides: Mapping[str, str] | None = None) -> dict[str, str]:
+        """Why the "labels" and the "points" are no independent check of a run that had this case and these `guides`."""
+        guides = {**guides_of(self.fixed_landmarks, (self.fixed_outlines, self.moving_outlines)), **(guides or {})}
+        points = (
+            "" if self.fixed_points is None or not guides else first_guide(guides, point_digests(self.fixed_points))
+        )
+        labels = next(filter(None, (self._why_labels_guided(side, guides) for side in SIDES)), "")
+        reasons = {"labels": labels, "points": points, **self.guided}
+        measured = {"labels": self.fixed_labels and self.moving_labels, "points": self.fixed_points is not None}
+        return {kind: why for kind, why in reasons.items() if why and measured.get(kind)}
+
+    def _why_labels_guided(self, side: str, guides: Mapping[str, str]) -> str:
+        scan, labels, mask = (getattr(self, side + role) for role in ("", "_labels", "_mask"))
+        if labels is None:
+            return ""
+        if guides and (why := first_guide(guides, [digest(labels.array)])):
+            return why
+        if isinstance(labels, Labels) and labels.predicted:
+            return "a model predicted them"
+        if np.array_equal(labels.array, scan.array):
+            return "they are the images that were registered"
+        masked = mask is not None and np.array_equal(labels.array != 0, mask.array != 0)
+        return "they guided the run as a mask" * masked
+
+    def evaluate(self, transform: Transform | None = None, guides: Mapping[str, str] | None = None) -> Figures:
+        """The figures of a transform, or of the images as their headers place them. `guides` are its result's."""
         labelled = self.fixed_labels is not None and self.moving_labels is not None
         figures = evaluate(
             transform or LinearTransform.identity(self.fixed.ndim),
@@ -181,7 +248,7 @@ class Case:
             moving_points=self.moving_points,
             images=(self.fixed, self.moving),
         )
-        return replace(figures, guided=dict(self.guided))
+        return replace(figures, guided=self.why_guided(guides)) if transform else figures
 
 
 def similarity_from(text: str, swapped: bool | None = None) -> str | Similarity:

@@ -3,6 +3,7 @@
 import base64
 import datetime
 import io
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from napari_mmreg.evaluation.pose import probes
 from napari_mmreg.geometry import Grid, Transform
-from napari_mmreg.registration import RegistrationSettings, Result
+from napari_mmreg.registration import Plan, RegistrationSettings, Result
 from napari_mmreg.registration.settings import Settings
 
 Verdict = Literal["accepted", "rejected"]
@@ -28,6 +29,11 @@ LEVELS = {
 MOST_PICTURES = 24
 
 _PICTURE_PIXELS = 1200
+
+
+def verdict_text(reasons: Sequence[str]) -> str:
+    """The program's own verdict, in the same words wherever it appears."""
+    return "Not reliable: do not trust this result" if reasons else "Reliable: no sign of failure was found"
 
 
 def jpeg(picture: np.ndarray, comment: str = "") -> bytes:
@@ -103,6 +109,10 @@ class RunFacts(BaseModel):
     seconds: float
     warnings: tuple[str, ...]
     notes: tuple[str, ...] = ()
+    plan: Plan | None = None
+    reason: str = ""
+    score: float | None = None
+    guides: dict[str, str] = {}
     verdict: Verdict | None = None
     note: str = ""
     assessment: Assessment = Assessment()
@@ -115,7 +125,8 @@ class RunFacts(BaseModel):
 
     def result(self, transform: Transform, grid: Grid) -> Result:
         kept = {name: getattr(self, name) for name in _of_result()}
-        return Result(transform, grid, **(kept | {"settings": self.settings or RegistrationSettings.model_construct()}))
+        kept["settings"] = self.settings or RegistrationSettings.model_construct()
+        return Result(transform, grid, **kept)
 
 
 def _of_result() -> list[str]:
