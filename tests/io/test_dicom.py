@@ -274,6 +274,25 @@ def test_what_is_no_plain_stack_is_refused_with_its_cause(tmp_path, positions, f
         mmreg.read_image(tmp_path)
 
 
+@pytest.mark.parametrize(("length", "folder"), [(-120, "a"), (140, "b")], ids=["names its series", "lies apart"])
+def test_a_damaged_file_does_not_stop_other_series(tmp_path, length, folder):
+    for z in range(3):
+        write_slice(tmp_path / "a", [0, 0, z], SeriesNumber=1)
+        last = write_slice(tmp_path / folder, [0, 0, z], SeriesNumber=2, SeriesInstanceUID="1.2.4")
+    last.write_bytes(last.read_bytes()[:length])
+    with pytest.warns(UserWarning, match="damaged files of other series"):
+        assert mmreg.read_image(tmp_path, series=1).array.shape == (3, 6, 8)
+    with pytest.raises(InputError, match=f"{last.name} is truncated"):
+        mmreg.read_image(tmp_path, series=2)
+
+
+def test_colour_in_lossless_jpeg_is_read(tmp_path):
+    colours = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    sitk.WriteImage(sitk.GetImageFromArray(colours, True), tmp_path / "a.dcm", useCompression=True, compressor="JPEG")
+    assert "Lossless" in pydicom.dcmread(tmp_path / "a.dcm").file_meta.TransferSyntaxUID.name
+    assert np.array_equal(mmreg.read_image(tmp_path / "a.dcm").array, colours)
+
+
 def test_no_patient_identifier_is_kept(tmp_path):
     for z in range(2):
         write_slice(tmp_path / "scan", [0, 0, z], PatientID="Identifying1")

@@ -112,6 +112,9 @@ def test_every_file_that_a_header_names_is_listed(tmp_path, suffix, stated):
     (tmp_path / f"scan{suffix}").write_text(f"{start[suffix]}{stated}\n")
     (source,) = mmreg.list_images(tmp_path / f"scan{suffix}")
     assert set(source.files) == set(tmp_path.iterdir()) and source.read().array.ravel().tolist() == list(range(8))
+    (tmp_path / name).unlink()
+    with pytest.raises(InputError, match=f"voxels in .*{name} are missing"):
+        mmreg.read_image(tmp_path / f"scan{suffix}")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")

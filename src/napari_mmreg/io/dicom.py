@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
 from napari_mmreg.io import earlier
-from napari_mmreg.io.dicom_frames import Frame, read_frames
+from napari_mmreg.io.dicom_frames import Frame, read_frames, series_named_by
 from napari_mmreg.io.dicom_pixels import Pixels
 from napari_mmreg.io.dicom_volumes import grouped, places, volumes_of
 from napari_mmreg.io.source import Notify, Source, check_size, size_text
@@ -20,6 +20,12 @@ from napari_mmreg.parallel import check_cancelled, map_items
 MAX_FILES = 100_000
 
 _EVEN = 0.05  # a slice this close to its place on an even stack, in slice steps, is taken to be there
+
+
+class _Damaged(NamedTuple):
+    path: Path
+    series: str | None
+    message: str
 
 
 def files_in(folder: Path) -> list[Path]:
@@ -37,10 +43,16 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
     """Of a file or a folder; of the folder's `files` alone, if given."""
     frames: dict[tuple[Any, ...], Frame] = {}
     known: dict[Any, Any] = {}
+    damaged: list[_Damaged] = []
     for file in files or (files_in(path) if path.is_dir() else [path]):
         check_cancelled()
-        for frame in read_frames(file, known):  # a second copy takes the place of the first
-            frames[frame.series, frame.uid, frame.number, frame.index, *frame.position] = frame
+        try:
+            for frame in read_frames(file, known):  # a second copy takes the place of the first
+                frames[frame.series, frame.uid, frame.number, frame.index, *frame.position] = frame
+        except InputError as error:
+            damaged.append(_Damaged(file, series_named_by(file), str(error)))
+    if damaged and not frames:
+        raise InputError(damaged[0].message)
     ordered = sorted(frames.values(), key=lambda frame: (frame.series, frame.acquisition, frame.number, frame.index))
     all_series = grouped(ordered, _series_of)
     found = []
@@ -55,7 +67,7 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
                 Source(
                     path,
                     shape,
-                    partial(_stacked, path, kept, len(volume) - len(kept)),
+                    partial(_stacked, path, kept, len(volume) - len(kept), damaged),
                     series=number if len(all_series) > 1 else None,
                     volume=count if len(volumes) > 1 else None,
                     modality=first.modality,
@@ -94,8 +106,19 @@ def _contrast_text(frame: Frame, volumes: list[list[Frame]]) -> str:
     return echo + f", b = {frame.b_value:g}" * any(other.b_value != frame.b_value for other in others)
 
 
-def _stacked(path: Path, frames: list[Frame], repeats: int, notify: Notify) -> Image:
+def _check_whole(path: Path, frames: list[Frame], damaged: list[_Damaged], notify: Notify) -> None:
+    """A damaged file stops its own series and, if it does not say which that is, all that lie beside it."""
+    folders = {frame.pixels.path.parent for frame in frames} if damaged else set()
+    for file in damaged:
+        if file.series == frames[0].series[1] or (file.series is None and file.path.parent in folders):
+            raise InputError(file.message)
+    if damaged:
+        notify(f"{path} also holds damaged files of other series, {len(damaged)} in all, which cannot be opened.")
+
+
+def _stacked(path: Path, frames: list[Frame], repeats: int, damaged: list[_Damaged], notify: Notify) -> Image:
     first, normal = frames[0], frames[0].normal
+    _check_whole(path, frames, damaged, notify)
     if first.fault:
         raise InputError(f"{path} cannot be stacked, as {first.fault}; export the series again")
     if 2 * repeats >= len(frames):

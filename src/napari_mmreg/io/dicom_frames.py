@@ -3,7 +3,9 @@
 import hashlib
 import math
 import re
+import warnings
 from collections.abc import Callable, Iterable, MutableSequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pydicom
-from pydicom import misc
 from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 from pydicom.uid import UID, ExplicitVRBigEndian, ImplicitVRLittleEndian
@@ -102,11 +103,10 @@ class Frame:
 
 def is_dicom(path: Path) -> bool:
     """Whether it has DICOM's preamble or, as older archives write it, begins at once with its first fields."""
-    if misc.is_dicom(path) or earlier.in_force():
-        return misc.is_dicom(path)
     with path.open("rb") as file:
         start = file.read(1024)
-    return start[:2] in (b"\x02\0", b"\x08\0", b"\0\x08") and b"1.2.840.10008." in start
+    bare = start[:2] in (b"\x02\0", b"\x08\0", b"\0\x08") and b"1.2.840.10008." in start
+    return start[128:132] == b"DICM" or (bare and not earlier.in_force())
 
 
 def read_frames(path: Path, known: dict[Any, Any]) -> list[Frame]:
@@ -155,6 +155,15 @@ def read_frames(path: Path, known: dict[Any, Any]) -> list[Frame]:
             if _value(file, "SliceVector", known):
                 return _tomographic_slices(file, first)
         return [first, *(_frame(file, pixels, index, known) for index in range(1, pixels.frames))]
+
+
+def series_named_by(path: Path) -> str | None:
+    """The series' UID in a file that `read_frames` refused, if that much of it is whole."""
+    with suppress(InputError), reading(path), warnings.catch_warnings(action="ignore"):
+        file = pydicom.dcmread(path, stop_before_pixels=True, force=True)
+        if "SeriesInstanceUID" in file and max(file.keys()) > _tag("SeriesInstanceUID"):
+            return str(file.SeriesInstanceUID) or None
+    return None
 
 
 def frame_digest(uid: str | None) -> str | None:

@@ -40,6 +40,8 @@ def list_images(path: StrPath) -> list[Source]:
         raise InputError(f"{path} holds no DICOM images; choose a folder of them, or a single image file")
     if not found and is_dicom(path):
         raise InputError(f"{path} is DICOM with no image, such as a structure set or an index; choose its folder")
+    if not found and has_suffix(path, ".zip", ".tar", ".tgz", ".gz", ".7z"):
+        raise InputError(f"{path} is an archive; unpack it, and choose the image or the DICOM folder in it")
     if not found:
         raise InputError(
             f"{path} is not an image in a known format; "

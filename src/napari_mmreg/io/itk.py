@@ -13,7 +13,16 @@ import SimpleITK as sitk
 from napari_mmreg.files import named_for_itk
 from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io import earlier, pictures
-from napari_mmreg.io.source import PICTURE_SUFFIXES, Source, check_length, check_size, marks, volume_sources, with_marks
+from napari_mmreg.io.source import (
+    PICTURE_SUFFIXES,
+    Source,
+    check_length,
+    check_parts,
+    check_size,
+    marks,
+    volume_sources,
+    with_marks,
+)
 from napari_mmreg.io.text_headers import META, NRRD, TextHeader, read_text_header
 from napari_mmreg.io.units import check_unit, with_slice_step
 
@@ -28,6 +37,7 @@ def _text_header(path: Path) -> TextHeader:
 def opened(path: Path) -> Iterator[Any]:
     """A reader that has read the header, and found the size within the limit."""
     reader, data_files = sitk.ImageFileReader(), _text_header(path).data_files
+    check_parts(path, data_files)
     with named_for_itk(path, data_files) as name:
         reader.SetFileName(str(name))
         if path.suffix.lower() in META:  # which ITK knows only in lower case

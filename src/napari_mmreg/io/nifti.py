@@ -31,6 +31,8 @@ _VALUES_PER_READ = 1 << 16
 
 def sources(path: Path) -> list[Source]:
     file: Any = nibabel.load(path)
+    if not hasattr(file, "affine"):
+        raise InputError(f"{path} is CIFTI, which holds values on surfaces; choose a volume")
     shape = tuple(int(size) for size in (*file.shape, 1, 1)[:3])[::-1]
     count = math.prod(int(size) for size in file.shape[3:])
 
@@ -41,8 +43,9 @@ def sources(path: Path) -> list[Source]:
         notes += [f"{path} {doubt}" for doubt in _doubts(file, image.grid)]
         return with_marks(image, str(file.header["descrip"]) if "descrip" in file.header else "")
 
-    parts = (Path(holder.filename) for holder in file.file_map.values())
-    return volume_sources(path, shape, count, load, tuple(part for part in parts if part.exists()))
+    parts = {kind: Path(holder.filename) for kind, holder in file.file_map.items()}
+    needed = tuple(part for kind, part in parts.items() if kind != "mat" or part.exists())  # SPM's .mat is optional
+    return volume_sources(path, shape, count, load, needed)
 
 
 def is_pair(path: Path) -> bool:

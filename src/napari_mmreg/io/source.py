@@ -81,6 +81,7 @@ def volume_sources(
 ) -> list[Source]:
     """The entries of a file with `count` volumes of one shape. `load` takes a volume's index, and a list for notes."""
     check_size(path, shape)
+    check_parts(path, parts)
     if not 0 < count <= 100_000:
         raise InputError(f"{path} claims {count:,} volumes, and the limit is 100,000; its header may be damaged")
     shape = tuple(int(size) for size in shape)
@@ -112,6 +113,11 @@ def check_size(path: StrPath, shape: Sequence[int]) -> None:
         )
     if min(shape) < 1:
         raise InputError(f"{path} has the size {size_text(shape)}, which holds nothing; export it again")
+
+
+def check_parts(path: Path, parts: Sequence[Path]) -> None:
+    if missing := next((part for part in parts if not part.exists()), None):
+        raise InputError(f"{path} is only a header, and its voxels in {missing} are missing; copy both together")
 
 
 def cut_short(path: StrPath, promised: int) -> InputError:
