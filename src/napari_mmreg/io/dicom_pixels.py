@@ -63,9 +63,7 @@ class Pixels:
             elif self.photometric == "RGB":
                 array = _decode_with_itk(self.path)
             else:
-                raise InputError(
-                    f"{self.path} is {self.photometric} colour, compressed as {self.syntax.name}; export it uncompressed"
-                )
+                raise InputError(f"{self.path} is {self.photometric} in {self.syntax.name}; export it uncompressed")
             (height, width), colour = self.shape, array.shape[-1:] * (not grey)
             tiled = array.reshape(self.frames * self.tiles[0], height, self.tiles[1], width, *colour)
             return tiled.swapaxes(1, 2).reshape(-1, height, width, *colour), rescaled
