@@ -52,6 +52,21 @@ def test_a_run_that_is_saved_again_keeps_its_alignment(stored, name):
     assert dice == pytest.approx(run.after.summary()["dice"], abs=1e-3)
 
 
+@pytest.mark.parametrize(("name", "fixed", "moving"), [("volumes", "nii.gz", "seg.nrrd"), ("pictures", "tif", "png")])
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_further_files_are_placed_as_the_run_expects(stored, command, name, fixed, moving, saved_again):
+    folder, run = stored / name, mmreg.load_run(stored / name)
+    labels = {"fixed_labels": folder / f"ct_organs.{fixed}", "moving_labels": folder / f"mr_organs.{moving}"}
+    if saved_again:
+        mmreg.save_run(run, folder := stored / "again")
+    command("apply", folder, labels["fixed_labels"], "--inverse", "--labels", "-o", stored / "back.nii")
+    same = mmreg.read_labels(stored / "back.nii").array == run.case.moving_labels.array
+    assert same[run.case.moving_labels.array > 0].mean() > 0.7
+    command("evaluate", folder, "-o", stored / "figures.json", **labels)
+    dice = json.loads((stored / "figures.json").read_bytes())["after"]["dice"]
+    assert dice == pytest.approx(run.after.summary()["dice"], abs=1e-3)
+
+
 @pytest.mark.parametrize(("name", "layers", "points"), [("volumes", 5, 10), ("pictures", 4, 6)])
 def test_a_workspace_has_its_layers_and_shows_the_same_alignment(stored, name, layers, points):
     from napari.components import ViewerModel

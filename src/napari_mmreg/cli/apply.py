@@ -18,7 +18,7 @@ from napari_mmreg.io.labels import has_legend, is_clinical
 from napari_mmreg.parallel import job
 from napari_mmreg.warping import background, looks_like_labels, warp
 from napari_mmreg.workflows.runs.inputs import find_scan
-from napari_mmreg.workflows.runs.record import is_run, read_record
+from napari_mmreg.workflows.runs.record import is_run, read_record, rules_of
 
 
 def command(
@@ -59,7 +59,7 @@ def command(
         forward = io.read_transform(transform, (between[0], between[1]) if between[0] and between[1] else None)
         return forward.inverse() if inverse else forward
 
-    with readers_muted(), job():
+    with readers_muted(), job(), rules_of(transform, source, like, on):
         target = like_image(like, like_series, like_volume) if like else None
         if has_suffix(source, *io.POINT_SUFFIXES, ".txt", ".tsv", ".json"):
             scan = under() if on else None

@@ -23,6 +23,7 @@ from napari_mmreg.evaluation import Figures
 from napari_mmreg.files import atomic
 from napari_mmreg.registration.settings import Situation
 from napari_mmreg.workflows.runs.cases import CaseFiles
+from napari_mmreg.workflows.runs.record import rules_of
 from napari_mmreg.workflows.runs.scoring import Score, score_files
 
 _GUIDES = [name for name in CaseFiles.model_fields if name.endswith(("initial", "landmarks", "outlines"))]
@@ -56,7 +57,7 @@ def command(
             raise InputError(f"{output} is no name for a JSON file; end it with .json")
         check_output(output, *(file for path in transforms for file in files_of(path)), *files.paths().values())
     notes: list[str] = []
-    with readers_muted():
+    with readers_muted(), rules_of(transforms[0], mask, *files.paths().values()):
         score = score_files(transforms, files, mask, situation, notes.append)
     if strict and score.verdict is None:
         raise InputError("--strict needs a verdict, which needs both images; give --fixed and --moving")

@@ -9,7 +9,7 @@ from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io.images import IMAGE_SUFFIXES, find_image, has_suffix
 from napari_mmreg.io.transforms import RUN_TRANSFORM
 from napari_mmreg.workflows.runs.inputs import find_scan, input_places
-from napari_mmreg.workflows.runs.record import RECORD, is_run, read_record
+from napari_mmreg.workflows.runs.record import RECORD, is_run, read_record, rules_of
 
 TransformFile = Annotated[Path, typer.Argument(help="A run's folder, an ITK transform, or a displacement field.")]
 Like = Annotated[
@@ -43,7 +43,8 @@ def target_grid(
     """The grid of `like` or, if the transform is a run's folder, of that run's fixed or moving image."""
     if like is None:
         return run_grid(transform, "moving" if inverse else "fixed")
-    return like_image(like, series, volume).grid
+    with rules_of(transform, like):
+        return like_image(like, series, volume).grid
 
 
 def like_image(like: Path, series: int | None, volume: int | None) -> Image:

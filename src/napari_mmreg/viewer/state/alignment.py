@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image, LinearTransform, Transform
+from napari_mmreg.io import read_transform
 from napari_mmreg.io.source import Notify
 from napari_mmreg.overlays import Overlaid, warm_up
 from napari_mmreg.registration import RegistrationSettings, Result
@@ -156,6 +157,11 @@ class Alignment:
     @property
     def file_result(self) -> Result:
         return replace(self.result, transform=self.file_transform(self.transform), fixed_grid=self.fixed.unmoved().grid)
+
+    def with_transform_from(self, path: Path) -> "Alignment":
+        """The run with the transform in a file, some kinds of which must know their two images."""
+        transform = read_transform(path, (self.fixed.unmoved(), self.moving.unmoved()))
+        return self.with_file_transform(transform, path.name)
 
     def with_file_transform(self, transform: Transform, title: str) -> "Alignment":
         """The run with a transform that was made for the two files."""

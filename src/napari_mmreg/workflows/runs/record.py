@@ -1,6 +1,7 @@
 """run.json: what it holds, and reading and changing it."""
 
 import json
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from napari_mmreg.evaluation import Figures
 from napari_mmreg.evaluation.pose import probes
 from napari_mmreg.files import StrPath, atomic, locked, unfinished
 from napari_mmreg.geometry import Grid, Image, Transform
-from napari_mmreg.io import read_transform
+from napari_mmreg.io import earlier_rules, read_transform
 from napari_mmreg.io.identity import Identity, file_digest
 from napari_mmreg.io.records import parse_record
 from napari_mmreg.io.source import check_size, reading
@@ -58,6 +59,8 @@ class Record(RunFacts):
     fixed_shape: tuple[int, ...]
     fixed_affine: list[list[float]]
     versions: dict[str, str]
+    earlier: bool = False
+    """Whether its scans were read under `earlier_rules`, as those of format 1 all were."""
     fingerprint: str = ""
     """Of a batch's settings, model and version."""
     stamp: str = ""
@@ -89,6 +92,16 @@ class Record(RunFacts):
 
 def is_run(path: StrPath) -> bool:
     return Path(path, RECORD).is_file()
+
+
+def rules_of(transform: Path, *paths: Path | None) -> AbstractContextManager[None]:
+    """The rules to read further files by, so that they lie where a run's transform expects them.
+
+    DICOM folders lie where they did, and are better sorted by today's.
+    """
+    record = read_record(transform) if is_run(transform) else None
+    earlier = record is not None and (record.earlier or record.version == 1)
+    return earlier_rules(earlier and any(path.is_file() for path in paths if path))
 
 
 def parse(folder: StrPath) -> Record:

@@ -125,6 +125,7 @@ def save_run(run: Run, folder: StrPath, fingerprint: str = "", stamp: str = "") 
             names=tuple(readable(name) for name in (case.fixed.name, case.moving.name)),
             fixed_shape=result.fixed_grid.shape,
             fixed_affine=result.fixed_grid.affine.tolist(),
+            earlier=any(source.earlier for source in case.sources.values()),
             fingerprint=fingerprint,
             stamp=stamp,
             **{name: getattr(run, name) for name in _KEPT},

@@ -153,7 +153,7 @@ class Load(Panel):
         self._read(lambda: chosen)
 
     def _ask_files(self) -> None:
-        kinds = {"Images": (*io.IMAGE_SUFFIXES, ".dcm", ".ima", workspace_file.SUFFIX)}
+        kinds = {"Images": (*io.IMAGE_SUFFIXES, ".hdr", ".dcm", ".ima", workspace_file.SUFFIX)}
         if paths := dialogs.ask_files(self, "Open images", kinds):
             self.open(paths)
 

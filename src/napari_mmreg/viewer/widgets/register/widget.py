@@ -221,7 +221,7 @@ class Register(Panel):
         if points:
             raise InputError(f"Starting points are placed; remove them in Review, or set Start from to '{_AS_SEEN}'.")
         if chosen != _SHOWN_RUN and path:
-            return lambda run: run.with_file_transform(io.read_transform(path), path.name).transform
+            return lambda run: run.with_transform_from(path).transform
         shown = exporting.finished_run(self)
         if not self.workspace.is_current(shown):
             raise InputError(f"Run {shown.number} is of other images; set Start from to '{_AS_SEEN}'.")

@@ -172,7 +172,7 @@ class ExportTab(Tab):
             return
 
         def work(job: Job) -> tuple[Alignment, Overlaid]:
-            run = read().with_file_transform(io.read_transform(path), path.name)
+            run = read().with_transform_from(path)
             pair = run.pair()
             if not run.moving.contains(run.transform.map_points(pair.probes)).any():
                 warning = "The transform misses the moving image: it may be for other images, or the other direction."
