@@ -42,6 +42,7 @@ from .workflows.cohorts.sweep import sweep as sweep
 from .workflows.phantom import phantom as phantom
 from .workflows.register import register as register
 from .workflows.runs.cases import Case as Case
+from .workflows.runs.dicom_export import export_dicom as export_dicom
 from .workflows.runs.facts import Assessment as Assessment
 from .workflows.runs.facts import Picture as Picture
 from .workflows.runs.facts import Tolerances as Tolerances

@@ -65,6 +65,11 @@ class Labels(Image):
         colours = {label: colour for part in parts for label, colour in part.colours.items()}
         return replace(first, array=regions.top, overlaps=regions, names=names, colours=colours)
 
+    def colour(self, label: int) -> Colour:
+        """A structure's own, or else one that depends on its id alone."""
+        red, green, blue = self.colours.get(label, np.random.default_rng(abs(label)).uniform(0.2, 1, 3))
+        return red, green, blue
+
     def regions(self) -> Regions:
         return self.overlaps or Regions.of_label_map(self.array)
 
@@ -272,11 +277,10 @@ def _write_segments(layers: list[Labels], path: Path) -> None:
         for label in sorted({*map(int, np.unique(layer.array[layer.array != 0])), *layer.names} - {0})
     ]
     for number, (index, layer, label) in enumerate(segments):
-        colour = layer.colours.get(label, np.random.default_rng(abs(label)).uniform(0.2, 1, 3))
         about = {
             "ID": f"Segment_{number + 1}",
             "Name": " ".join(layer.names.get(label, f"label {label}").split()),
-            "Color": " ".join(f"{part:g}" for part in colour),
+            "Color": " ".join(f"{part:g}" for part in layer.colour(label)),
             "LabelValue": str(label),
             "Layer": str(index),
             "Extent": " ".join(f"0 {size - 1}" for size in image.grid.shape[::-1]),

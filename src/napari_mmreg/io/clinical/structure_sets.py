@@ -11,7 +11,7 @@ import pydicom
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io.clinical import polygons
-from napari_mmreg.io.clinical.objects import LabelObject, items, numbers, opened, text
+from napari_mmreg.io.clinical.objects import STRUCTURE_SET, LabelObject, items, kind_of, numbers, opened, text
 from napari_mmreg.io.clinical.placing import ON_PLANE, box_around, check_frame, moved, nearest_planes, planes_of
 from napari_mmreg.io.dicom_frames import frame_digest
 from napari_mmreg.io.labels import Colour, Labels
@@ -71,6 +71,16 @@ def read_structure_set(path: Path, like: Image | None, notify: Notify) -> Labels
     names = {structure.label: structure.name for structure in kept}
     colours = {structure.label: structure.colour for structure in kept if structure.colour}
     return Labels.of_regions(regions, like, path.name, names, colours)
+
+
+def interpreted_types(path: Path) -> dict[str, str]:
+    """What each named structure is to a planning system, such as PTV or EXTERNAL. Other files have none."""
+    if not path.is_file() or kind_of(path) != STRUCTURE_SET:
+        return {}
+    with opened(path) as file:
+        names = {item.ROINumber: text(item, "ROIName") for item in items(file, "StructureSetROISequence")}
+        observations = items(file, "RTROIObservationsSequence")
+        return {names.get(one.ReferencedROINumber, ""): text(one, "RTROIInterpretedType") for one in observations}
 
 
 def _structures(file: pydicom.Dataset, frame: str | None) -> list[_Structure]:
