@@ -32,13 +32,16 @@ _UNDEFINED_LENGTH = 0xFFFFFFFF
 
 
 def sop_class(path: Path) -> uid.UID | None:
-    """What a file says that it is. None if it is not DICOM, and empty if it is cut short before it says."""
+    """What a file says that it is. None if it is not DICOM."""
     with reading(path), warnings.catch_warnings(action="ignore"):
         if not (path.is_file() and (is_dicom(path) or path.suffix.lower() == ".dcm")):
             return None
         stated = pydicom.misc.is_dicom(path) and read_file_meta_info(path).get("MediaStorageSOPClassUID")
-        stated = stated or pydicom.dcmread(path, force=True, specific_tags=["SOPClassUID"]).get("SOPClassUID")
-        return uid.UID(stated or "")
+        if stated and (stated in _KINDS or stated.type == "SOP Class"):
+            return stated
+        if stated := pydicom.dcmread(path, force=True, specific_tags=["SOPClassUID"]).get("SOPClassUID"):
+            return uid.UID(stated)
+    raise InputError(f"{path} is truncated, or not DICOM: it does not say what it is; copy or export it again")
 
 
 def kind_of(path: Path) -> str | None:

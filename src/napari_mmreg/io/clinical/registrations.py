@@ -21,8 +21,7 @@ _FITTED_VECTORS = 20_000
 
 def is_registration(path: Path) -> bool:
     if (stated := sop_class(path)) is not None and kind_of(path) != REGISTRATION:
-        cause = f"DICOM, but no registration object ({stated.name})" if stated else "truncated, or not DICOM"
-        raise InputError(f"{path} is {cause}; choose a transform")
+        raise InputError(f"{path} is DICOM, but no registration object ({stated.name}); choose a transform")
     return stated is not None
 
 
