@@ -143,8 +143,13 @@ def anatomy():
     contours = {
         "Body": [(index, box(1, 1, 26, 30)) for index in range(9)],
         "Läsion": [(index, box(8, 12, 14, 20)) for index in (2, 3, 6)],
-        "Bowel": [(4, box(4, 4, 20, 16)), (4, box(7, 7, 17, 13)), (4, box(10, 9, 13, 11)), (4, box(22, 20, 25, 27))]
-        + [(3, box(4, 4, 20, 16))],
+        "Bowel": [
+            (4, box(4, 4, 20, 16)),
+            (4, box(7, 7, 17, 13)),
+            (4, box(10, 9, 13, 11)),
+            (4, box(22, 20, 25, 27)),
+            (3, box(4, 4, 20, 16)),
+        ],
     }
     masks = {name: np.zeros(SHAPE, bool) for name in contours}
     masks["Body"][:, 1:26, 1:30] = masks["Läsion"][[2, 3, 6], 8:14, 12:20] = masks["Bowel"][3:5, 4:20, 4:16] = True

@@ -96,7 +96,7 @@ def test_dciodvfy_would_notice_a_fault(tmp_path):
 
 @pytest.mark.parametrize("placing", ["axial", "feet first", "oblique"])
 def test_plastimatch_and_highdicom_find_our_voxels(tmp_path, placing):
-    fixed, _, run, out = exported(tmp_path, transform=LinearTransform.identity(3), **PLACINGS[placing])
+    fixed, _, _, out = exported(tmp_path, transform=LinearTransform.identity(3), **PLACINGS[placing])
     masks, image = anatomy()[1], fixed.read()
     mmreg.write_image(image, tmp_path / "fixed.nrrd")
     words = "--input", out / "RS.dcm", "--fixed", tmp_path / "fixed.nrrd", "--output-prefix", tmp_path / "masks"

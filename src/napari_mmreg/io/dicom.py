@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,14 +51,16 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
             for frame in read_frames(file, known):  # a second copy takes the place of the first
                 frames[frame.series, frame.uid, frame.number, frame.index, *frame.position] = frame
         except InputError as error:
-            damaged.append(_Damaged(file, series_named_by(file), str(error)))
+            if file == path or not _is_no_slice(file):
+                damaged.append(_Damaged(file, series_named_by(file), str(error)))
     if damaged and not frames:
         raise InputError(damaged[0].message)
     ordered = sorted(frames.values(), key=lambda frame: (frame.series, frame.acquisition, frame.number, frame.index))
     all_series = grouped(ordered, _series_of)
     found = []
     for number, series in enumerate(all_series, 1):
-        volumes = volumes_of(series)
+        segments = series[0].modality == "SEG" and not earlier.in_force()
+        volumes = [[frame] for frame in series] if segments else volumes_of(series)
         for count, volume in enumerate(volumes, 1):
             kept = [place[-1] for place in places(volume)]  # a slice that was taken again replaces the first
             first, shape = kept[0], (len(kept), *kept[0].shape)
@@ -79,7 +82,25 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
                     frames=tuple(kept),
                 )
             )
+            if segments:
+                found[-1] = replace(found[-1], load=partial(_segments, first.pixels.path), description=about)
     return found
+
+
+def _is_no_slice(file: Path) -> bool:
+    """Whether a damaged file says that it is a structure set, a segmentation or a registration."""
+    from napari_mmreg.io.clinical.objects import kind_of
+
+    try:
+        return kind_of(file) is not None
+    except InputError:
+        return False
+
+
+def _segments(path: Path, notify: Notify) -> Image:
+    from napari_mmreg.io.clinical.segmentations import read_segmentation
+
+    return read_segmentation(path, None, notify)
 
 
 def _series_of(frame: Frame) -> Any:

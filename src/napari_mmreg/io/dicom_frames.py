@@ -141,6 +141,8 @@ def read_frames(path: Path, known: dict[Any, Any]) -> list[Frame]:
             (*layout[:4], layout[3], 1) if floats else layout,
             floats=floats,
         )
+        if _value(file, "SegmentationType", known) and not earlier.in_force():  # one entry, for its own reader
+            return [replace(_frame(file, pixels, 0, known), modality="SEG")]
         check_size(path, (pixels.frames, *pixels.layout[:2]))
         if pixels.frames > MAX_FRAMES:
             raise InputError(f"{path} claims {pixels.frames:,} frames, and the limit is {MAX_FRAMES:,}; split it")

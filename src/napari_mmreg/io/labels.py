@@ -156,7 +156,7 @@ def _read(path: Path, notify: Notify, like: Image | None, choice: Mapping[str, i
         if is_clinical(path):
             from napari_mmreg.io.clinical.labels import read_clinical_labels
 
-            if found := read_clinical_labels(path, like, notify, choice.get("series")):
+            if found := read_clinical_labels(path, like, notify, **choice):
                 return [found]
         image = read_image(path, notify=notify, **choice)
         legend = _nifti_legend(path) or _Legend()

@@ -151,6 +151,7 @@ def test_a_segmentation_is_what_highdicom_wrote(tmp_path, kind, cosines, syntax)
     assert labels.colours[1] == (1, 0, 0.2) and ("fractions" in notes) == (kind == "FRACTIONAL")
     alone = mmreg.resample(read(path, None)[0], labels.grid, labels=True)
     assert_same_masks(masks_of(alone), masks)
+    assert np.array_equal(mmreg.read_image(path, notify=len).array, read(path, None)[0].array)
     assert_same_masks(masks_of(read(series.folder, series.read())[0]), masks)
     flipped = replace(labels, array=labels.array[::-1, :, ::-1], affine=labels.grid[::-1, :, ::-1].affine)
     assert np.array_equal(read(path, flipped)[0].array, flipped.array)
@@ -256,6 +257,7 @@ def test_a_survey_pairs_labels_with_their_series_and_gives_reasons_for_the_rest(
     write_deformable(folder / "REG.dcm")
     shutil.copy(folder / "RS.mr.dcm", folder / "copy.dcm")
     (folder / "cut.dcm").write_bytes((folder / "RS.mr.dcm").read_bytes()[:2000])
+    (folder / "half.dcm").write_bytes((folder / "seg.dcm").read_bytes()[:-100])
     (folder / "notes.txt").write_text("notes")
     save(dataset(SOPClassUID=uid.RTPlanStorage, SOPInstanceUID="1.2"), folder / "RP.dcm")
     sources = mmreg.list_images(folder)
@@ -266,7 +268,7 @@ def test_a_survey_pairs_labels_with_their_series_and_gives_reasons_for_the_rest(
     assert [line.split(";")[0] for line in listed(contents.unopened, folder)] == [
         "RP.dcm: RT Plan, which is not read",
         "copy.dcm: a second copy of the same RT structure set",
-        "cut.dcm: it is truncated: it ends in the middle of a value",
+        "cut.dcm, half.dcm: it is truncated: it ends in the middle of a value",
         "notes.txt: not DICOM",
     ]
     with pytest.raises(InputError, match=r"holds 2 sets of labels.*RS\.mr\.dcm.*seg\.dcm"):

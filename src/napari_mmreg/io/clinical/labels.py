@@ -12,10 +12,12 @@ from napari_mmreg.io.labels import Labels
 from napari_mmreg.io.source import Notify
 
 
-def read_clinical_labels(path: Path, like: Image | None, notify: Notify, series: int | None = None) -> Labels | None:
+def read_clinical_labels(
+    path: Path, like: Image | None, notify: Notify, series: int | None = None, volume: int | None = None
+) -> Labels | None:
     """The labels of a structure set or a segmentation, or of a folder's only one. None if the path has neither."""
     if path.is_dir() and series is not None:
-        path = find_image(path, series, 1).files[0]
+        path = find_image(path, series, volume).files[0]
     elif path.is_dir() and (found := survey(path).labels):
         path = _only(path, found, like).path
     read = {STRUCTURE_SET: read_structure_set, SEGMENTATION: read_segmentation}.get(kind_of(path) or "")

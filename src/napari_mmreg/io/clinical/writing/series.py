@@ -58,7 +58,7 @@ _POSTURE = "PatientOrientationCodeSequence", "PatientGantryRelationshipCodeSeque
 def slices(
     warped: Image, whole: bool, transform: Transform, fixed: Original, moving: Original | None
 ) -> Iterator[Dataset]:
-    """One file for each slice. With `whole`, the moving scan held whole numbers, and rounding to those loses nothing."""
+    """One file for each slice. With `whole`, values are rounded to whole numbers, as the moving scan's were."""
     source = moving.header if moving else Dataset()
     modality = text(source, "Modality")
     same_class = source.get("SOPClassUID") in _IMAGE_TYPES
