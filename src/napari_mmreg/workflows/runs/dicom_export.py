@@ -36,9 +36,7 @@ def export_dicom(
     They are the warped image as a series, the carried labels as an RT structure set and a segmentation, and the
     transform as a registration object. Scans of two patient ids are refused, unless `different_patients` confirms it.
     """
-    files = run.case.files
-    sources = [files.source(side) if getattr(files, side) else None for side in ("fixed", "moving")]
-    return DicomExport.of(run, sources[0], sources[1]).write(Path(folder), different_patients, notify)
+    return DicomExport.of(run).write(Path(folder), different_patients, notify)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,19 +44,18 @@ class DicomExport:
     """A run whose source files have been checked, so that any question can be asked before the long work."""
 
     run: Run
-    sources: tuple[Source | None, Source | None]
     fixed: "Original"
     moving: "Original | None"
 
     @classmethod
-    def of(cls, run: Run, fixed: Source | None, moving: Source | None) -> "DicomExport":
+    def of(cls, run: Run) -> "DicomExport":
         from napari_mmreg.io.clinical.writing.folders import reference_scan
         from napari_mmreg.io.clinical.writing.originals import Original
 
-        scan = reference_scan(fixed, run.case.fixed)
+        scan = reference_scan(run.case.sources.get("fixed"), run.case.fixed)
         if not same_place(scan.grid, run.result.fixed_grid):
             raise InputError(f"{scan.name} no longer has the voxels that it was registered with; register it again")
-        return cls(run, (fixed, moving), scan, Original.of(moving, run.case.moving))
+        return cls(run, scan, Original.of(run.case.sources.get("moving"), run.case.moving))
 
     @property
     def patients_differ(self) -> bool:
@@ -78,7 +75,7 @@ class DicomExport:
                 "filed under the other's; if that is meant, confirm it with --different-patients"
             )
         check_folder(folder)
-        folders.check_destination(folder, self.sources)
+        folders.check_destination(folder, case.sources.values())
         notes = self._cautions()
         with job(), folders.new_files(folder) as scratch:
             save(registration(transform, self.fixed, self.moving), scratch / folders.REGISTRATION)

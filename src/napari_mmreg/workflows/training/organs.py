@@ -14,6 +14,7 @@ from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Image, resample
 from napari_mmreg.io import Labels, read_labels, read_table
 from napari_mmreg.io.identity import digest
+from napari_mmreg.io.labels import is_clinical
 from napari_mmreg.parallel import Progress
 from napari_mmreg.similarity.models.model import SIDES, Model
 from napari_mmreg.similarity.models.organs import MAX_ORGANS, OrganModel, prefixed
@@ -49,7 +50,10 @@ def _read(table: StrPath) -> list[tuple[StrPath, ...]]:
 def _labels(example: Any) -> Labels:
     if not isinstance(example, tuple | list) or [isinstance(p, Image | str | PathLike) for p in example] != [True] * 3:
         raise InputError("organs learns from (fixed, moving, labels) examples, whose labels outline both scans")
-    return as_labels(example[2] if isinstance(example[2], Image) else read_labels(example[2]))
+    if isinstance(example[2], Image):
+        return as_labels(example[2])
+    like = as_example(example[:2]).fixed if is_clinical(example[2]) else None
+    return as_labels(read_labels(example[2], like=like))
 
 
 def _largest(maps: Sequence[Labels], count: int) -> list[Labels]:

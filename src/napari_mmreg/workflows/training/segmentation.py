@@ -111,7 +111,8 @@ def _survey(examples: Sequence[Any], wanted_mm: float | None) -> _Survey:
 
 
 def _load(example: Any, survey: _Survey, unpainted: Unpainted, legend: Legend) -> _Scan:
-    image, labels = _image(example[0]), as_labels(_image(example[1], read_labels))
+    image = _image(example[0])
+    labels = as_labels(_image(example[1], lambda path: read_labels(path, like=image)))
     check_dimensions(labels, image)
     strokes = are_strokes(labels) if unpainted == "auto" else unpainted == "unknown"
     shared, volume = legend.add(labels, strokes=strokes), to_volume(image, survey.spacing_mm)

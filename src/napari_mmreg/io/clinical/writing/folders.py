@@ -1,6 +1,6 @@
 """A folder of DICOM files that appears whole, or not at all."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def reference_scan(source: Source | None, image: Image) -> Original:
     return scan
 
 
-def check_destination(folder: Path, sources: Sequence[Source | None]) -> None:
+def check_destination(folder: Path, sources: Iterable[Source | None]) -> None:
     for source in sources:
         if source and source.path.is_dir() and folder.resolve().is_relative_to(source.path.resolve()):
             raise InputError(f"{folder} is within {source.path}, which would gain series; choose a folder outside it")
