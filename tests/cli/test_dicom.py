@@ -28,7 +28,7 @@ def test_contours_go_through_a_run_and_back_out(tmp_path, patient, command):
     refused = command("export", run, "--dicom", "-o", out)
     assert refused.code and "--different-patients" in refused.err and not out.exists()
     done = command("export", run, "--dicom", "--different-patients", "-o", out)
-    assert done.code == 0 and "patient's name" in " ".join(done.out.split())
+    assert done.code == 0 and "patient's name" in done.err
     carried = masks_of(mmreg.read_labels(run / "warped_labels.seg.nrrd"))
     assert carried["Body"][carried["Läsion"]].all() and carried["Läsion"].any()
     assert_same_masks(masks_of(mmreg.read_labels(out / "RS.dcm", like=ct.read())), carried)

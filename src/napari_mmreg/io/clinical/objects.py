@@ -186,7 +186,7 @@ def _reason(stated: uid.UID | None) -> str:
     if stated == uid.MediaStorageDirectoryStorage:
         return "an index of the other files"
     name = "a maker's private kind of DICOM" if stated.name == stated else stated.name.replace(" Storage", "")
-    return "a second copy of an image, or one without pixels" if "Image" in name else f"{name}, which is not read"
+    return "a second copy of an image, or one that is damaged" if "Image" in name else f"{name}, which is not read"
 
 
 def listed(reasons: dict[Path, str], folder: Path, most: int = 3) -> list[str]:

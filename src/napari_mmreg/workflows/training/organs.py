@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.evaluation.overlap import label_counts
+from napari_mmreg.evaluation.overlap import label_counts, numbered_like
 from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Image, resample
 from napari_mmreg.io import Labels, read_labels, read_table
@@ -85,6 +85,7 @@ def _classifier(examples: Sequence[Any], maps: Sequence[Labels], data: TrainingS
 
 def _fit(examples: Sequence[Any], settings: OrganSettings, progress: Report) -> Model:
     given = [_labels(example) for example in examples]
+    given = [Labels.of(numbered_like(given[0], labels)) for labels in given]
     job = TrainingJob.of([example[:2] for example in examples], settings, progress)
     data, maps = job.data, _largest([given[index] for index in job.data.used], settings.organs)
 

@@ -21,7 +21,8 @@ _ITEM = 0xFFFEE000
 
 def dataset(**values: Any) -> Dataset:
     made = Dataset()
-    made.update(values)
+    for keyword, value in values.items():
+        setattr(made, keyword, value)
     return made
 
 

@@ -97,8 +97,8 @@ def slices(
             file.update(dataset(NumberOfSlices=len(values), ImageIndex=index + 1))
             if "PatientPosition" in file and "PatientPosition" not in source:  # its code sequences stand for it
                 del file.PatientPosition
-        position = decimals(grid.to_world(np.array([index, 0, 0])))
-        file.update(dataset(SOPInstanceUID=new_uid(), InstanceNumber=index + 1, ImagePositionPatient=position))
+        corner = decimals(grid.to_world(np.array([index, 0, 0])))
+        file.update(dataset(SOPInstanceUID=new_uid(), InstanceNumber=index + 1, ImagePositionPatient=corner))
         plane = np.nan_to_num(values[index], nan=low, posinf=high, neginf=low) / slope
         put(file, "PixelData", np.rint(plane).astype(dtype).tobytes())
         yield file
