@@ -25,7 +25,8 @@ def test_a_saved_transform_gives_the_runs_image_again(command, true_run, phantom
 def test_plain_label_maps_keep_their_ids_and_dtype(command, true_run, phantom_2d, tmp_path, flags, kept):
     ids = phantom_2d.moving_labels.array.astype(np.int16) * 100
     mmreg.write_image(phantom_2d.moving.with_array(ids), tmp_path / "ids.nii")
-    command("apply", true_run, tmp_path / "ids.nii", "-o", tmp_path / "a.nii", *flags)
+    told = command("apply", true_run, tmp_path / "ids.nii", "-o", tmp_path / "a.nii", *flags).err
+    assert ("ids were kept" in told, "interpolated as an image" in told) == (not flags, not kept)
     warped = mmreg.read_image(tmp_path / "a.nii").array
     assert (warped.dtype == np.int16 and set(np.unique(warped)) == set(np.unique(ids))) == kept
 
@@ -90,3 +91,14 @@ def test_an_exported_inverse_maps_moving_points_to_fixed_ones_in_simpleitk(
     )
     fixed, moving = (mmreg.read_points(phantom_files[f"{side}_points"]).positions for side in ("fixed", "moving"))
     assert np.abs([back.TransformPoint(point) for point in moving.tolist()] - fixed).max() < 0.27
+
+
+def test_voxel_indices_are_placed_by_the_run_and_keep_their_columns(
+    command, true_run, phantom_files, phantom_2d, tmp_path
+):
+    (tmp_path / "a.csv").write_text("i,j,Peak\n70,40,-3.5\n")
+    expected = phantom_2d.transform.inverse().map_points(phantom_2d.moving.grid.to_world([[40, 70]]))
+    for transform, options in ((true_run, {}), (true_run / "transform.h5", {"on": phantom_files["moving"]})):
+        assert command("apply", transform, tmp_path / "a.csv", "-o", tmp_path / "b.csv", **options).code == 0
+        found = mmreg.read_points(tmp_path / "b.csv")
+        assert np.allclose(found.positions, expected, atol=0.01) and found.columns == (("Peak", ("-3.5",)),)

@@ -34,3 +34,14 @@ def test_another_tools_field_and_affine_are_scored_together(command, phantom_2d,
 
 def test_a_transform_with_nothing_to_score_it_on_is_refused(command, true_run):
     assert "give the fixed image" in command("evaluate", true_run / "transform.h5").err
+
+
+def test_another_tools_transform_gets_a_verdict(command, phantom_2d, phantom_files, tmp_path):
+    scans = {side: phantom_files[side] for side in ("fixed", "moving")}
+    phantom_2d.transform.save(tmp_path / "right.h5")
+    mmreg.LinearTransform.rigid(2.0, 20.0).save(tmp_path / "wrong.h5")
+    for name, code in (("right", 0), ("wrong", 3)):
+        ended = command("evaluate", tmp_path / f"{name}.h5", "--strict", "-o", tmp_path / "a.json", **scans)
+        assert ended.code == code and ("Not reliable" in ended.out) == bool(code)
+        assert json.loads((tmp_path / "a.json").read_text())["reliable"] == (not code)
+    assert "needs both images" in command("evaluate", tmp_path / "wrong.h5", "--strict", fixed=scans["fixed"]).err

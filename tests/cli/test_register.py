@@ -156,3 +156,14 @@ def test_label_maps_that_register_by_themselves_keep_their_ids(command, phantom_
     warped = mmreg.read_image(tmp_path / "warped.nii.gz").array
     assert warped.dtype == phantom_2d.moving_labels.array.dtype
     assert (warped == phantom_2d.fixed_labels.array).mean() > 0.95
+
+
+def test_an_unreliable_result_is_saved_and_fails_only_if_strict(command, phantom_files, phantom_2d, tmp_path):
+    noise = np.random.default_rng(0).random(phantom_2d.moving.array.shape)
+    mmreg.write_image(phantom_2d.moving.with_array(noise), tmp_path / "noise.nii")
+    words = ["register", phantom_files["fixed"], tmp_path / "noise.nii", "-o", tmp_path / "run", "--situation=rigid"]
+    assert command(*words).code == 0
+    ended, record = command(*words, "--strict"), json.loads((tmp_path / "run/run.json").read_text())
+    assert ended.code == 3 and "Verdict: Not reliable" in ended.out and record["warnings"][0] in ended.err
+    assert (record["reliable"], record["situation"], record["plan"]["stages"]) == (False, "rigid", ["rigid"])
+    assert mmreg.load_run(tmp_path / "run").result.reason == record["reason"] != ""

@@ -1,5 +1,6 @@
 import csv
 import json
+import logging
 import os
 import re
 import shlex
@@ -20,6 +21,7 @@ from napari_mmreg.workflows.cohorts.cluster import connected, run_each
 from napari_mmreg.workflows.runs.run import save_review
 
 HEADER = "id,fixed,moving,fixed_labels,moving_labels,site\n"
+IN_PROCESS = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "processes": False}
 
 
 def line(name, moving="moving.nii.gz", site="A"):
@@ -34,8 +36,7 @@ def results(folder):
 @pytest.fixture(scope="module")
 def address():
     """A cluster within this process, which starts at once and shares its compiled kernels."""
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "processes": False}
-    with LocalCluster(n_workers=1, threads_per_worker=1, memory_limit=0, **options) as cluster:
+    with LocalCluster(n_workers=1, threads_per_worker=1, memory_limit=0, **IN_PROCESS) as cluster:
         yield cluster.scheduler_address
 
 
@@ -244,6 +245,23 @@ def test_a_batch_on_a_real_scheduler_survives_a_killed_worker(phantom_files, tmp
             process.wait()
     assert [outcome.status for outcome in outcomes] == ["ok"] * 6
     assert len({outcome.figures["dice"] for outcome in outcomes}) == 1
+
+
+def test_a_scheduler_that_dies_gets_one_line_and_no_pair_is_blamed(command, phantom_files, tmp_path, caplog, request):
+    (tmp_path / "a.csv").write_text(HEADER + line("a") + line("b"))
+    (logger := logging.getLogger("distributed.client")).addHandler(caplog.handler)
+    request.addfinalizer(lambda: logger.removeHandler(caplog.handler))
+    with LocalCluster(n_workers=0, **IN_PROCESS) as cluster:
+
+        def close_when_asked():
+            while len(cluster.scheduler.tasks) < 2:
+                time.sleep(0.01)
+            cluster.close()
+
+        threading.Thread(target=close_when_asked, daemon=True).start()
+        ended = command("batch", tmp_path / "a.csv", "-o", tmp_path / "out", scheduler=cluster.scheduler_address)
+    assert ended.code == 1 and ended.err.splitlines()[-1].startswith("error: the Dask scheduler has gone")
+    assert "Traceback" not in caplog.text and [row["status"] for row in results(tmp_path / "out")] == ["not run"] * 2
 
 
 def test_an_adaptive_batch_learns_from_each_pair(address, phantom_files, tmp_path, brief_learning):

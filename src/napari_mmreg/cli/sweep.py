@@ -9,7 +9,7 @@ from napari_mmreg.cli.options import OutputFolder, Threads, check_output, fields
 from napari_mmreg.cli.terminal import progress_bar, say, show_table
 from napari_mmreg.errors import InputError
 from napari_mmreg.registration import RegistrationSettings
-from napari_mmreg.workflows.cohorts.curves import PLOT, TABLE, curves, measured, write_sweep
+from napari_mmreg.workflows.cohorts.curves import NO_CHECK, PLOT, TABLE, curves, is_no_check, measured, write_sweep
 from napari_mmreg.workflows.cohorts.sweep import MEASURES, SMOOTHNESS, sweep
 
 
@@ -46,11 +46,13 @@ def command(
     write_sweep(points, output)
     for measure in measured(points):
         rows = [
-            (name, f"{value:g}", *figures)
+            (name + "*" * is_no_check(points, name, measure), f"{value:g}", *figures)
             for name, curve in curves(points, measure).items()
             for value, *figures in zip(curve.smoothness, curve.energy, curve.mean, curve.low, curve.high, strict=True)
         ]
         show_table(["", "Smoothness", "Energy", MEASURES[measure], "Least", "Most"], rows)
+    if any(point.no_check for point in points):
+        typer.echo(NO_CHECK)
     if synthetic := {point.pair for point in points if point.synthetic}:
         say(f"Pairs taken to be aligned, and given a known deformation: {len(synthetic)}.")
     say(f"Wrote {output / PLOT}")

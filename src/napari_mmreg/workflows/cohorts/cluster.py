@@ -1,9 +1,11 @@
 """Running independent tasks on a Dask cluster, where workers may die."""
 
+import asyncio
 import logging
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -24,6 +26,7 @@ _LOCAL_CONFIG = {
     "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 << 20,
 }
 _KILLED = "its worker died each time, perhaps for lack of memory; use fewer workers"
+_LOST = "the Dask scheduler has gone; start it again and repeat the command, which keeps the pairs that are done"
 _LEAVE_CTRL_C_TO_THE_PARENT = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
 
 
@@ -40,6 +43,21 @@ def _environment_kept() -> Iterator[None]:
 
 
 @contextmanager
+def _loss_unlogged() -> Iterator[None]:
+    """A client that is closed while it tries to reconnect logs a traceback, which would bury our one line."""
+    logger = logging.getLogger("distributed.client")
+
+    def matters(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError | OSError))
+
+    logger.addFilter(matters)
+    try:
+        yield
+    finally:
+        logger.removeFilter(matters)
+
+
+@contextmanager
 def connected(scheduler: str | None, workers: int | None, tasks: int) -> Iterator[tuple[Any, int | None]]:
     """Yield a client, and how many threads each task should use (None for all of its worker's cores)."""
     import dask
@@ -52,7 +70,7 @@ def connected(scheduler: str | None, workers: int | None, tasks: int) -> Iterato
             client = Client(scheduler, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"no Dask scheduler answers at {scheduler}; start one, or check the address") from error
-        with client:
+        with _loss_unlogged(), client:
             yield client, None
         return
     count = min(workers or max(min(CPU_COUNT, MEMORY_LIMIT // BYTES_PER_WORKER), 1), tasks)
@@ -95,6 +113,8 @@ def _as_they_end(
     client: Any, work: Callable[..., str], tasks: dict[int, tuple[Any, ...]], cancel: threading.Event | None
 ) -> Iterator[tuple[int, str]]:
     ended: SimpleQueue[Any] = SimpleQueue()
+    if client.status != "running":
+        raise InputError(_LOST)
     pending = {client.submit(work, *task, pure=False): index for index, task in tasks.items()}
     for future in pending:
         future.add_done_callback(ended.put)
@@ -115,5 +135,7 @@ def _cause(future: Any) -> str:
         return future.result()
     except KilledWorker:  # even after it had finished, if the worker died before it handed the result over
         return _KILLED
-    except Exception as error:  # the scheduler went away, or the worker could not import this package
+    except Exception as error:  # the worker could not import this package, for one
+        if isinstance(error, CancelledError) or future.client.status != "running":
+            raise InputError(_LOST) from None
         return cause_of(error)

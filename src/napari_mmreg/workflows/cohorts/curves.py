@@ -10,6 +10,7 @@ from napari_mmreg.io import write_table
 from napari_mmreg.workflows.cohorts.sweep import MEASURES, SweepPoint
 
 TABLE, PLOT = "sweep.csv", "sweep.png"
+NO_CHECK = "* No independent check: the labels or points guided the runs, or a model predicted them."
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +45,11 @@ def curves(points: Sequence[SweepPoint], measure: str) -> dict[str, Curve]:
     return {name: Curve(*np.transpose([summary(*at) for at in sorted(ats.items())])) for name, ats in grouped.items()}
 
 
+def is_no_check(points: Sequence[SweepPoint], similarity: str, measure: str | None = None) -> bool:
+    """Whether a similarity's figures, or those of one measure, rest on labels or points that guided its runs."""
+    return any(key == (measure or key) for point in points if point.similarity == similarity for key in point.no_check)
+
+
 def write_sweep(points: Sequence[SweepPoint], folder: StrPath) -> None:
     """Write sweep.csv, with a row for each registration, and sweep.png, with a panel for each measure."""
     from matplotlib import rcParams
@@ -67,14 +73,18 @@ def write_sweep(points: Sequence[SweepPoint], folder: StrPath) -> None:
         unmoved = axes.axhline(start, color="grey", linestyle="--", linewidth=1)
         axes.set(xlabel="Harmonic energy", ylabel=MEASURES[measure])
         axes.grid(alpha=0.3)
-    for text in figure.legend([*lines, unmoved], [*drawn, "not registered"], loc="outside right center").get_texts():
+    names = [name + "*" * is_no_check(points, name) for name in drawn]
+    if any(point.no_check for point in points):
+        figure.supxlabel(NO_CHECK, size=9)
+    for text in figure.legend([*lines, unmoved], [*names, "not registered"], loc="outside right center").get_texts():
         text.set_parse_math(False)  # a model is named after its file
     pairs, synthetic = {point.pair for point in points}, {point.pair for point in points if point.synthetic}
     known = f", {len(synthetic)} of them under a known deformation" * bool(synthetic)
     figure.suptitle(
         f"Mean and range over {len(pairs)} pair{'s' * (len(pairs) > 1)}{known}.\nNumbers are the smoothness.", size=10
     )
-    columns = ["pair", "similarity", "smoothness", "energy", *MEASURES, "seconds", "synthetic"]
+    columns = ["pair", "similarity", "smoothness", "energy", *MEASURES, "seconds", "synthetic", "no_check"]
+    rows = [asdict(point) | point.measures | {"no_check": " ".join(point.no_check)} for point in points]
     with staged(folder) as scratch:
-        write_table([asdict(point) | point.measures for point in points], columns, scratch / TABLE)
+        write_table(rows, columns, scratch / TABLE)
         figure.savefig(scratch / PLOT, dpi=130)

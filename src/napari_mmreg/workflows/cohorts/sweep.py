@@ -51,6 +51,8 @@ class SweepPoint:
     """Whether the pair was taken as aligned, and given a known deformation."""
     before: dict[str, float] = field(default_factory=dict)
     """The errors among the measures, with no registration."""
+    no_check: tuple[str, ...] = ()
+    """Those of its measures that rest on labels or points which guided it."""
 
 
 def sweep_pair(
@@ -77,12 +79,15 @@ def sweep_pair(
         similarity = similarity.insisting()
     for value in smoothness:
         result = registered.register(similarity=similarity, smoothness=value, **options)
-        after = case.evaluate(result.transform).summary()
+        figures = case.evaluate(result.transform, result.guides)
+        after = figures.summary()
         found = {f"{key}_gain": after[key] - before[key] for key in ("dice", "nmi") if key in after and key in before}
         found |= after | trial.difference(result.transform)
         measures = {key: found[key] for key in MEASURES if key in found}
         synthetic = trial.undeformed is not None
-        yield SweepPoint(1, name, value, after["nonrigid_energy"], measures, result.seconds, synthetic, errors), result
+        guided = tuple(key for key in measures if figures.mark(key.removesuffix("_gain")))
+        energy = after["nonrigid_energy"]
+        yield SweepPoint(1, name, value, energy, measures, result.seconds, synthetic, errors, guided), result
 
 
 def sweep(
