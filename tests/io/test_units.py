@@ -144,3 +144,23 @@ def test_impossible_sizes_are_refused_with_their_likely_cause(tmp_path, steps, u
 def test_sections_of_a_slide_an_atlas_in_microns_and_a_thick_projection_are_possible(tmp_path, shape, steps):
     sitk.WriteImage(Grid.aligned(shape, np.array(steps)).to_sitk(np.zeros(shape, np.uint8)), tmp_path / "a.nrrd")
     assert spacing(tmp_path / "a.nrrd")[-1] == pytest.approx(steps[-1])
+
+
+@pytest.mark.parametrize("loss", ["no pixel size", "without their unit", "nibabel", None])
+@pytest.mark.parametrize("ndim", [2, 3])
+@pytest.mark.parametrize("read", [mmreg.read_labels, mmreg.io.read_mask])
+def test_labels_that_lost_their_scans_position_are_laid_on_it(tmp_path, loss, ndim, read):
+    array, notes, path = VALUES if ndim == 3 else VALUES[0], [], tmp_path / "labels.nii"
+    file = nibabel.Nifti1Image(array.T, None if loss == "nibabel" else np.diag([2.0, 3, 4, 1]))
+    file.header.set_zooms([2, 3, 4][:ndim])
+    file.header.set_xyzt_units("micron" if loss == "without their unit" else "mm")
+    nibabel.save(file, tmp_path / "scan.nii")
+    affine = nibabel.load(tmp_path / "scan.nii").affine + np.eye(4, k=3) * (loss is None)
+    if loss == "no pixel size":
+        tifffile.imwrite(path := tmp_path / "labels.tif", array)
+    else:
+        nibabel.save(nibabel.Nifti1Image(array.T, affine), path)
+    scan = mmreg.read_image(tmp_path / "scan.nii")
+    labels = read(path, notes.append, like=scan)
+    assert np.allclose(labels.affine, scan.affine, atol=1e-9) == bool(loss) == bool(notes)
+    assert all(loss in note for note in notes)

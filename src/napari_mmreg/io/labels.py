@@ -16,6 +16,7 @@ from napari_mmreg.geometry import Image
 from napari_mmreg.io import nifti
 from napari_mmreg.io.images import IMAGE_SUFFIXES, has_suffix, image_file, read_image, storable, write_image
 from napari_mmreg.io.overlaps import Regions, StoredRegions, apart
+from napari_mmreg.io.placing import on_its_scan
 from napari_mmreg.io.source import Notify, as_volume, drop_thin_axis, reading
 
 Colour = tuple[float, float, float]
@@ -137,7 +138,7 @@ def read_mask(path: StrPath, notify: Notify = warnings.warn, *, like: Image | No
     """An image that is not 0 where it counts, such as all the structures of a segmentation."""
     if is_clinical(path) or has_suffix(path, ".seg.nrrd", ".seg.nhdr"):
         return read_labels(path, notify, like=like)
-    return read_image(path, notify=notify)
+    return on_its_scan(read_image(path, notify=notify), like, notify)
 
 
 def is_clinical(path: StrPath) -> bool:
@@ -152,13 +153,13 @@ def is_clinical(path: StrPath) -> bool:
 def _read(path: Path, notify: Notify, like: Image | None, choice: Mapping[str, int | None]) -> list[Labels]:
     with reading(path):
         if has_suffix(path, ".nrrd", ".nhdr") and (layers := _read_segments(path)):
-            return layers
+            return [on_its_scan(layer, like, notify) for layer in layers]
         if is_clinical(path):
             from napari_mmreg.io.clinical.labels import read_clinical_labels
 
             if found := read_clinical_labels(path, like, notify, **choice):
                 return [found]
-        image = read_image(path, notify=notify, **choice)
+        image = on_its_scan(read_image(path, notify=notify, **choice), like, notify)
         legend = _nifti_legend(path) or _Legend()
         if image.has_channels:
             image = image.with_array(_ids_of_picture(path, image.array))
