@@ -34,7 +34,7 @@ def looks_like_labels(image: Image) -> bool:
         return True
     ranks = ranks.reshape(lines.shape)
     steps, inside = np.diff(ranks), ranks != counts.argmax()
-    within, borders = steps[inside[:, 1:] & inside[:, :-1]], max(np.count_nonzero(steps), 1)
+    within, borders = steps[inside[:, 1:] & inside[:, :-1]], int(np.count_nonzero(steps)) or 1
     flat = np.count_nonzero(within) <= 0.5 * within.size
     sharp = np.count_nonzero(steps[:, 1:] * steps[:, :-1] > 0) < 0.2 * borders
     graded = len(ids) > _FEW_IDS and np.count_nonzero(np.abs(steps) == 1) > 0.6 * borders

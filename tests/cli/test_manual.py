@@ -25,7 +25,13 @@ def test_the_commands_run_one_after_another(command, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("page", "output"), [("api.md", "ct-mr.mmreg"), ("files.md", "run/report.html"), ("cohorts.md", "sweep/sweep.png")]
+    ("page", "output"),
+    [
+        ("api.md", "ct-mr.mmreg"),
+        ("files.md", "ct.nii.gz"),
+        ("runs.md", "run/report.html"),
+        ("cohorts.md", "sweep/sweep.png"),
+    ],
 )
 def test_the_python_runs(tmp_path, monkeypatch, page, output):
     monkeypatch.chdir(tmp_path)

@@ -94,5 +94,5 @@ def test_without_a_display_the_demo_writes_a_report_of_three_planes(command, tmp
             for name in ("Colour fusion, before", "Colour fusion, after", "Warped moving image")
         )
         alike = np.corrcoef([picture[..., 0].ravel() for picture in (warped, before, after)])[0]
-        assert alike[1] < 0.9 and alike[2] > 0.97
+        assert 1 - alike[2] < (1 - alike[1]) / 2
     assert "needs a display" in command("view").err

@@ -115,7 +115,8 @@ def test_a_run_keeps_and_shows_the_warning_about_a_missing_slice(command, tmp_pa
         write_slice(tmp_path / "scan", [0, 0, z])
     ended = command("register", tmp_path / "scan", tmp_path / "scan", "-o", tmp_path / "run", stages="rigid")
     assert "slice may be missing" in ended.err
-    assert "slice may be missing" in mmreg.load_run(tmp_path / "run").result.warnings[0]
+    assert "slice may be missing" in mmreg.load_run(tmp_path / "run").result.notes[0]
+    assert f"{tmp_path}/scan has" not in (tmp_path / "run/run.json").read_text()
 
 
 def test_no_series_is_chosen_silently(tmp_path):

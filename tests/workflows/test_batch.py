@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from html import escape, unescape
 
 import numpy as np
@@ -18,6 +19,7 @@ from distributed import Client, LocalCluster
 import napari_mmreg as mmreg
 from napari_mmreg import InputError
 from napari_mmreg.workflows.cohorts.cluster import connected, run_each
+from napari_mmreg.workflows.runs.facts import Edit
 from napari_mmreg.workflows.runs.run import save_review
 
 HEADER = "id,fixed,moving,fixed_labels,moving_labels,site\n"
@@ -185,6 +187,14 @@ def test_what_the_user_adds_to_the_results_outlives_reruns_and_reviews(cohort, t
     rerun()
     mmreg.record_review(out / "good", "rejected", "")
     assert added() == {"good": ("ok", "007", "a", ""), "bad": ("removed", "-1,5", "b", "x")}
+
+
+def test_a_rerun_keeps_a_case_that_was_corrected_by_hand(cohort):
+    out, rerun = cohort
+    edits = (Edit(how="nudged", mean_mm=1, most_mm=1),)
+    mmreg.save_run(replace(mmreg.load_run(out / "good"), edits=edits), out / "good")
+    assert "0 registered" in rerun().err
+    assert mmreg.load_run(out / "good").edits == edits and "Nudged" in (out / "good/report.html").read_text()
 
 
 def test_a_row_whose_number_now_means_another_series_is_refused(write_series, phantom_files, tmp_path, address):

@@ -17,6 +17,7 @@ from napari_mmreg.cli.options import (
 )
 from napari_mmreg.cli.terminal import progress_bar, readers_muted, say, show_run
 from napari_mmreg.registration import RegistrationSettings
+from napari_mmreg.warping import looks_like_labels
 from napari_mmreg.workflows.runs.cases import CaseFiles, similarity_from
 from napari_mmreg.workflows.runs.destinations import check_destination
 from napari_mmreg.workflows.runs.run import run_case, save_run, with_earlier_review
@@ -46,6 +47,10 @@ def command(
         run = run_case(case, similarity=chosen, progress=progress, **settings)
         save_run(with_earlier_review(run, output), output)
     show_run(run)
+    if looks_like_labels(case.moving):
+        say(
+            f"{case.moving.name} looks like labels, so its ids were kept. To interpolate it, use `mmreg apply --image`."
+        )
     say(f"Registered in {run.result.seconds:.1f} s, and saved in {output}")
     if strict and not run.result.reliable:
         raise typer.Exit(UNRELIABLE)

@@ -133,6 +133,7 @@ def _run(task: _Task, threads: int | None) -> str:
         unchanged = record and _has_inputs(record, case, task) and _is_whole(record, task)
         if unchanged:
             update_record(task.folder, files=task.files, inputs=traces(case, task.files, task.folder), stamp=task.stamp)
+        if unchanged := unchanged or (record and _was_corrected(record, case)):
             run = load_run(task.folder) if _missing_pages(task) else None
         else:
             options = dict(task.settings) | {"similarity": similarity_from(task.settings.similarity, task.swapped)}
@@ -156,6 +157,12 @@ def _earlier(task: _Task) -> Record | None:
 def _is_whole(record: Record, task: _Task) -> bool:
     """Whether a run has the task's settings, and all its files."""
     return record.fingerprint == task.fingerprint and all((task.folder / name).is_file() for name in record.outputs)
+
+
+def _was_corrected(record: Record, case: Case) -> bool:
+    """Whether someone edited a run of these scans by hand, which no rerun could repeat."""
+    traced = [(record.inputs.get(side), getattr(case, side)) for side in SIDES]
+    return bool(record.edits) and all(trace and is_same(trace, scan, record.fixed_grid) for trace, scan in traced)
 
 
 def _missing_pages(task: _Task) -> bool:

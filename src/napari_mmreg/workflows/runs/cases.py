@@ -19,7 +19,8 @@ from napari_mmreg.io.identity import digest
 from napari_mmreg.io.images import find_image
 from napari_mmreg.io.points import pair_points
 from napari_mmreg.io.source import Notify, Source
-from napari_mmreg.registration import Result
+from napari_mmreg.registration import Result, Verdict, judge
+from napari_mmreg.registration.settings import Situation
 from napari_mmreg.similarity import NAMES, Similarity
 from napari_mmreg.similarity.models.model import load_model
 from napari_mmreg.workflows.guides import first_guide, guides_of, point_digests
@@ -211,6 +212,14 @@ class Case:
         options |= {"fixed_mask": self.fixed_mask, "moving_mask": self.moving_mask, "initial": self.initial}
         result = register(self.fixed, self.moving, **options)
         return replace(result, notes=self.notes + result.notes)
+
+    def judge(self, transform: Transform, situation: Situation | None = None) -> Verdict:
+        """`napari_mmreg.judge` with this case's masks. Scans that cannot be compared give no reason for trust."""
+        masks: dict[str, Any] = {"fixed_mask": self.fixed_mask, "moving_mask": self.moving_mask}
+        try:
+            return judge(self.fixed, self.moving, transform, situation=situation, **masks)
+        except InputError as error:
+            return Verdict((f"It cannot be judged: {error}.",), 0.0)
 
     def why_guided(self, guides: Mapping[str, str] | None = None) -> dict[str, str]:
         """Why the "labels" and the "points" are no independent check of a run that had this case and these `guides`."""

@@ -16,7 +16,7 @@ from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Image
 from napari_mmreg.io.source import size_text
 from napari_mmreg.parallel import job
-from napari_mmreg.registration import SITUATIONS, judge, uncertainty
+from napari_mmreg.registration import SITUATIONS, uncertainty
 from napari_mmreg.similarity import NAMES
 from napari_mmreg.workflows.guides import point_names
 from napari_mmreg.workflows.pages import write_page
@@ -105,8 +105,7 @@ def _reasons(run: Run) -> tuple[str, ...]:
     case, result = run.case, run.result
     if result.score is not None:
         return result.warnings
-    verdict = judge(case.fixed, case.moving, result.transform, fixed_mask=case.fixed_mask, moving_mask=case.moving_mask)
-    return tuple(dict.fromkeys(result.warnings + verdict.reasons))
+    return tuple(dict.fromkeys(result.warnings + case.judge(result.transform).reasons))
 
 
 def _error_bound(run: Run) -> Image | None:

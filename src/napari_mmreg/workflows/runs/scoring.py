@@ -14,7 +14,7 @@ from napari_mmreg.geometry import FieldTransform, Grid, LinearTransform, Transfo
 from napari_mmreg.io import Points, read_labels, read_mask, read_points, read_transform
 from napari_mmreg.io.points import pair_points
 from napari_mmreg.io.source import Notify
-from napari_mmreg.registration import Verdict, judge
+from napari_mmreg.registration import Verdict
 from napari_mmreg.registration.settings import Situation
 from napari_mmreg.workflows.runs.cases import SIDES, Case, CaseFiles, named_points_on
 from napari_mmreg.workflows.runs.inputs import find_parts
@@ -70,8 +70,7 @@ def score_files(
         after = replace(after, guided=replace(case, guided=guided).why_guided(record.guides if record else None))
         if record and not (transforms[1:] or situation or given.keys() & {*SIDES, "fixed_mask", "moving_mask"}):
             verdict = Verdict(record.warnings, record.score) if record.score is not None else None
-        masks: dict[str, Any] = {"fixed_mask": case.fixed_mask, "moving_mask": case.moving_mask}
-        verdict = verdict or judge(*images, transform, situation=situation, **masks)
+        verdict = verdict or case.judge(transform, situation)
     table = structures(transform, parts.get("fixed_labels"), parts.get("moving_labels"))
     return Score(transform.ndim, before, after, table, parts.get("point_names", ()), verdict)
 
