@@ -11,7 +11,8 @@ from napari_mmreg.geometry import Grid, Transform
 
 _TRIALS = 100
 _TIMES_USUAL = 6.0  # tissue that slides or bends leaves some true pairs several times the median away
-_LEAST_SHARE = 0.07  # of the image's width: breathing moves a liver by up to that much against the ribs
+# Of the image's width, by its number of axes. In a volume, breathing can slide an organ that far along the ribs.
+_LEAST_SHARE, _MOST_SLIDING_MM = {2: 0.02, 3: 0.07}, 25.0
 
 
 def landmark_errors(transform: Transform, fixed_points: np.ndarray, moving_points: np.ndarray) -> np.ndarray:
@@ -42,7 +43,8 @@ def contradicting(fixed: np.ndarray, moving: np.ndarray, grid: Grid) -> dict[int
         return np.linalg.norm(fit(fixed) - moving, axis=1) if fit else np.full(count, np.inf)
 
     best = min((misses(np.array(trio)) for trio in trios), key=lambda found: np.sort(found)[majority - 1])
-    floor_mm = _LEAST_SHARE * np.max(grid.spacing_mm * grid.shape)
+    floor_mm = _LEAST_SHARE[grid.ndim] * np.max(grid.spacing_mm * grid.shape)
+    floor_mm = min(floor_mm, _MOST_SLIDING_MM) if grid.ndim == 3 else floor_mm
     for _ in range(2):  # a trio fits itself too well, so fit again to all that agree with it
         limit_mm = max(_TIMES_USUAL * np.sort(best)[majority - 1], floor_mm)
         best = misses(np.flatnonzero(best <= limit_mm))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from napari_mmreg.evaluation.figures import Figures
 from napari_mmreg.evaluation.overlap import compare_labels, label_names, numbered_like
 from napari_mmreg.geometry import Grid, Image, Transform, sample
 from napari_mmreg.io.labels import Labels
@@ -55,9 +56,17 @@ def volume_unit(ndim: int) -> str:
 
 
 def structures(
-    transform: Transform, fixed_labels: Image | None, moving_labels: Image | None, bound: Image | None = None
+    transform: Transform,
+    fixed_labels: Image | None,
+    moving_labels: Image | None,
+    bound: Image | None = None,
+    *,
+    known: Figures | None = None,
 ) -> list[Structure]:
-    """The figures of every structure in either label map. `bound` is the map that `uncertainty` gives."""
+    """The figures of every structure in either label map. `bound` is the map that `uncertainty` gives.
+
+    Overlap and distances are taken from `known`, if `evaluate` has already given them for the same arguments.
+    """
     with job():
         if fixed_labels is not None and moving_labels is not None:
             moving_labels = numbered_like(fixed_labels, moving_labels)
@@ -72,7 +81,11 @@ def structures(
             measured = {"volume_before": volume, "volume_after": volume * growth, "jacobian": 1 / growth}
             found[label] = {"at": landed} | found.get(label, {}) | measured
         if fixed_labels is not None and moving_labels is not None and shared:
-            for key, values in compare_labels(transform, fixed_labels, moving_labels, shared).items():
+            if known and known.mean_surface_mm and sorted(known.dice) == shared:
+                compared = {key: getattr(known, key) for key in ("dice", "mean_surface_mm", "surface_mm")}
+            else:
+                compared = compare_labels(transform, fixed_labels, moving_labels, shared)
+            for key, values in compared.items():
                 for label, value in values.items():
                     found[label][key] = value
         for figures in found.values():

@@ -53,7 +53,7 @@ def write_report(run: Run, path: StrPath) -> None:
     names = [chosen or getattr(case, side).name for chosen, side in zip(run.assessment.names, SIDES, strict=True)]
     with job():
         bound = _error_bound(run)
-        found = structures(result.transform, case.fixed_labels, case.moving_labels, bound)
+        found = structures(result.transform, case.fixed_labels, case.moving_labels, bound, known=run.after)
         reasons, drawn = _reasons(run), pictures(run, bound)
     tolerances = _tolerances(run)
     box = overlays.aligned_grid(case.fixed.grid)

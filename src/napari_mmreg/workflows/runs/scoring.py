@@ -71,7 +71,7 @@ def score_files(
         if record and not (transforms[1:] or situation or given.keys() & {*SIDES, "fixed_mask", "moving_mask"}):
             verdict = Verdict(record.warnings, record.score) if record.score is not None else None
         verdict = verdict or case.judge(transform, situation)
-    table = structures(transform, parts.get("fixed_labels"), parts.get("moving_labels"))
+    table = structures(transform, parts.get("fixed_labels"), parts.get("moving_labels"), known=after)
     return Score(transform.ndim, before, after, table, parts.get("point_names", ()), verdict)
 
 
