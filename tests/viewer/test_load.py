@@ -118,7 +118,7 @@ def test_a_run_folder_opens_in_review(viewer, dock, files, finish, phantom_2d, t
     finish(load)
     run = load.workspace.shown
     assert (run.verdict, run.settings.smoothness, list(run.masks)) == ("accepted", 3, ["fixed_mask"])
-    assert load.workspace.is_current(run) and "Fusion and checkerboard" in viewer.layers
+    assert load.workspace.is_current(run) and "Colour fusion" in viewer.layers
     assert dock("Review").runs.topLevelItem(0).text(2) == "accepted"
 
 

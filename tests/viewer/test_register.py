@@ -96,7 +96,7 @@ def test_overlays_are_live_and_warnings_are_shown(widget, engine, qtbot, finish)
     widget.display.view.before = True
     assert np.abs(live - np.asarray(widget.viewer.layers["Checkerboard"].data, int)).mean() > 3
     engine.go.set()
-    assert "ambiguous" in finish(widget)
+    assert "doubtful" in finish(widget) and "ambiguous" in widget.verdict.text()
 
 
 def test_cancel_leaves_no_layer_and_keeps_the_previous_result(widget, engine, qtbot, finish):
@@ -152,7 +152,8 @@ def test_models_points_and_a_start_reach_the_engine(widget, engine, finish, answ
     widget.register_button.click()
     finish(widget)
     assert engine.options["similarity"] is model and np.allclose(engine.options["initial"].matrix, pose.matrix)
-    assert np.array_equal(engine.options["landmarks"], corners[:2, None])
+    fixed, moving = engine.options["landmarks"]
+    assert np.array_equal([fixed.positions, moving], corners[:2, None])
     io.write_transform(pose.inverse(), tmp_path / "start.tfm")
     answer(tmp_path / "start.tfm")
     widget.start_from.textActivated.emit(widget.start_from.itemText(2))

@@ -14,6 +14,7 @@ from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import from_lps, to_lps
 from napari_mmreg.viewer.state.study import PointPair
 from napari_mmreg.viewer.state.view import Compare, Lines, Map
+from napari_mmreg.viewer.storage.reviews import Reviews
 from napari_mmreg.viewer.widgets.register.widget import Register
 from napari_mmreg.viewer.widgets.review import sweep as review_sweep
 from napari_mmreg.viewer.widgets.review.widget import Review
@@ -84,7 +85,7 @@ def test_choosing_a_run_brings_a_deleted_overlay_back(review, pair_2d):
 def test_neither_a_note_nor_another_run_of_the_same_images_repeats_work(review, pair_2d, qtbot):
     drawn, voxels = [], pair_2d.pair.moving.array
     review.view.display.drawn.connect(lambda: drawn.append(1))
-    qtbot.keyClicks(review.export.note, "fine")
+    qtbot.keyClicks(review.export.assessment.note, "fine")
     assert pair_2d.shown.note == "fine" and not drawn
     pair_2d.add_run(pair_2d.unregistered()())
     assert drawn and pair_2d.pair.moving.array is voxels
@@ -230,10 +231,11 @@ def test_the_verdict_reaches_the_report_and_the_runs_folder(review, finish, answ
     answer(tmp_path / "run", tmp_path / "report.html")
     tab.run_button.click()
     finish(tab)
-    tab.verdicts["rejected"].click()
-    qtbot.keyClicks(tab.note, "<b>liver")
+    tab.assessment.verdicts["rejected"].click()
+    qtbot.keyClicks(tab.assessment.note, "<b>liver")
     tab.report_button.click()
     finish(tab)
+    tab.workspace.part(Reviews).wait()
     record, page = read_record(tmp_path / "run"), (tmp_path / "report.html").read_text()
     assert (record.verdict, record.note) == ("rejected", "<b>liver") and "&lt;b&gt;liver" in page
 

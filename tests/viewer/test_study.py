@@ -1,6 +1,9 @@
+import os
+import sys
 import zipfile
 from dataclasses import replace
 
+import nibabel
 import numpy as np
 import pytest
 from napari.components import ViewerModel
@@ -231,3 +234,36 @@ def test_the_flicker_key_works_from_the_run_list(pair_3d, dock, qtbot):
     review = dock("Review")
     qtbot.keyClick(review.runs, "w")
     assert review.view.display.view.before
+
+
+@pytest.mark.parametrize("folder", ["scans", os.fsdecode(b"M\xfcller")][: 1 + (sys.platform == "linux")])
+def test_a_workspace_knows_its_images_by_content(model, tmp_path, folder):
+    path = tmp_path / folder / "series.nii"
+    path.parent.mkdir()
+
+    def write(*volumes):
+        nibabel.save(nibabel.Nifti1Image(np.stack(volumes, -1), np.eye(4)), path)
+
+    first, second = np.random.default_rng(0).random((2, 6, 7, 8), np.float32)
+    write(first, second)
+    source = io.list_images(path)[1]
+    add_layer(model, layer_data(source.read(), source))
+    write_snapshot(capture(workspace_of(model))(), tmp_path / "work.mmws")
+    write(first, first, second)
+    (shown,) = read_snapshot(tmp_path / "work.mmws", pytest.fail).layers
+    assert shown.scan.source.volume == 3 and np.array_equal(shown.scan.image.array, second.T)
+    second[1, 1, 1] += 1
+    write(first, second)
+    with pytest.raises(InputError, match="Moved or changed"):
+        read_snapshot(tmp_path / "work.mmws", pytest.fail)
+
+
+def test_load_says_what_it_took_for_labels_and_whose_they_are(qapp, model, finish, phantom_2d, tmp_path):
+    labels = phantom_2d.fixed_labels
+    images = {"a": phantom_2d.fixed, "b": phantom_2d.aligned, "b_seg": labels.with_array(labels.array * np.float32(47))}
+    for name, image in images.items():
+        io.write_image(image, tmp_path / f"{name}.nii")
+    load = Load(model)
+    load.open(sorted(tmp_path.glob("*.nii")))
+    assert finish(load) == "a.nii is the reference.\nb_seg.nii opened as labels of b.nii."
+    assert load.workspace.roles["moving_labels"].name == "b_seg.nii"

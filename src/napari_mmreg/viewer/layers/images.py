@@ -16,6 +16,7 @@ from napari.utils.colormaps import DirectLabelColormap
 
 from napari_mmreg import overlays
 from napari_mmreg.errors import InputError
+from napari_mmreg.files import readable
 from napari_mmreg.geometry import Grid, Image, LinearTransform, resample
 from napari_mmreg.geometry.resample import as_float
 from napari_mmreg.io import Labels, Source
@@ -32,6 +33,7 @@ CARRIED = "mmreg carried"
 """A key of `layer.metadata` that marks a layer as already registered, so that it is left out of the study."""
 GUIDED = "mmreg guided"
 """A key of `layer.metadata` that says why labels are no independent check of a model, such as "trained on"."""
+PREDICTED = "predicted"
 MULTISCALE_VOXELS = 2**27
 """A multiscale layer is read at the finest level that has no more voxels."""
 SEE_THROUGH = {"colormap": "magenta", "opacity": 0.5}
@@ -151,8 +153,9 @@ def layer_data(image: Image, source: Source | None = None, **options: Any) -> La
             data = _resampled_levels(image, grid)
             style |= {"multiscale": True}
     origin = Origin(image, source, data[0] if isinstance(data, list) else data)
-    metadata = {_ORIGIN: origin, **options.pop("metadata", {})}
-    name = title_of(source) * (kind == "image") or image.name
+    guided = {GUIDED: PREDICTED} if isinstance(image, Labels) and image.predicted else {}
+    metadata = {_ORIGIN: origin, **guided, **options.pop("metadata", {})}
+    name = title_of(source) * (kind == "image") or readable(image.name)
     return data, {"name": name, **placement(grid), **style, "metadata": metadata, **options}, kind
 
 
@@ -241,13 +244,14 @@ def snapshot(viewer: ViewerModel, layer: layers.Layer, *, repeated: bool = False
     legend = _legend(layer) if isinstance(layer, layers.Labels) else None
     painted = data[key].copy() if legend and isinstance(data, np.ndarray) and not repeated else None
     has_size = origin.image.calibrated if origin else has_pixel_size(layer)
+    predicted = layer.metadata.get(GUIDED) == PREDICTED
 
     def read() -> Input:
         if origin and data is origin.data and not legend:
             return _native(origin, origin.image.array, affine, name, reference)
         check_size(name, np.array(data.shape)[spatial].tolist())
         array = np.asarray(data[key], copy=repeated or None) if painted is None else painted
-        seen = Labels(array, affine, name, None, *legend) if legend else Image(array, affine, name)
+        seen = Labels(array, affine, name, None, *legend, predicted=predicted) if legend else Image(array, affine, name)
         seen = replace(seen, calibrated=has_size, plane=origin.image.plane if origin else None)
         if not origin or seen.grid.shape != origin.data.shape[: seen.ndim] or seen.ndim != origin.image.ndim:
             return Input(seen, layer=reference)

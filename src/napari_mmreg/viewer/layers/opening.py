@@ -75,7 +75,7 @@ def read_layers(source: io.Source, notify: Notify, *, labels: bool | None = None
 
 def whole_series(paths: Sequence[Path]) -> list[Path]:
     """The paths, with a folder in place of several DICOM files that were picked from it."""
-    from pydicom.misc import is_dicom
+    from napari_mmreg.io.dicom_frames import is_dicom
 
     slices = {path for path in paths if os.access(path, os.R_OK) and path.is_file() and is_dicom(path)}
     counts = Counter(path.parent for path in slices)
@@ -89,7 +89,8 @@ def describe(layer: layers.Layer) -> str:
         shape, spacing = layer.level_shapes[0][: layer.ndim], np.abs(layer.scale)
         return f"{size_text(shape)} of {_steps(spacing)} {layer.units[-1]:~P}; placed by another reader"
     grid = origin.image.grid
-    parts = [origin.image.modality, f"{size_text(grid.shape)} of {_steps(grid.spacing_mm)} mm"]
+    sized = f"of {_steps(grid.spacing_mm)} mm" if origin.image.calibrated else "pixels, no pixel size"
+    parts = [origin.image.modality, f"{size_text(grid.shape)} {sized}"]
     if grid.ndim == 3:
         directions = grid.affine[:3, :3] / grid.spacing_mm
         nearest = np.abs(directions).argmax(0)

@@ -12,7 +12,7 @@ from napari_mmreg.geometry import Image, LinearTransform, Transform
 from napari_mmreg.io import read_transform
 from napari_mmreg.io.source import Notify
 from napari_mmreg.overlays import Overlaid, warm_up
-from napari_mmreg.registration import RegistrationSettings, Result
+from napari_mmreg.registration import SITUATIONS, RegistrationSettings, Result, judge
 from napari_mmreg.similarity import Similarity
 from napari_mmreg.viewer.layers.images import Input
 from napari_mmreg.warping import warp
@@ -20,6 +20,11 @@ from napari_mmreg.workflows.runs.cases import Case, CaseFiles
 from napari_mmreg.workflows.runs.facts import Assessment, Edit, Verdict
 
 _OWN_FIELDS = ("transform", "fixed_grid", "settings", "seconds", "warnings")
+
+
+def situation_words(situation: str) -> str:
+    """What tells it from the others, such as "tissue moves"."""
+    return SITUATIONS[situation].rpartition(", ")[2].lower()
 
 
 def findings_of(result: Result) -> dict[str, Any]:
@@ -98,6 +103,14 @@ class Alignment:
         title = f"{settings.similarity}, {result.stages[-1]}"
         if "deformable" in result.stages:
             title = f"{settings.similarity}, smoothness {settings.smoothness:g}"
+        if result.situation and not settings.stages:
+            changed = {
+                settings.similarity: settings.similarity != "auto",
+                f"smoothness {settings.smoothness:g}": settings.smoothness != 1,
+            }
+            title = ", ".join(
+                [situation_words(result.situation), *(words for words, is_so in changed.items() if is_so)]
+            )
         return replace(
             self,
             similarity=getattr(result, "model", None) or self.similarity,  # an adaptive run has learned one
@@ -108,6 +121,16 @@ class Alignment:
             warnings=result.warnings,
             findings=findings_of(result),
         )
+
+    @property
+    def is_judged(self) -> bool:
+        return bool(self.warnings) or self.findings.get("score") is not None
+
+    def judged(self) -> "Alignment":
+        """With the verdict on its transform as it is now, whoever made that. It is for a worker."""
+        options: dict[str, Any] = {"situation": self.result.situation, **self.masks}
+        verdict = judge(self.fixed.image, self.moving.image, self.transform, **options)
+        return replace(self, warnings=verdict.reasons, findings={**self.findings, "score": verdict.score})
 
     def reversed(self) -> "Alignment":
         """The same alignment seen from the moving image, to carry layers the other way."""
@@ -159,13 +182,9 @@ class Alignment:
         return replace(self.result, transform=self.file_transform(self.transform), fixed_grid=self.fixed.unmoved().grid)
 
     def with_transform_from(self, path: Path) -> "Alignment":
-        """The run with the transform in a file, some kinds of which must know their two images."""
-        transform = read_transform(path, (self.fixed.unmoved(), self.moving.unmoved()))
-        return self.with_file_transform(transform, path.name)
-
-    def with_file_transform(self, transform: Transform, title: str) -> "Alignment":
-        """The run with a transform that was made for the two files."""
-        run = replace(self, transform=transform, title=title)  # which checks its dimensions
+        """The run with a transform that was made for the two images' files."""
+        transform = read_transform(path, between=(self.fixed.unmoved(), self.moving.unmoved()))
+        run = replace(self, transform=transform, title=path.name)  # which checks its dimensions
         if self.fixed.moved:
             transform = self.fixed.moved.inverse().then(transform)
         return replace(run, transform=transform.then(self.moving.moved) if self.moving.moved else transform)

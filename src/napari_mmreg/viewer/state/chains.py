@@ -36,6 +36,9 @@ def chained(links: Sequence[Alignment]) -> Alignment:
         f"through {' and '.join(link.fixed.image.modality or link.fixed.image.name for link in links[:0:-1])}",
         seconds=sum(link.seconds for link in links),
         warnings=tuple(dict.fromkeys(warning for link in links for warning in link.warnings)),
+        findings={"score": min(link.findings.get("score") or 0 for link in links)}
+        if all(link.is_judged for link in links)
+        else {},
         links=tuple(link.number for link in links),
     )
 

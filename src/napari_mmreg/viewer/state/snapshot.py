@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,7 @@ def from_run_folder(folder: Path, notify: Notify) -> Snapshot:
     """A run that `mmreg register` or a batch wrote, with its images, masks, labels and points."""
     saved = load_run(folder)
     case, shown, roles = saved.case, list[Shown](), {}
+    beneath: dict[str, range] = {}
     for role in ROLES:
         if (image := getattr(case, role)) is None:
             continue
@@ -100,18 +102,24 @@ def from_run_folder(folder: Path, notify: Notify) -> Snapshot:
         if role in SIDES:
             shown.append(Shown(Input(image, case.sources[role])))
         else:
-            labels = (
-                image
-                if isinstance(image, io.Labels)
-                else io.Labels((image.array != 0).view(np.uint8), image.affine, image.name)
-            )
-            shown.append(Shown(Input(labels), {"visible": False}))
+            inside = image if isinstance(image, io.Labels) else image.with_array(image.as_mask().array.view(np.uint8))
+            top, *others = io.Labels.of(inside).layers()
+            beneath[role] = range(len(shown) + 1, len(shown) + 1 + len(others))
+            shown += [Shown(Input(layer), {"visible": False}) for layer in (top, *others)]
     points = [
-        (fixed.tolist(), moving.tolist(), use)
-        for kind, use in (("landmarks", "constraint"), ("points", "check"))
+        (fixed.tolist(), moving.tolist(), use, name)
+        for kind, use, names in (
+            ("landmarks", "constraint", case.landmark_names),
+            ("points", "check", case.point_names),
+        )
         if getattr(case, f"fixed_{kind}") is not None
-        for fixed, moving in zip(getattr(case, f"fixed_{kind}"), getattr(case, f"moving_{kind}"), strict=True)
+        for fixed, moving, name in zip(
+            getattr(case, f"fixed_{kind}"), getattr(case, f"moving_{kind}"), names or repeat(""), strict=False
+        )
     ]
+    study = StudyRecord.of_pair(roles, points)
+    for side in SIDES:
+        study.scans[roles[side]].beneath = tuple(beneath.get(f"{side}_labels", ()))
     if (measure := saved.result.settings.similarity) not in NAMES:
         notify(f"The run's folder does not hold its model, {measure}; uncertainty, corrections and tuning use 'auto'.")
     models: dict[str, Similarity] = {}
@@ -130,7 +138,7 @@ def from_run_folder(folder: Path, notify: Notify) -> Snapshot:
         edits=saved.edits,
         folder=folder,
     )
-    return Snapshot(shown, StudyRecord.of_pair(roles, points), models, runs=[(run, (0, 1))], shown=0)
+    return Snapshot(shown, study, models, runs=[(run, (0, 1))], shown=0)
 
 
 def prepare(snapshot: Snapshot) -> Adder:

@@ -37,6 +37,12 @@ def positions(pairs: Iterable[PointPair], *uses: Use) -> tuple[np.ndarray, np.nd
     return (np.array([pair.fixed for pair in kept]), np.array([pair.moving for pair in kept])) if kept else None
 
 
+def names_of(pairs: Iterable[PointPair], *uses: Use) -> tuple[str, ...]:
+    """To go with `positions`. Empty if none of them has a name."""
+    names = [pair.name for pair in pairs if pair.use in uses]
+    return tuple(name or str(number) for number, name in enumerate(names, 1)) if any(names) else ()
+
+
 @dataclass(eq=False)
 class Scan:
     """Change it through `Study.update`, which tells the widgets."""

@@ -18,7 +18,7 @@ from napari_mmreg.overlays import Overlaid
 from napari_mmreg.similarity import Similarity
 from napari_mmreg.viewer.layers.images import CARRIED, LABELS_OF, OVERLAY, Input, origin_of, snapshot
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.study import PointPair, Study, Use, positions
+from napari_mmreg.viewer.state.study import PointPair, Study, Use, names_of, positions
 from napari_mmreg.workflows.runs.cases import Case
 
 SIDES = ("fixed", "moving")
@@ -232,8 +232,13 @@ class Workspace:
         """`snapshot` for a run's case, with its scans' labels and check points."""
         fixed, moving = pair = self.layers_of(run)
         labels = self.owned(pair, "labels")
-        checks = None if fixed is None or moving is None else positions(self.study.points(fixed, moving), "check")
-        points = dict(zip(("fixed_points", "moving_points"), checks or (), strict=False))
+        pairs = () if fixed is None or moving is None else self.study.points(fixed, moving)
+        points: dict[str, Any] = dict(
+            zip(("fixed_points", "moving_points"), positions(pairs, "check") or (), strict=False)
+        )
+        points["point_names"] = names_of(pairs, "check")
+        if run.landmarks and np.array_equal(run.landmarks, positions(pairs, "constraint") or ()):
+            points["landmark_names"] = names_of(pairs, "constraint")
         return lambda: run.case(**points, **labels(run))
 
     def is_current(self, run: Alignment) -> bool:

@@ -10,7 +10,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.parallel import Progress
 from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.study import Use, positions
+from napari_mmreg.viewer.state.study import Use, names_of, positions
 from napari_mmreg.viewer.state.workspace import Workspace
 from napari_mmreg.warping import warp
 from napari_mmreg.workflows.runs.run import REPORT, Run, save_run
@@ -52,7 +52,7 @@ def _folder_name(number: int, run: Alignment) -> str:
 def _writer(workspace: Workspace, run: Alignment) -> Callable[[Path], None]:
     fixed, moving = workspace.layers_of(run)
     record, masks = recorded(workspace, run), workspace.owned([None, moving], "mask")
-    points = None if fixed is None or moving is None else positions(workspace.study.points(fixed, moving), *_ANY_USE)
+    pairs = () if fixed is None or moving is None else workspace.study.points(fixed, moving)
 
     def write(folder: Path) -> None:
         from napari_mmreg.workflows.runs.report import write_report
@@ -68,8 +68,9 @@ def _writer(workspace: Workspace, run: Alignment) -> Callable[[Path], None]:
             inside = mask.with_array(mask.as_mask().array.view("u1"))
             warped = warp(inside, run.transform, run.fixed.image.grid, labels=True, may_miss=True)
             io.write_labels(replace(run.fixed, image=warped).unmoved(), folder / MASK)
-        if points:
-            io.write_points(io.Points(back.map_points(run.moving.in_file(points[1]))), folder / POINTS)
+        if points := positions(pairs, *_ANY_USE):
+            carried = back.map_points(run.moving.in_file(points[1]))
+            io.write_points(io.Points(carried, names_of(pairs, *_ANY_USE)), folder / POINTS)
 
     return write
 

@@ -3,6 +3,7 @@
 An image that came from a file is stored as its location. Labels, and images without a file, are stored whole.
 """
 
+import json
 import tempfile
 import zipfile
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ import numpy as np
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
-from napari_mmreg.files import atomic
+from napari_mmreg.files import atomic, readable
 from napari_mmreg.geometry import Image, LinearTransform
 from napari_mmreg.geometry.grid import Plane, Space
 from napari_mmreg.io.earlier import earlier_rules
@@ -52,7 +53,7 @@ def _describe(scan: Input, path: Path) -> StoredImage:
     if source and source.path.exists() and not isinstance(image, io.Labels):
         location = Location.of(source, image, path.absolute().parent)
     return StoredImage(
-        name=image.name,
+        name=readable(image.name),
         affine=image.affine.tolist(),
         moved=scan.moved.matrix.tolist() if scan.moved else None,
         modality=image.modality,
@@ -104,7 +105,8 @@ def write_snapshot(snapshot: Snapshot, path: Path) -> None:
         tempfile.TemporaryDirectory() as folder,
         zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
     ):
-        archive.writestr(_HEADER, header.model_dump_json(indent=1))
+        # Python's own JSON keeps a path that is not UTF-8.
+        archive.writestr(_HEADER, json.dumps(header.model_dump(), default=str, indent=1))
         for index, scan in enumerate(scans):
             check_cancelled()
             if header.images[index].location is None:

@@ -44,8 +44,10 @@ class _Text(widgets.LineEdit):
         self.native.setText("" if value is None else ", ".join(map(str, value)) if self.many else str(value))
 
 
-def _control(field: FieldInfo, choices: Sequence[str] | None) -> Any:
+def _control(field: FieldInfo, choices: Collection[str] | None) -> Any:
     kind, parts = field.annotation, get_args(field.annotation)
+    if isinstance(choices, Mapping):
+        return widgets.ComboBox(choices=[(label, value) for value, label in choices.items()])
     if choices is not None or get_origin(kind) is Literal:
         return widgets.ComboBox(choices=list(choices or parts))
     for members in (get_args(part)[0] for part in (kind, *parts) if get_origin(part) is tuple):
@@ -64,9 +66,12 @@ def _control(field: FieldInfo, choices: Sequence[str] | None) -> Any:
 
 
 class SettingsForm:
-    """One control per field, with the field's description as its tooltip. `choices` makes text fields into lists."""
+    """One control per field, with the field's description as its tooltip.
 
-    def __init__(self, model: type[BaseModel], choices: Mapping[str, Sequence[str]] | None = None) -> None:
+    `choices` makes text fields into lists; a mapping gives each value its label.
+    """
+
+    def __init__(self, model: type[BaseModel], choices: Mapping[str, Collection[str]] | None = None) -> None:
         self.model, self.controls = model, {}
         for name, field in model.model_fields.items():
             control = self.controls[name] = _control(field, (choices or {}).get(name))

@@ -29,6 +29,7 @@ from napari_mmreg.viewer.widgets.load.workspace_files import WorkspaceFiles
 from napari_mmreg.viewer.widgets.panel import Panel, column
 from napari_mmreg.viewer.widgets.view_controls import plane_buttons
 from napari_mmreg.workflows import open_data
+from napari_mmreg.workflows.cohorts.review import is_batch
 
 _OPEN_AS = {"Decide from the content": None, "Images": False, "Labels": True}
 _MOST_PROPOSED = 6
@@ -44,7 +45,7 @@ class Load(Panel):
         self.open_as = choice("Segmentations open as labels, which can be painted and measured.", *_OPEN_AS)
         self.files_button = self.button("Open files…", "NIfTI, NRRD, MHA, MGZ, DICOM or pictures.", self._ask_files)
         self.folder_button = self.button(
-            "Open folder…", "A folder of DICOM files, or of a saved run.", self._ask_folder
+            "Open folder…", "A folder of DICOM files, a saved run or a batch.", self._ask_folder
         )
         self.series, self._sources = QListWidget(), list[io.Source]()
         self.series.setSelectionMode(QListWidget.SelectionMode.ExtendedSelection)
@@ -98,7 +99,9 @@ class Load(Panel):
         self._offer([])
         paths = [Path(path).absolute() for path in paths]
         workspaces = [path for path in paths if path.suffix == workspace_file.SUFFIX]
-        if not workspaces:
+        if len(paths) == 1 and is_batch(paths[0]):
+            launch.open_widget(self.viewer, "Review").cohort.open(paths[0])
+        elif not workspaces:
             self._read(lambda: opening.whole_series(paths), in_order=in_order)
         elif len(paths) == 1:
             self.workspaces.open(paths[0])
@@ -153,7 +156,7 @@ class Load(Panel):
         self._read(lambda: chosen)
 
     def _ask_files(self) -> None:
-        kinds = {"Images": (*io.IMAGE_SUFFIXES, ".hdr", ".dcm", ".ima", workspace_file.SUFFIX)}
+        kinds = {"Images": (*io.IMAGE_SUFFIXES, *io.nifti.PAIRS, ".dcm", ".ima", workspace_file.SUFFIX)}
         if paths := dialogs.ask_files(self, "Open images", kinds):
             self.open(paths)
 

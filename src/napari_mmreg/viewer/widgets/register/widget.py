@@ -1,48 +1,29 @@
 """The Register widget."""
 
-import threading
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from napari import layers
 from napari.components import ViewerModel
-from qtpy.QtCore import QTimer
 
 from napari_mmreg import io, similarity
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import Transform
-from napari_mmreg.overlays import Overlaid
-from napari_mmreg.parallel import Progress, check_cancelled
-from napari_mmreg.registration import RegistrationProgress, RegistrationSettings
-from napari_mmreg.similarity.models.model import Model
+from napari_mmreg.registration import SITUATIONS, RegistrationSettings
 from napari_mmreg.viewer import kernels
-from napari_mmreg.viewer.layers.cost_maps import CostMap, CostMaps
 from napari_mmreg.viewer.layers.display import Display
-from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.classes import Classes
-from napari_mmreg.viewer.state.matching_points import fitted_pose
-from napari_mmreg.viewer.state.proposing import FUNCTIONAL
-from napari_mmreg.viewer.state.view import Compare, Map
+from napari_mmreg.viewer.state.view import Compare
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.widgets import dialogs, exporting
 from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, heading, listen, row, stack
 from napari_mmreg.viewer.widgets.panel import Panel, column
-from napari_mmreg.viewer.widgets.runner import Job
+from napari_mmreg.viewer.widgets.register.all_scans import AllScans
+from napari_mmreg.viewer.widgets.register.running import Start, from_points, start_run, summary
+from napari_mmreg.viewer.widgets.register.situation import SituationTaken
 from napari_mmreg.viewer.widgets.settings_form import SettingsForm
-from napari_mmreg.viewer.widgets.view_controls import ViewButtons, ViewChoice
+from napari_mmreg.viewer.widgets.verdict import VerdictLabel
+from napari_mmreg.viewer.widgets.view_controls import ViewButtons, ViewChoice, blend_slider
 
-_BASIC = ("stages", "similarity", "smoothness")
+_BASIC = ("similarity", "smoothness")
 _AS_SEEN, _SHOWN_RUN, _FILE = "Where the images lie", "The run on display", "A transform file…"
-
-
-def _wait_briefly(event: threading.Event) -> None:
-    """For two seconds at most."""
-    for _ in range(40):
-        event.wait(0.05)
-        check_cancelled()
 
 
 class Register(Panel):
@@ -54,7 +35,7 @@ class Register(Panel):
         self.display = self.workspace.part(Display)
         self.fixed, self.moving = RoleChoice(self.workspace, "fixed"), RoleChoice(self.workspace, "moving")
         self.fixed_mask, self.moving_mask = (RoleChoice(self.workspace, f"{x}_mask") for x in ("fixed", "moving"))
-        self.form = SettingsForm(RegistrationSettings, {"similarity": similarity.NAMES})
+        self.form = SettingsForm(RegistrationSettings, {"similarity": similarity.NAMES, "situation": SITUATIONS})
         self.start_from = choice("The alignment that the search starts from.", _AS_SEEN, _SHOWN_RUN, _FILE)
         self.start_from.textActivated.connect(self._on_start_chosen)
         self._start_file: Path | None = None
@@ -70,12 +51,25 @@ class Register(Panel):
         )
         self.views = ViewButtons(self.display, Compare.FUSION, Compare.CHECKERBOARD, Compare.BOTH, Compare.OFF)
         lines = ViewChoice(self.display, "lines", "Draw the deformation over the images.")
-        self._outcome = stack(heading("Result"), self.views, lines, row(self.save_button, self.keep_button))
+        self.verdict, self.situation = VerdictLabel(self.workspace), SituationTaken(self, self._again)
+        saving = row(self.save_button, self.keep_button)
+        self._outcome = stack(
+            self.verdict,
+            self.situation,
+            heading("Show"),
+            self.views,
+            form({"Blend": blend_slider(self.display), "Lines": lines}),
+            saving,
+        )
         advanced = {"Fixed mask": self.fixed_mask, "Moving mask": self.moving_mask, "Start from": self.start_from}
         self.advanced = folded(
-            "Advanced", form(advanced | self.form.rows(*_BASIC, others=True)), "Masks, a starting point and more."
+            "Advanced",
+            form(advanced | self.form.rows("situation", *_BASIC, others=True)),
+            "Masks, a starting point and more.",
         )
-        basic = form({"Fixed": self.fixed, "Moving": self.moving} | self.form.rows(*_BASIC))
+        basic = form(
+            self.form.rows("situation") | {"Fixed": self.fixed, "Moving": self.moving} | self.form.rows(*_BASIC)
+        )
         self.lay_out(column(basic, self.advanced, self._outcome), self.register_button, self.all_button)
         listen(self, self.workspace.models_changed, self._list_models)
         listen(self, self.workspace.shown_changed, self._on_shown)
@@ -83,141 +77,33 @@ class Register(Panel):
         listen(self, self.workspace.smoothness_picked, self._take_smoothness)
         self._list_models()
         self._on_shown()
+        self._on_layers()
         self._take_smoothness()
 
     def register(self) -> None:
-        self._start(self.form.settings(), self._initial(), lambda run, lines: self._tell(lines, bool(run.warnings)))
+        start_run(self, self.form.settings(), self._initial(), self._tell)
 
     def register_all(self) -> None:
-        """Register each scan to its target in turn, and list the chains. One that fails does not stop the others."""
-        workspace, settings, lines = self.workspace, self.form.settings(), dict[str, bool]()
-        if not (waiting := chains.to_register(workspace)):
-            raise InputError("There is nothing to register; open a reference and at least one other scan.")
+        AllScans(self, self.form.settings()).go_on()
 
-        def go_on() -> None:
-            while waiting:
-                scan = waiting.pop(0)
-                if scan not in self.viewer.layers or (target := workspace.study.target_of(scan)) is None:
-                    continue
-                if any(run.verdict == "accepted" for run in chains.runs_between(workspace, target, scan)):
-                    lines[f"{scan.name} keeps its accepted run."] = False
-                    continue
-                workspace.choose(target, scan)
-                self._start(settings, self._from_points(), partial(done, scan), partial(refused, scan))
-                return
-            self._list_chains(partial(self._tell, list(lines), any(lines.values())))
+    def _again(self, situation: str) -> None:
+        """Repeat the run on display in another situation. The form stays as it is, for the next pair."""
+        run = exporting.finished_run(self)
+        if None in (pair := self.workspace.layers_of(run)):
+            raise InputError(f"A scan of run {run.number} was deleted; open it again.")
+        self.workspace.choose(*pair)
+        asked = run.result.settings.model_copy(update={"situation": situation, "stages": None})
+        start_run(
+            self, RegistrationSettings(**asked.model_dump(exclude={*asked.unused()})), lambda _: run.initial, self._tell
+        )
 
-        def done(scan: layers.Layer, run: Alignment, said: list[str]) -> None:
-            lines[f"{scan.name}: {' '.join(said)}"] = bool(run.warnings)
-            go_on()
+    def _tell(self, run: Alignment) -> None:
+        self.runner.say(summary(self.workspace, run), "warning" if run.warnings else "info")
 
-        def refused(scan: layers.Layer, error: InputError) -> None:
-            lines[f"{scan.name} was not registered: {error}"] = True
-            go_on()
-
-        go_on()
-
-    def _list_chains(self, then: Callable[[], object]) -> None:
-        """Make a run of each chain, so that it can be reviewed, and end on a run of the reference."""
-        workspace, pair_of = self.workspace, self.workspace.pairing()
-        unlisted = [run for run in chains.alignments(workspace) if not run.number]
-
-        def done(pairs: list[Overlaid]) -> None:
-            for run, pair in zip(unlisted, pairs, strict=True):
-                workspace.add_run(run, pair, show=False)
-            if listed := [run for run in chains.alignments(workspace) if run.number]:
-                workspace.restore_run(min(listed, key=lambda run: run.moving.image.modality in FUNCTIONAL))
-            then()
-
-        if unlisted:
-            self.runner.start("Joining the chains", lambda job: [pair_of(run) for run in unlisted], done)
-        else:
-            done([])
-
-    def _tell(self, lines: list[str], doubtful: bool) -> None:
-        self.runner.say("\n".join(lines), "warning" if doubtful else "info")
-
-    def _start(
-        self,
-        settings: RegistrationSettings,
-        initial: Callable[[Alignment], Transform | None],
-        then: Callable[[Alignment, list[str]], object],
-        refused: Callable[[InputError], object] | None = None,
-    ) -> None:
-        """Register the chosen pair. `then` gets the listed run, with what there is to say of it."""
-        workspace = self.workspace
-        read, masks = workspace.unregistered(), workspace.owned([workspace.roles[side] for side in SIDES], "mask")
-        measure = workspace.models.get(settings.similarity, settings.similarity)
-        landmarks = workspace.points_for("constraint")
-        previous, pair_of, begun = workspace.shown, workspace.pairing(), list[tuple[Alignment, Overlaid]]()
-        drawn, needs_layers = threading.Event(), self.display.compare.layer is None
-
-        def work(job: Job) -> Alignment:
-            run = replace(read(), similarity=measure, settings=settings, landmarks=landmarks)
-            run = replace(run, masks=masks(run), initial=initial(run))
-            kernels.wait_until_compiled(job.report)
-            begun.append((run, pair_of(run)))
-            job.report(RegistrationProgress("preparing the images", 0, transform=run.initial or run.transform))
-            if needs_layers:  # napari takes so long to add and first paint them that half of a run would go unseen
-                _wait_briefly(drawn)
-            options = settings.model_dump() | {"similarity": measure}
-            return run.with_result(run.case().register(progress=job.report, **options))
-
-        def tried(job: Job) -> Alignment | InputError:
-            try:
-                return work(job)
-            except InputError as error:
-                if refused is None:
-                    raise
-                return error.with_traceback(None)
-
-        def done(run: Alignment | InputError) -> None:
-            if isinstance(run, Alignment):
-                then(*self._list(run, begun[0][1], measure))
-            elif refused:
-                failed()
-                refused(run)
-
-        def watch(progress: Progress) -> None:
-            if transform := getattr(progress, "transform", None):
-                workspace.show(replace(begun[0][0], transform=transform), begun[0][1])
-                QTimer.singleShot(20, drawn.set)
-
-        def failed() -> None:
-            if workspace.shown and not workspace.shown.number and workspace.shown is not previous:
-                kept = {run.number: run for run in workspace.runs}
-                workspace.show(kept.get(previous.number) if previous and previous.number else previous)
-
-        self._prepare_view()
-        self.runner.start("Reading the images", tried, done, watch=watch, failed=failed)
-
-    def _prepare_view(self) -> None:
-        view = self.display.view
-        view.before = False
-        if (labels := self.workspace.part(Classes).labels_of(self.moving.layer)) is not None:
-            labels.visible = False  # they would stay behind, and invite strokes in the wrong place
-        if view.map != Map.OFF or self.workspace.part(CostMaps).kind != CostMap.OFF:
-            return  # the user wants to watch that map
-        if view.compare in (Compare.OFF, Compare.FIXED):
-            view.compare = Compare.FUSION
-
-    def _list(self, run: Alignment, pair: Overlaid, asked_for: object) -> tuple[Alignment, list[str]]:
-        run = self.workspace.add_run(run, pair)
-        lines = [f"Run {run.number} took {run.seconds:.1f} s.", *run.warnings]
-        if isinstance(run.similarity, Model) and run.similarity is not asked_for:
-            name = f"learned in run {run.number}"
-            self.workspace.add_model(name, replace(run.similarity, name=name))
-            lines.insert(1, f"Its similarity is now listed as '{name}'; the Train widget can save it.")
-        return run, lines
-
-    def _from_points(self) -> Callable[[Alignment], Transform | None]:
-        points = self.workspace.points_for("start")
-        return lambda run: fitted_pose(*points) if points else None
-
-    def _initial(self) -> Callable[[Alignment], Transform | None]:
+    def _initial(self) -> Start:
         points, chosen, path = self.workspace.points_for("start"), self.start_from.currentText(), self._start_file
         if chosen == _AS_SEEN:
-            return self._from_points()
+            return from_points(self.workspace)
         if points:
             raise InputError(f"Starting points are placed; remove them in Review, or set Start from to '{_AS_SEEN}'.")
         if chosen != _SHOWN_RUN and path:
@@ -246,3 +132,4 @@ class Register(Panel):
     def _on_layers(self) -> None:
         if not self.viewer.layers:  # as when the viewer closes
             self.runner.cancel()
+        self.all_button.setHidden(len(self.workspace.study.scans) <= len(SIDES))

@@ -4,30 +4,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from napari.components import ViewerModel
-from qtpy.QtWidgets import QLineEdit, QPushButton
-from superqt.utils import signals_blocked
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.overlays import Overlaid
-from napari_mmreg.viewer import launch
+from napari_mmreg.viewer import kernels, launch
 from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.workspace import SIDES
+from napari_mmreg.viewer.storage.reviews import Reviews
 from napari_mmreg.viewer.storage.study_export import recorded
 from napari_mmreg.viewer.widgets import dialogs, exporting
-from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, heading, listen, row
+from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, heading, row
 from napari_mmreg.viewer.widgets.panel import column
+from napari_mmreg.viewer.widgets.review.assessment import AssessmentForm
 from napari_mmreg.viewer.widgets.review.tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
+from napari_mmreg.workflows.cohorts.review import is_batch
 from napari_mmreg.workflows.runs.run import (
     RECORD,
     REPORT,
-    RUN_TRANSFORM,
-    WARPED,
-    WARPED_LABELS,
     is_run,
-    save_review,
     save_run,
 )
 
@@ -35,15 +32,7 @@ from napari_mmreg.workflows.runs.run import (
 class ExportTab(Tab):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
-        self.verdicts = {"accepted": QPushButton("Accept"), "rejected": QPushButton("Reject")}
-        for verdict, switch in self.verdicts.items():
-            switch.setCheckable(True)
-            switch.setToolTip(f"Mark the run as {verdict}, here and in its report. Click again to take it back.")
-            switch.clicked.connect(lambda on, verdict=verdict: self._judge(verdict=verdict if on else None))
-        self.note = QLineEdit()
-        self.note.setPlaceholderText("Note for the report; leave out names")
-        self.note.setToolTip("Why you accept or reject the run.")
-        self.note.textEdited.connect(lambda text: self._judge(note=text))
+        self.assessment = AssessmentForm(self)
         tip = "Any layer, such as labels or another contrast. One of a third scan goes by that scan's own alignment."
         self.layer = LayerChoice(self.workspace, tip, empty="The other image")
         self.onto = choice("The image on whose grid the result lies.", *(f"onto the {side} image" for side in SIDES))
@@ -78,12 +67,13 @@ class ExportTab(Tab):
         self.load_button = button(
             "Transform…", "Review another tool's transform on the chosen images.", self._load_transform
         )
-        self.open_button = button("Run folder…", "Open a saved run with its images.", self._open_run)
+        self.open_button = button(
+            "Run folder…", "Open a saved run with its images, or a batch to review.", self._open_run
+        )
         self.lay_out(
             column(
-                heading("Verdict"),
-                row(*self.verdicts.values()),
-                self.note,
+                heading("Your verdict"),
+                self.assessment,
                 row(self.report_button, self.run_button, self.all_button),
                 heading("Carry"),
                 row(self.layer, self.onto),
@@ -94,8 +84,6 @@ class ExportTab(Tab):
                 row(self.load_button, self.open_button),
             )
         )
-        listen(self, self.workspace.shown_changed, self._follow)
-        self._follow()
 
     @property
     def _onto(self) -> str:
@@ -105,23 +93,6 @@ class ExportTab(Tab):
         run, layer = self.workspace.shown, self.layer.layer
         if run and layer is not None:
             self.onto.setCurrentIndex(int(chains.side_of(self.workspace, run, layer) == "fixed"))
-
-    def _follow(self) -> None:
-        run = self.workspace.shown
-        for verdict, button in self.verdicts.items():
-            button.setChecked(bool(run and run.verdict == verdict))
-        for widget in (*self.verdicts.values(), self.note):
-            widget.setEnabled(bool(run and run.number))
-        if self.note.text() != (note := run.note if run else ""):
-            with signals_blocked(self.note):
-                self.note.setText(note)
-
-    def _judge(self, **review: str | None) -> None:
-        with self.runner.guard():
-            run = replace(exporting.finished_run(self), **review)  # type: ignore[arg-type]
-            self.workspace.update_run(run)
-            if run.folder:
-                save_review(run.folder, run.verdict, run.note)
 
     def _report(self) -> None:
         record = recorded(self.workspace, exporting.finished_run(self))
@@ -141,8 +112,7 @@ class ExportTab(Tab):
         )
         if folder is None:
             return
-        names = (RECORD, RUN_TRANSFORM, WARPED, WARPED_LABELS)
-        if not dialogs.may_replace(self, *(folder / name for name in names), *folder.glob("input_*")):
+        if is_run(folder) and not dialogs.confirm(self, "Replace?", f"{folder} already holds a run. Replace it?"):
             return
 
         def done(_: None) -> None:
@@ -153,7 +123,12 @@ class ExportTab(Tab):
                     )
             self.runner.say(f"Saved the run in {folder}")
 
-        self.runner.start("Saving the run", lambda job: save_run(record(), folder), done)
+        def work(job: Job) -> None:
+            reviews.wait(folder)
+            save_run(record(), folder)
+
+        reviews = self.workspace.part(Reviews)
+        self.runner.start("Saving the run", work, done)
 
     def _warp_points(self) -> None:
         run, onto = exporting.finished_run(self), self._onto
@@ -176,14 +151,14 @@ class ExportTab(Tab):
             pair = run.pair()
             if not run.moving.contains(run.transform.map_points(pair.probes)).any():
                 warning = "The transform misses the moving image: it may be for other images, or the other direction."
-                run = replace(run, warnings=(warning,))
-                job.notify(warning)
-            return run, pair
+                return replace(run, warnings=(warning,)), pair
+            kernels.wait_until_compiled(job.report)
+            return run.judged(), pair
 
         self.runner.start(f"Reading {path.name}", work, lambda output: self.workspace.add_run(*output))
 
     def _open_run(self) -> None:
         if folder := dialogs.ask_folder(self, "Open a run"):
-            if not is_run(folder):
-                raise InputError(f"{folder} holds no {RECORD}; choose the folder of one run.")
+            if not is_run(folder) and not is_batch(folder):
+                raise InputError(f"{folder} holds no {RECORD}; choose the folder of one run, or of a batch.")
             launch.open_widget(self.viewer, "Load").open([folder])

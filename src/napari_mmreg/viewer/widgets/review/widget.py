@@ -9,14 +9,17 @@ from qtpy.QtWidgets import QHeaderView, QTabWidget, QTreeWidgetItem, QVBoxLayout
 from superqt.utils import signals_blocked
 
 from napari_mmreg.viewer.state.workspace import workspace_of
+from napari_mmreg.viewer.storage.reviews import Reviews
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import fit_rows, listen, push_button, row, table
+from napari_mmreg.viewer.widgets.controls import fit_rows, listen, push_button, row, table, text_label
+from napari_mmreg.viewer.widgets.review.cohort import CohortBar
 from napari_mmreg.viewer.widgets.review.export import ExportTab
 from napari_mmreg.viewer.widgets.review.figures import FiguresTab
 from napari_mmreg.viewer.widgets.review.maps import MapsTab
 from napari_mmreg.viewer.widgets.review.points import PointsTab
 from napari_mmreg.viewer.widgets.review.sweep import SweepTab
 from napari_mmreg.viewer.widgets.review.view import ViewTab
+from napari_mmreg.viewer.widgets.verdict import VerdictLabel
 
 
 class Review(QWidget):
@@ -50,11 +53,22 @@ class Review(QWidget):
             self.tabs.setTabToolTip(self.tabs.addTab(tab, title), tip)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(2, 0, 2, 0)
-        layout.addWidget(row(self.runs, self.delete_button))
+        self.cohort, self.verdict, self.unsaved = CohortBar(self.workspace), VerdictLabel(self.workspace), text_label()
+        self.unsaved.setStyleSheet("border-left: 3px solid #e5484d; padding: 2px 2px 2px 4px;")
+        for widget in (self.cohort, self.unsaved, row(self.runs, self.delete_button), self.verdict):
+            layout.addWidget(widget)
+        self.cohort.hide()
         layout.addWidget(self.tabs, 1)
         listen(self, self.workspace.runs_changed, self._list)
         listen(self, self.workspace.shown_changed, self._highlight)
+        listen(self, self.workspace.part(Reviews).written, self._on_written)
         self._list()
+        self._on_written()
+
+    def _on_written(self) -> None:
+        failures = list(self.workspace.part(Reviews).failures.values())
+        self.unsaved.setText("\n".join(failures[-2:]))
+        self.unsaved.setVisible(bool(failures))
 
     def sizeHint(self) -> QSize:
         return self.view.sizeHint()
@@ -81,6 +95,7 @@ class Review(QWidget):
                 item.setToolTip(1, f"<p>{html.escape(f'{run.moving.screen_name} to {run.fixed.screen_name}')}</p>")
         self._fit()
         self._highlight()
+        self.cohort.follow()
 
     def _highlight(self) -> None:
         runs, shown = self.workspace.runs, self.workspace.shown
