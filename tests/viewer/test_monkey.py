@@ -10,16 +10,29 @@ import random
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 
 import psutil
 from napari.layers import Labels, Points
 from npe2 import PluginManager
+from qtpy.QtCore import QPoint, Qt
 from qtpy.QtGui import QColor
-from qtpy.QtWidgets import QAbstractButton, QColorDialog, QComboBox, QTabWidget
+from qtpy.QtWidgets import (
+    QAbstractButton,
+    QAbstractSpinBox,
+    QColorDialog,
+    QComboBox,
+    QLineEdit,
+    QSlider,
+    QTabWidget,
+    QTreeWidget,
+)
 
 from napari_mmreg import overlays
 from napari_mmreg.viewer import contributions
+from napari_mmreg.viewer.layers.images import add_image
 from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.widgets.planes.dock import ThreePlanes
 from napari_mmreg.workflows import open_data
 
 SEED, ACTIONS = int(os.environ.get("MONKEY_SEED", 0)), int(os.environ.get("MONKEY_ACTIONS", 200))
@@ -46,7 +59,41 @@ def test_random_actions(viewer, pair_3d, dock, answer, qtbot, phantom_3d, monkey
 
     def choose(kind):
         box = pick([box for box in reachable(kind) if box.count()])
-        box.setCurrentIndex(pick(range(box.count())))
+        box.setCurrentIndex(index := pick(range(box.count())))
+        if kind is QComboBox:  # as for a choice by mouse
+            text = box.itemText(index)
+            box.activated.emit(index)
+            box.textActivated.emit(text)
+
+    def click_row():
+        if filled := [rows for rows in reachable(QTreeWidget) if rows.topLevelItemCount()]:
+            rows = pick(filled)
+            rows.setCurrentItem(rows.topLevelItem(pick(range(rows.topLevelItemCount()))))
+            if item := rows.currentItem():
+                rows.itemClicked.emit(item, 0)
+
+    def enter():
+        control = pick([*reachable(QSlider), *reachable(QAbstractSpinBox), *reachable(QLineEdit)])
+        if isinstance(control, QSlider):
+            control.setValue(pick(range(control.minimum(), control.maximum() + 1)))
+        elif isinstance(control, QAbstractSpinBox):
+            control.stepBy(pick((-1, 1, 5)))
+        else:
+            qtbot.keyClicks(control, pick(("2", "<i>", "-")))
+
+    def press():
+        if keys := list(viewer.keymap.values()):
+            pick(keys)(viewer)
+
+    def drag():
+        panes = [pane for pane in pair_3d.part(ThreePlanes).panes.panes if not pane.isHidden()]
+        target, spot = pick(panes), lambda: QPoint(pick(range(100)), pick(range(100)))
+        qtbot.mousePress(target, Qt.MouseButton.LeftButton, pos=spot())
+        qtbot.mouseMove(target, spot())
+        qtbot.mouseRelease(target, Qt.MouseButton.LeftButton, pos=spot())
+
+    def add_scan():
+        add_image(viewer, replace(phantom_3d.moving, modality=pick(("PT", "MR"))))
 
     def edit():
         for layer in list(viewer.layers):
@@ -70,6 +117,8 @@ def test_random_actions(viewer, pair_3d, dock, answer, qtbot, phantom_3d, monkey
 
     others = [
         delete,
+        add_scan,
+        *[click_row, enter, press, drag] * 3,
         rename,
         lambda: pair_3d.part(Orientation).show(pick(list(overlays.PLANES))),
         lambda: setattr(viewer.dims, "ndisplay", pick((2, 2, 3))),

@@ -6,7 +6,7 @@ from typing import Any
 
 from napari import layers
 from qtpy.compat import isalive
-from qtpy.QtCore import QObject, Qt, QTimer
+from qtpy.QtCore import QModelIndex, QObject, QSize, Qt, QTimer
 from qtpy.QtGui import QKeyEvent
 from qtpy.QtWidgets import (
     QComboBox,
@@ -16,6 +16,8 @@ from qtpy.QtWidgets import (
     QLabel,
     QLayout,
     QPushButton,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
     QTreeWidget,
     QVBoxLayout,
     QWidget,
@@ -105,6 +107,7 @@ def form(rows: Mapping[str, QWidget]) -> QWidget:
     layout = QFormLayout(box)
     layout.setContentsMargins(0, 0, 0, 0)
     layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    layout.setRowWrapPolicy(QFormLayout.RowWrapPolicy.WrapLongRows)
     for text, widget in rows.items():
         label = QLabel(text)
         label.setToolTip(widget.toolTip())
@@ -169,9 +172,35 @@ def table(tip: str, *headers: str) -> QTreeWidget:
     return rows
 
 
+class _Wrapping(QStyledItemDelegate):
+    """A tree measures its rows without regard to a column's width."""
+
+    def __init__(self, rows: QTreeWidget) -> None:
+        super().__init__(rows)
+        self._rows = rows
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: QModelIndex) -> QSize:
+        width = self._rows.columnWidth(index.column()) - 16  # less its padding
+        text = option.fontMetrics.boundingRect(0, 0, width, 0, Qt.TextFlag.TextWordWrap, index.data() or "")
+        return QSize(width, text.height() + 2)
+
+
+def wrap_column(rows: QTreeWidget, column: int, resized: Callable[[], object]) -> None:
+    """Let one column of a `table` take the spare width, and break its lines. `resized` hears of new heights."""
+    rows.setWordWrap(True)
+    rows.setTextElideMode(Qt.TextElideMode.ElideMiddle)
+    rows.setItemDelegateForColumn(column, _Wrapping(rows))
+    timer = one_shot(rows, rows.doItemsLayout)
+    timer.timeout.connect(resized)
+    if header := rows.header():
+        header.setStretchLastSection(False)
+        header.setSectionResizeMode(column, QHeaderView.ResizeMode.Stretch)
+        header.sectionResized.connect(lambda *_: timer.start())
+
+
 def fit_rows(rows: QTreeWidget, fewest: int, most: int) -> None:
     """Make a `table` as high as its rows, within limits that count lines of text."""
-    line, header = rows.fontMetrics().height() + 4, rows.header()
+    line, header = rows.fontMetrics().height() + 2, rows.header()
     needed = sum(max(rows.sizeHintForRow(index), line) for index in range(rows.topLevelItemCount()))
     top = header.sizeHint().height() if header and not rows.isHeaderHidden() else 0
     rows.setFixedHeight(top + min(max(needed, fewest * line), most * line) + 2 * rows.frameWidth() + 2)

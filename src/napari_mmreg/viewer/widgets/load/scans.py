@@ -4,7 +4,7 @@ import html
 from functools import partial
 
 from napari import layers
-from qtpy.QtWidgets import QHeaderView, QTreeWidgetItem, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QTreeWidgetItem, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
 from napari_mmreg import overlays
@@ -13,7 +13,16 @@ from napari_mmreg.viewer.layers import opening
 from napari_mmreg.viewer.layers.images import snapshot
 from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.study import Scan
-from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, fit_rows, form, listen, table, text_label
+from napari_mmreg.viewer.widgets.controls import (
+    LayerChoice,
+    choice,
+    fit_rows,
+    form,
+    listen,
+    table,
+    text_label,
+    wrap_column,
+)
 from napari_mmreg.viewer.widgets.panel import Panel
 from napari_mmreg.viewer.widgets.runner import Job
 
@@ -33,9 +42,7 @@ class ScanList(QWidget):
         self.layer: layers.Layer | None = None
         """The highlighted scan."""
         self.table = table("Click on a scan to see it over the one that it is aligned to.", "Scan", "Part")
-        if header := self.table.header():
-            header.setStretchLastSection(False)
-            header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        wrap_column(self.table, 0, self._fit)
         self.about, self.part = text_label(), choice(_PART_TIP)
         self.owned = {
             "labels": LayerChoice(self._workspace, "Its structures, to measure by.", layers.Labels, empty="(none)"),
@@ -87,11 +94,15 @@ class ScanList(QWidget):
                 item.setToolTip(0, f"<p>{html.escape(scan.layer.name)}</p>")
                 if scan.layer is self.layer:
                     self.table.setCurrentItem(item)
-        fit_rows(self.table, 2, 6)
-        self._controls.setEnabled(self.layer is not None)
+        self._fit()
+        for part in (self.table, self.about, self._controls):
+            part.setHidden(not scans)
         self.about.setText("" if self.layer is None else opening.describe(self.layer))
         if self.layer is not None:
             self._show(self._study.scan(self.layer))
+
+    def _fit(self) -> None:
+        fit_rows(self.table, 2, 7)
 
     def _show(self, scan: Scan) -> None:
         study = self._study

@@ -16,7 +16,6 @@ from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.cost_maps import CostMap, CostMaps
 from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.classes import Classes
 from napari_mmreg.viewer.state.matching_points import fitted_pose
 from napari_mmreg.viewer.state.study import names_of
 from napari_mmreg.viewer.state.view import Compare, Map
@@ -116,8 +115,8 @@ def _wait_briefly(event: threading.Event) -> None:
 def _prepare_view(workspace: Workspace) -> None:
     view = workspace.part(Display).view
     view.before = False
-    if (labels := workspace.part(Classes).labels_of(workspace.roles["moving"])) is not None:
-        labels.visible = False  # they would stay behind, and invite strokes in the wrong place
+    if (moving := workspace.roles["moving"]) is not None and (strokes := workspace.study.scan(moving).strokes):
+        strokes.visible = False  # they would stay behind, and invite more in the wrong place
     is_watching_a_map = view.map != Map.OFF or workspace.part(CostMaps).kind != CostMap.OFF
     if view.compare in (Compare.OFF, Compare.FIXED) and not is_watching_a_map:
         view.compare = Compare.FUSION

@@ -35,7 +35,7 @@ class AssessmentForm(QWidget):
             switch.setToolTip(f"Mark the run as {verdict}, here and in its report. Click again to take it back.")
             switch.clicked.connect(lambda on, verdict=verdict: self._change(verdict=verdict if on else None))
         levels = (f"{level}: {words}" for level, words in LEVELS.items())
-        self.level = choice("The accuracy level of AAPM TG-132.", "Accuracy level…", *levels)
+        self.level = choice("The accuracy level of AAPM TG-132.", "Level…", *levels)
         self.level.activated.connect(lambda index: self._change(level=index - 1 if index else None))
         self.note = _field("Note for the report; leave out names", "Why you accept or reject the run.")
         self.note.textEdited.connect(lambda text: self._change(note=text))

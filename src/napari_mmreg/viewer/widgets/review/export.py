@@ -35,7 +35,7 @@ class ExportTab(Tab):
         self.assessment = AssessmentForm(self)
         tip = "Any layer, such as labels or another contrast. One of a third scan goes by that scan's own alignment."
         self.layer = LayerChoice(self.workspace, tip, empty="The other image")
-        self.onto = choice("The image on whose grid the result lies.", *(f"onto the {side} image" for side in SIDES))
+        self.onto = choice("The image on whose grid the result lies.", *(f"onto {side}" for side in SIDES))
         self.layer.currentIndexChanged.connect(self._propose_direction)
         button = self.button
         self.report_button = button(

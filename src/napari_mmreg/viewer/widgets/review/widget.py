@@ -1,17 +1,20 @@
 """The Review widget: the list of runs, above a tab for each thing to do with the one on display."""
 
 import html
+from dataclasses import replace
 
 from napari.components import ViewerModel
 from qtpy.QtCore import QSize
 from qtpy.QtGui import QResizeEvent
-from qtpy.QtWidgets import QHeaderView, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QSizePolicy, QTabWidget, QTreeWidgetItem, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
+from napari_mmreg.viewer import kernels
+from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.storage.reviews import Reviews
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import fit_rows, listen, push_button, row, table, text_label
+from napari_mmreg.viewer.widgets.controls import fit_rows, listen, push_button, row, table, text_label, wrap_column
 from napari_mmreg.viewer.widgets.review.cohort import CohortBar
 from napari_mmreg.viewer.widgets.review.export import ExportTab
 from napari_mmreg.viewer.widgets.review.figures import FiguresTab
@@ -19,6 +22,7 @@ from napari_mmreg.viewer.widgets.review.maps import MapsTab
 from napari_mmreg.viewer.widgets.review.points import PointsTab
 from napari_mmreg.viewer.widgets.review.sweep import SweepTab
 from napari_mmreg.viewer.widgets.review.view import ViewTab
+from napari_mmreg.viewer.widgets.runner import Job, Runner
 from napari_mmreg.viewer.widgets.verdict import VerdictLabel
 
 
@@ -28,11 +32,8 @@ class Review(QWidget):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__()
         self.workspace = workspace_of(napari_viewer)
-        self.runs = table("Click on a run to show it.", "Run", "Settings", "Verdict")
-        self.runs.setWordWrap(True)
-        if header := self.runs.header():
-            header.setStretchLastSection(False)
-            header.setSectionResizeMode(1, QHeaderView.ResizeMode.Stretch)
+        self.runs = table("Click on a run to show it.", "Run", "What", "Verdict")
+        wrap_column(self.runs, 1, self._fit)
         self.runs.currentItemChanged.connect(self._restore)
         self.delete_button = push_button(
             "Delete", "Forget the run on display. Files that you saved stay.", self._delete
@@ -55,7 +56,12 @@ class Review(QWidget):
         layout.setContentsMargins(2, 0, 2, 0)
         self.cohort, self.verdict, self.unsaved = CohortBar(self.workspace), VerdictLabel(self.workspace), text_label()
         self.unsaved.setStyleSheet("border-left: 3px solid #e5484d; padding: 2px 2px 2px 4px;")
-        for widget in (self.cohort, self.unsaved, row(self.runs, self.delete_button), self.verdict):
+        self.check_button = push_button("Check", "Look for signs that this alignment is wrong.", self._check)
+        self.runner = Runner()
+        self.runner.busy_changed.connect(self.check_button.setDisabled)
+        self.verdict.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+        beneath = row(self.verdict, self.check_button, self.delete_button)
+        for widget in (self.cohort, self.unsaved, self.runs, beneath, self.runner):
             layout.addWidget(widget)
         self.cohort.hide()
         layout.addWidget(self.tabs, 1)
@@ -88,7 +94,7 @@ class Review(QWidget):
                 pair = run.moving.screen_name
                 if run.fixed.layer() is not self.workspace.study.reference:
                     pair += f" to {run.fixed.screen_name}"
-                title = run.title + ", corrected" * bool(run.uncorrected) + f"\n{pair}" * several
+                title = f"{pair}: " * several + run.title + ", corrected" * bool(run.uncorrected)
                 item = QTreeWidgetItem(
                     self.runs, [str(run.number), title, run.verdict or "doubtful" * bool(run.warnings)]
                 )
@@ -102,6 +108,22 @@ class Review(QWidget):
         with signals_blocked(self.runs):
             self.runs.setCurrentItem(self.runs.topLevelItem(runs.index(shown) if shown in runs else -1))
         self.delete_button.setEnabled(shown in runs)
+        self.check_button.setVisible(bool(shown and shown.number and not shown.is_judged))
+
+    def _check(self) -> None:
+        if (run := self.workspace.shown) is None:
+            return
+
+        def work(job: Job) -> Alignment:
+            kernels.wait_until_compiled(job.report)
+            return run.judged()
+
+        def done(judged: Alignment) -> None:
+            for now in self.workspace.runs:
+                if now.number == run.number:
+                    self.workspace.update_run(replace(now, warnings=judged.warnings, findings=judged.findings))
+
+        self.runner.start("Checking", work, done)
 
     def _restore(self, item: QTreeWidgetItem | None) -> None:
         if item is not None:
