@@ -11,6 +11,7 @@ from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QFileDialog, QLineEdit
 
 from napari_mmreg import InputError, RegistrationSettings, Result, io
+from napari_mmreg.errors import Cancelled
 from napari_mmreg.geometry import Grid, Image, LinearTransform, resample
 from napari_mmreg.io import Labels
 from napari_mmreg.viewer.layers.images import SEE_THROUGH, add_image, add_layer, layer_data, snapshot
@@ -120,6 +121,17 @@ def test_register_all_follows_chains_and_goes_on_after_a_refusal(registered, eng
         chain.transform.map_points([3, 4]), second.transform.map_points(first.transform.map_points([3, 4]))
     )
     assert [layer.name for layer, _ in chains.others_of(registered, first)] == ["PET"]
+
+
+def test_cancel_ends_register_all_on_a_finished_run(registered, monkeypatch, finish):
+    def cancelled(*_, **__):
+        raise Cancelled
+
+    monkeypatch.setattr(cases, "register", cancelled)
+    widget = Register(registered.viewer)
+    widget.all_button.click()
+    assert finish(widget) == "Cancelled. The runs that were finished are kept."
+    assert len(registered.runs) == 3 and registered.shown.number
 
 
 def test_a_chain_lapses_with_its_links(registered):

@@ -29,16 +29,25 @@ def chained(links: Sequence[Alignment]) -> Alignment:
         if earlier.moving.moved:  # the scan between them may have lain elsewhere for each
             transform = transform.then(earlier.moving.moved.inverse())
         transform = (transform.then(link.fixed.moved) if link.fixed.moved else transform).then(link.transform)
+    results, between = [link.result for link in links], [link.fixed.image for link in links[:0:-1]]
+    scores = [result.score for result in results if result.score is not None]
+    steps = ", then ".join(link.title for link in links[::-1])
+    joined = (
+        f"It joins {len(links)} runs by way of {' and '.join(x.modality or 'another scan' for x in between)}: {steps}."
+    )
     return Alignment(
         links[0].fixed,
         links[-1].moving,
         transform,
-        f"through {' and '.join(link.fixed.image.modality or link.fixed.image.name for link in links[:0:-1])}",
+        f"through {' and '.join(image.modality or image.name for image in between)}",
         seconds=sum(link.seconds for link in links),
         warnings=tuple(dict.fromkeys(warning for link in links for warning in link.warnings)),
-        findings={"score": min(link.findings.get("score") or 0 for link in links)}
-        if all(link.is_judged for link in links)
-        else {},
+        edits=tuple(edit for link in links for edit in link.edits),
+        findings={
+            "score": min(scores) if len(scores) == len(links) else None,
+            "notes": (joined, *dict.fromkeys(note for result in results for note in result.notes)),
+            "guides": {key: why for result in results for key, why in result.guides.items()},
+        },
         links=tuple(link.number for link in links),
     )
 

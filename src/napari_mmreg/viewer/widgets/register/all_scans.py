@@ -4,7 +4,7 @@ from functools import partial
 
 from napari import layers
 
-from napari_mmreg.errors import InputError
+from napari_mmreg.errors import Cancelled, InputError
 from napari_mmreg.overlays import Overlaid
 from napari_mmreg.registration import RegistrationSettings
 from napari_mmreg.viewer.state import chains
@@ -44,9 +44,13 @@ class AllScans:
         self._all_well &= not run.warnings
         self.go_on()
 
-    def _on_refusal(self, scan: layers.Layer, error: InputError) -> None:
-        self._said.append(f"{scan.name} was not registered: {error}")
-        self._all_well = False
+    def _on_refusal(self, scan: layers.Layer, error: Exception) -> None:
+        if isinstance(error, Cancelled):
+            self._said.append("Cancelled. The runs that were finished are kept.")
+            self._waiting.clear()
+        else:
+            self._said.append(f"{scan.name} was not registered: {error}")
+            self._all_well = False
         self.go_on()
 
     def _list_chains(self) -> None:

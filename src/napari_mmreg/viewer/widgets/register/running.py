@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from qtpy.QtCore import QTimer
 
-from napari_mmreg.errors import InputError
+from napari_mmreg.errors import Cancelled, InputError
 from napari_mmreg.geometry import Transform
 from napari_mmreg.overlays import Overlaid
 from napari_mmreg.parallel import Progress, check_cancelled
@@ -37,9 +37,9 @@ def start_run(
     settings: RegistrationSettings,
     initial: Start,
     then: Callable[[Alignment], object],
-    refused: Callable[[InputError], object] | None = None,
+    refused: Callable[[Exception], object] | None = None,
 ) -> None:
-    """`then` gets the listed run. `refused` gets what is wrong with the images, in place of the panel's message."""
+    """`then` gets the listed run. `refused` gets an `InputError` or `Cancelled`, in place of the panel's message."""
     workspace = panel.workspace
     read, masks = workspace.unregistered(), workspace.owned([workspace.roles[side] for side in SIDES], "mask")
     measure = workspace.models.get(settings.similarity, settings.similarity)
@@ -58,15 +58,15 @@ def start_run(
         options = settings.model_dump() | {"similarity": measure}
         return run.with_result(run.case(landmark_names=names).register(progress=job.report, **options))
 
-    def work(job: Job) -> Alignment | InputError:
+    def work(job: Job) -> Alignment | Exception:
         try:
             return register(job)
-        except InputError as error:
+        except (InputError, Cancelled) as error:
             if refused is None:
                 raise
             return error.with_traceback(None)
 
-    def done(run: Alignment | InputError) -> None:
+    def done(run: Alignment | Exception) -> None:
         if isinstance(run, Alignment):
             then(_listed(workspace, run, begun[0][1], measure))
         elif refused:
