@@ -250,6 +250,39 @@ def test_a_name_in_capitals_is_read(tmp_path, oblique, suffix):
     assert_same(mmreg.read_image((tmp_path / f"a{suffix}").rename(tmp_path / f"B{suffix.upper()}")), oblique)
 
 
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_a_pyramid_is_its_finest_level(tmp_path, compression):
+    colours = np.random.default_rng(0).integers(0, 256, (256, 320, 3), np.uint8)
+    first, *others = (PIL.Image.fromarray(colours[::step, ::step]) for step in (1, 2, 4))
+    about = "Scanner|AppMag = 20|MPP = 0.499"
+    first.save(tmp_path / "a.tif", save_all=True, append_images=others, compression=compression, description=about)
+    image = mmreg.list_images(tmp_path / "a.tif")[0].read()
+    assert np.array_equal(image.array, colours) and np.allclose(image.grid.spacing_mm, 0.000499)
+
+
+def test_no_page_or_sample_of_a_tiff_is_lost(tmp_path, oblique):
+    for plane in oblique.array:
+        tifffile.imwrite(tmp_path / "appended.tif", plane.astype(float), append=True)
+    assert np.array_equal(
+        [source.read().array for source in mmreg.list_images(tmp_path / "appended.tif")], oblique.array
+    )
+    pair = np.dstack(oblique.array[:2]).astype(np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", pair, photometric="minisblack", planarconfig="contig", extrasamples=[2])
+    assert np.array_equal(mmreg.read_image(tmp_path / "a.tif", volume=1).array, pair[..., 0])
+
+
+def test_a_tiff_with_a_palette_gives_its_indices_as_labels(tmp_path, oblique):
+    (picture := PIL.Image.fromarray(ids := (oblique.array[0] % 3).astype(np.uint8))).putpalette(range(9))
+    picture.save(tmp_path / "a.tif")
+    assert np.array_equal(mmreg.read_labels(tmp_path / "a.tif").array, ids)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("a.jpg", "PNG"), ("a.png", "JPEG")])
+def test_a_picture_that_is_named_for_the_other_format_is_read(tmp_path, name, kind):
+    PIL.Image.new("L", (9, 8), 7).save(tmp_path / name, kind)
+    assert np.array_equal(mmreg.read_image(tmp_path / name).array, np.full((8, 9), 7))
+
+
 def test_a_plain_tiff_stack_is_a_volume(tmp_path):
     stack = Image(np.random.default_rng(0).random((5, 6, 7), np.float32), Grid.aligned((5, 6, 7)).affine)
     mmreg.write_image(stack, tmp_path / "a.tiff")

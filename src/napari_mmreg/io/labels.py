@@ -188,7 +188,7 @@ def _nifti_legend(path: Path) -> _Legend | None:
 def _ids_of_picture(path: Path, colours: np.ndarray) -> np.ndarray:
     from napari_mmreg.io.pictures import palette_indices
 
-    if has_suffix(path, ".png") and (indices := palette_indices(path)) is not None:
+    if has_suffix(path, ".png", ".tif", ".tiff") and (indices := palette_indices(path)) is not None:
         return indices
     if (colours[..., :3] != colours[..., :1]).any():
         raise InputError(f"{path} is a colour image; save the labels as one number per pixel")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image as Pillow
-from PIL import JpegImagePlugin, PngImagePlugin
+from PIL import ImageSequence, JpegImagePlugin, PngImagePlugin, TiffImagePlugin
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
@@ -22,7 +22,7 @@ def sources(path: Path) -> list[Source]:
     """The file's images if ITK would misread them; nothing if it can be left to ITK."""
     if path.suffix.lower() in TIFF:
         return tiff.sources(path)
-    jpeg = path.suffix.lower() in JPEG
+    jpeg = _is_jpeg(path)
     # Pillow's own `open` would apply a size limit that is lower than ours.
     kind = JpegImagePlugin.JpegImageFile if jpeg else PngImagePlugin.PngImageFile
     with kind(path) as picture:
@@ -34,10 +34,17 @@ def sources(path: Path) -> list[Source]:
 
     def load(index: int, notes: list[str]) -> Image:
         with kind(path) as picture:
-            array = np.array(picture.convert(_PLAIN_MODE[mode]))
+            array = np.array(picture.convert(_PLAIN_MODE.get(mode, mode)))
         return with_pixel_size(Image(array, Grid.aligned(shape).affine, str(path)), path, notes)
 
-    return volume_sources(path, shape, 1, load) if mode in _PLAIN_MODE else []
+    misnamed = jpeg != (path.suffix.lower() in JPEG)
+    return volume_sources(path, shape, 1, load) if mode in _PLAIN_MODE or (jpeg and misnamed) else []
+
+
+def _is_jpeg(path: Path) -> bool:
+    """By its content, as pictures from the web are often named for the other format."""
+    with path.open("rb") as file:
+        return file.read(2) == b"\xff\xd8"
 
 
 def with_pixel_size(image: Image, path: Path, notes: list[str]) -> Image:
@@ -46,7 +53,7 @@ def with_pixel_size(image: Image, path: Path, notes: list[str]) -> Image:
         placed = tiff.with_pixel_size(image, path, [] if earlier.in_force() else notes)
         return replace(placed, affine=image.affine) if earlier.in_force() else placed
     spacing_mm = image.grid.spacing_mm  # of a PNG, from its sCAL chunk, which is about the subject
-    if path.suffix.lower() in JPEG:
+    if _is_jpeg(path):
         with JpegImagePlugin.JpegImageFile(path) as picture:
             stated = re.fullmatch(rb"pixel size ([\d.e-]+) x ([\d.e-]+) mm", picture.info.get("comment", b""))
         spacing_mm = np.array([float(stated[2]), float(stated[1])] if stated else [1.0, 1.0])
@@ -55,9 +62,14 @@ def with_pixel_size(image: Image, path: Path, notes: list[str]) -> Image:
 
 
 def palette_indices(path: Path) -> np.ndarray | None:
-    """The indices of a PNG with a palette, which ITK replaces with their colours."""
-    with PngImagePlugin.PngImageFile(path) as picture:
-        return np.array(picture) if picture.mode == "P" else None
+    """The indices of a PNG or a TIFF with a palette, which ITK replaces with their colours."""
+    if _is_jpeg(path):
+        return None
+    with (TiffImagePlugin.TiffImageFile if path.suffix.lower() in TIFF else PngImagePlugin.PngImageFile)(
+        path
+    ) as picture:
+        pages = [np.array(page) for page in ImageSequence.Iterator(picture)] if picture.mode == "P" else []
+    return (np.stack(pages) if pages[1:] else pages[0]) if pages else None
 
 
 def storable_values(image: Image, path: Path) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The TIFF files that ITK would misread: those of microscopes, and arrays that Python saved."""
 
 import math
+import re
 import struct
 from dataclasses import replace
 from pathlib import Path
@@ -29,11 +30,10 @@ def sources(path: Path) -> list[Source]:
             raise InputError(f"{path} is truncated: some of its pixels are missing; copy or export it again")
         wanted = [n for n, series in enumerate(file.series) if not (n and series.keyframe.is_reduced)]
         alike = len({file.series[n].shape for n in wanted}) == 1
-        if earlier.in_force() or (alike and not file.ome_metadata):  # pages that were appended one by one are slices
-            wanted = [0]
-        if not (file.imagej_metadata or file.ome_metadata or wanted[1:] or _is_beyond_itk(file.series[0])):
+        plain = not (file.imagej_metadata or file.ome_metadata or _is_beyond_itk(file.series[0]))
+        if plain and (alike or earlier.in_force()):  # ITK takes pages that were appended one by one for slices
             return []
-        if not wanted[1:]:
+        if not wanted[1:] or earlier.in_force():
             return _volumes(path, file, 0)
         return [
             replace(source, series=number, description=f"{size_text(source.shape)} {source.description}".strip())
@@ -71,7 +71,7 @@ def _values(path: Path, number: int) -> np.ndarray:
         series = file.series[number]
         if series.keyframe.compression in tifffile.TIFF.DECOMPRESSORS:
             return series.asarray()
-        if len(file.series) == 1:
+        if len(file.series) == len(series.levels) == 1:
             with named_for_itk(path) as name:
                 return sitk.GetArrayFromImage(sitk.ReadImage(str(name)))
         with TiffImagePlugin.TiffImageFile(path) as picture:
@@ -100,7 +100,12 @@ def _placed(image: Image, steps: np.ndarray, mm_per_unit: np.ndarray, notes: lis
 
 
 def _is_beyond_itk(series: tifffile.TiffPageSeries) -> bool:
-    """It refuses 64-bit values, makes 8-bit RGBA of bits and of colours in planes, and joins a fourth axis to z."""
+    """It refuses 64-bit values, makes 8-bit RGBA of bits and of colours in planes, and joins a fourth axis to z.
+
+    It also takes the levels of a pyramid for slices, and scrambles two samples per pixel.
+    """
+    if (len(series.levels) > 1 or series.keyframe.samplesperpixel == 2) and not earlier.in_force():
+        return True
     planar = "S" in series.axes[:-1]
     return series.dtype.itemsize == 8 or series.dtype == bool or planar or len(series.axes.replace("S", "")) > 3
 
@@ -137,6 +142,8 @@ def _steps(file: tifffile.TiffFile, number: int) -> tuple[np.ndarray, np.ndarray
         # ImageJ leaves out a step of one unit, and other writers one that they do not know.
         step = abs(float(about.get("spacing", 1 if 0.01 < steps.max() < 100 else 0)))
         return np.array([step or np.nan, *steps]), units
+    if microns := re.search(r"\|MPP = ([\d.]+)", page.description):  # as Aperio's scanners state it
+        return np.array([np.nan, float(microns[1]), float(microns[1])]), np.full(3, 1e-3)
     if page.software == "InsightToolkit" and not np.allclose(steps * unit_mm, 1):
         return np.array([1.0, *steps * unit_mm]), np.ones(3)
     if is_print_density(steps * unit_mm):
