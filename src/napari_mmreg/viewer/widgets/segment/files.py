@@ -30,7 +30,8 @@ def load(widget: "Segment") -> None:
 
     def work(job: Job) -> Survey:
         scan = read()
-        return Survey(replace(on_grid_of(scan.unmoved(), io.read_labels(path, job.notify)), affine=scan.image.affine))
+        labels = io.read_labels(path, job.notify, like=scan.unmoved())
+        return Survey(replace(on_grid_of(scan.unmoved(), labels), affine=scan.image.affine))
 
     def done(found: Survey) -> None:
         widget.take_renumbered(image, found, widget.classes.merge(found))
