@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from os import PathLike
 from pathlib import Path
 
 StrPath = str | PathLike[str]
+
+ITK_TRANSFORMS = threading.Lock()
+"""Held to read or write a transform file: ITK's HDF5 is not safe on two threads at once."""
 
 _JOURNAL = ".mmreg-saving"
 _LOCKS = 64

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.files import StrPath, atomic_for_itk
+from napari_mmreg.files import ITK_TRANSFORMS, StrPath, atomic_for_itk
 from napari_mmreg.geometry.grid import Grid, apply_affine
 from napari_mmreg.parallel import map_chunks
 
@@ -95,7 +95,7 @@ class Transform(ABC):
         converted = self.to_sitk()
         parts = [converted.GetNthTransform(n) for n in range(len(self.parts))] if len(self.parts) > 1 else [converted]
         numbers = sum(part.GetNumberOfParameters() for part in parts)
-        with atomic_for_itk(path, 8 * numbers + (1 << 16)) as scratch:
+        with atomic_for_itk(path, 8 * numbers + (1 << 16)) as scratch, ITK_TRANSFORMS:
             sitk.WriteTransform(converted, str(scratch))
 
 

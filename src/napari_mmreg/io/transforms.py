@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.files import StrPath, named_for_itk
+from napari_mmreg.files import ITK_TRANSFORMS, StrPath, named_for_itk
 from napari_mmreg.geometry import (
     BSplineTransform,
     CompositeTransform,
@@ -74,7 +74,9 @@ def _read_itk(path: Path) -> Transform:
         elif has_suffix(path, ".h5", ".hdf5") and _mentions_inverse(path):
             kinds = _rename_inverses(name := shutil.copyfile(path, Path(scratch, "transform.h5")))
         inverses = (kind.startswith(b"Inverse") for kind in kinds if not kind.startswith(b"Composite"))
-        return _from_sitk(sitk.ReadTransform(str(name)), path, inverses)
+        with ITK_TRANSFORMS:
+            stored = sitk.ReadTransform(str(name))
+        return _from_sitk(stored, path, inverses)
 
 
 def _mentions_inverse(path: Path) -> bool:
