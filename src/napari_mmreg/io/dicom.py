@@ -51,7 +51,9 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
             for frame in read_frames(file, known):  # a second copy takes the place of the first
                 frames[frame.series, frame.uid, frame.number, frame.index, *frame.position] = frame
         except InputError as error:
-            if file == path or not _is_no_slice(file):
+            from napari_mmreg.io.clinical.objects import may_be_image
+
+            if file == path or may_be_image(file):
                 damaged.append(_Damaged(file, series_named_by(file), str(error)))
     if damaged and not frames:
         raise InputError(damaged[0].message)
@@ -85,16 +87,6 @@ def sources(path: Path, files: Iterable[Path] | None = None) -> list[Source]:
             if segments:
                 found[-1] = replace(found[-1], load=partial(_segments, first.pixels.path), description=about)
     return found
-
-
-def _is_no_slice(file: Path) -> bool:
-    """Whether a damaged file says that it is a structure set, a segmentation or a registration."""
-    from napari_mmreg.io.clinical.objects import kind_of
-
-    try:
-        return kind_of(file) is not None
-    except InputError:
-        return False
 
 
 def _segments(path: Path, notify: Notify) -> Image:

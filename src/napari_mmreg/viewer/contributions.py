@@ -12,6 +12,7 @@ from napari.utils.notifications import show_warning
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.viewer.layers.images import LABELS_OF, SEE_THROUGH, LayerData, layer_data, origin_of, snapshot
+from napari_mmreg.viewer.layers.label_objects import LabelObjects, open_scans
 from napari_mmreg.viewer.layers.opening import read_layers, sources_in
 from napari_mmreg.workflows.demo import DEMO_SHAPE, phantom_case
 from napari_mmreg.workflows.phantom import phantom
@@ -28,11 +29,13 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], Sequence[An
 
 def read(paths: str | list[str]) -> Sequence[LayerData | tuple[None]]:
     """napari hands over dropped files one by one, so a slice opens its whole series, and the others add nothing."""
-    made, done = list[LayerData](), set[Path]()
+    made, done, objects = list[LayerData](), set[Path](), LabelObjects(open_scans(current_viewer()))
     for path in (Path(name).absolute() for name in ([paths] if isinstance(paths, str) else paths)):
         if path in done or _is_open(_WHOLE.get(path)):
             continue
-        source, *others = sources_in(path)
+        if not (found := sources_in(path, objects)):
+            continue
+        source, *others = found
         if others:
             raise InputError(
                 f"{path} holds {len(others) + 1} series or volumes; choose one in napari-mmreg's Load widget"
@@ -42,8 +45,12 @@ def read(paths: str | list[str]) -> Sequence[LayerData | tuple[None]]:
 
             source = volume_around(path) or source
             _WHOLE.update(dict.fromkeys(set(source.files) - {path}, source))
-        made += read_layers(source, show_warning)
+        made += (layers_read := read_layers(source, show_warning))
+        objects.opened(source, layers_read)
         done.update(source.files)
+    made += objects.layers(show_warning)
+    if objects.unopened:
+        show_warning("\n".join(["Not opened:", *objects.unopened]))
     return made or [(None,)]  # which is how napari is told that there is no layer
 
 

@@ -49,8 +49,17 @@ def kind_of(path: Path) -> str | None:
     return _KINDS.get(sop_class(path) or "")
 
 
+def may_be_image(path: Path) -> bool:
+    """False if a file, however damaged, says that it is of one of those kinds."""
+    try:
+        return kind_of(path) is None
+    except InputError:
+        return True
+
+
 def holds_labels(path: Path) -> bool:
-    return any(kind_of(file) in (STRUCTURE_SET, SEGMENTATION) for file in (files_in(path) if path.is_dir() else [path]))
+    files = (file for file in files_in(path) if not may_be_image(file)) if path.is_dir() else [path]
+    return any(kind_of(file) in (STRUCTURE_SET, SEGMENTATION) for file in files)
 
 
 @contextmanager

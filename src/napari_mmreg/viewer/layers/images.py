@@ -28,7 +28,8 @@ LayerData = tuple[Any, dict[str, Any], str]
 OVERLAY = "mmreg overlay"
 """A key of `layer.metadata` that marks a layer as a picture of a result, never offered as an input."""
 LABELS_OF = "mmreg labels of"
-"""A key of `layer.metadata` by which a reader names the image that labels outline. The study takes it over."""
+"""A key of `layer.metadata` by which a reader names the image that labels outline, or gives its `Source`.
+The study takes it over."""
 CARRIED = "mmreg carried"
 """A key of `layer.metadata` that marks a layer as already registered, so that it is left out of the study."""
 GUIDED = "mmreg guided"
@@ -101,6 +102,10 @@ class Input:
 def origin_of(layer: layers.Layer) -> Origin | None:
     origin = layer.metadata.get(_ORIGIN)
     return origin if origin and tuple(origin.data.shape) == tuple(_levels(layer)[0].shape) else None
+
+
+def origin_in(made: LayerData) -> Origin:
+    return made[1]["metadata"][_ORIGIN]
 
 
 def title_of(source: Source | None) -> str:
@@ -203,7 +208,7 @@ def label_style(labels: Labels) -> dict[str, Any]:
 def add_layer(viewer: ViewerModel, made: LayerData) -> layers.Layer:
     """Add what `layer_data` made, in the units of the viewer's other layers."""
     data, options, kind = made
-    image = options["metadata"][_ORIGIN].image
+    image = origin_in(made).image
     grid = overlays.aligned_grid(image.grid)
     layer = layers.Layer.create(data, options | placement(grid, viewer), kind)
     if "contrast_limits" in options:  # or the slider would end at the window

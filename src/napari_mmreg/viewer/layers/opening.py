@@ -17,6 +17,7 @@ from napari_mmreg.io.source import Notify, size_text
 from napari_mmreg.overlays import PLANES
 from napari_mmreg.parallel import Progress, check_cancelled
 from napari_mmreg.viewer.layers.images import LayerData, layer_data, origin_of
+from napari_mmreg.viewer.layers.label_objects import LabelObjects, Scans
 from napari_mmreg.viewer.state import snapshot
 from napari_mmreg.warping import looks_like_labels
 from napari_mmreg.workflows.runs.run import (
@@ -31,13 +32,21 @@ class Opened:
     undecided: list[io.Source] = field(default_factory=list)
     """Series or volumes that the user has yet to choose among."""
     runs: list[snapshot.Adder] = field(default_factory=list)
+    unopened: list[str] = field(default_factory=list)
+    """What else the folders hold, with the reasons."""
 
 
 def open_all(
-    items: Sequence[Path | io.Source], report: Callable[[Progress], None], notify: Notify, *, labels: bool | None
+    items: Sequence[Path | io.Source],
+    report: Callable[[Progress], None],
+    notify: Notify,
+    *,
+    labels: bool | None,
+    scans: Scans = (),
 ) -> Opened:
-    """Read images and run folders. Of several, one that fails is only mentioned."""
-    opened = Opened()
+    """Read images and run folders. Of several, one that fails is only mentioned. `scans` are open already."""
+    objects = LabelObjects(scans)
+    opened = Opened(unopened=objects.unopened)
     for index, item in enumerate(items):
         report(Progress(f"reading {item.name}", index / len(items)))
         try:
@@ -45,21 +54,23 @@ def open_all(
                 opened.runs.append(
                     snapshot.prepare(snapshot.from_run_folder(item if item.is_dir() else item.parent, notify))
                 )
-            elif len(sources := sources_in(item) if isinstance(item, Path) else [item]) > 1:
+            elif len(sources := sources_in(item, objects) if isinstance(item, Path) else [item]) > 1:
                 opened.undecided.extend(sources)
-            else:
-                opened.layers.extend(read_layers(sources[0], notify, labels=labels))
+            elif sources:
+                opened.layers.extend(made := read_layers(sources[0], notify, labels=labels))
+                objects.opened(sources[0], made)
         except InputError as error:
             if len(items) == 1:
                 raise
             notify(str(error))
         check_cancelled()
+    opened.layers.extend(objects.layers(notify))
     return opened
 
 
-def sources_in(path: Path) -> list[io.Source]:
+def sources_in(path: Path, objects: LabelObjects) -> list[io.Source]:
     """What there is to choose from. The layers of a segmentation belong together, so they are one choice."""
-    found = io.list_images(path)
+    found = objects.scans_in(path)
     return [replace(found[0], volume=None)] if has_suffix(path, ".seg.nrrd") else found
 
 
@@ -77,7 +88,10 @@ def whole_series(paths: Sequence[Path]) -> list[Path]:
     """The paths, with a folder in place of several DICOM files that were picked from it."""
     from napari_mmreg.io.dicom_frames import is_dicom
 
+    from napari_mmreg.io.clinical.objects import may_be_image
+
     slices = {path for path in paths if os.access(path, os.R_OK) and path.is_file() and is_dicom(path)}
+    slices = {path for path in slices if may_be_image(path)}
     counts = Counter(path.parent for path in slices)
     return list(dict.fromkeys(path.parent if path in slices and counts[path.parent] > 1 else path for path in paths))
 

@@ -125,7 +125,11 @@ class Workspace:
                 self.assign(free[0], layer)
         if (name := layer.metadata.pop(LABELS_OF, None)) is not None:
             for scan in reversed(self.study.known):  # the newest, since a reader adds labels right after their image
-                if name in (scan.layer.name, (origin := origin_of(scan.layer)) and origin.image.name):
+                if name in (
+                    scan.layer.name,
+                    (origin := origin_of(scan.layer)) and origin.image.name,
+                    origin and origin.source,
+                ):
                     self.give_labels(scan.layer, layer)
                     break
 

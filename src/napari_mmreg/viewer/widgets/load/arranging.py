@@ -6,6 +6,7 @@ from napari import layers
 
 from napari_mmreg.geometry import Image
 from napari_mmreg.viewer.layers.images import origin_of
+from napari_mmreg.viewer.layers.label_objects import is_contours
 from napari_mmreg.viewer.layers.see_through import SeeThrough
 from napari_mmreg.viewer.state import proposing
 from napari_mmreg.viewer.state.workspace import Workspace
@@ -44,11 +45,12 @@ def arrange(workspace: Workspace, added: Sequence[layers.Layer], *, in_order: bo
             said.append(f"{layer.name} is aligned through {others[link].name}, with which it was taken.")
     for layer, labels in _images([layer for layer in added if isinstance(layer, layers.Labels)]).items():
         candidates = new or scans
-        index = proposing.owner_among(labels, list(candidates.values()))
+        index = None if is_contours(layer) else proposing.owner_among(labels, list(candidates.values()))
         if index is not None and not study.owner_of(layer) and study.scan(list(candidates)[index]).labels is None:
             workspace.give_labels(list(candidates)[index], layer)
         owner = study.owner_of(layer)
-        said.append(f"{layer.name} opened as labels{f' of {owner.layer.name}' if owner else ''}.")
+        if not (owner and layer in owner.beneath):
+            said.append(f"{layer.name} opened as labels{f' of {owner.layer.name}' if owner else ''}.")
     if new and workspace.roles["fixed"] in scans and workspace.roles["moving"] in scans:
         if len(new) == 1 and (layer := next(iter(new))) is not study.reference:
             workspace.choose(study.target_of(layer), layer)

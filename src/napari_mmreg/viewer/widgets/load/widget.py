@@ -13,7 +13,7 @@ from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.io.source import size_text
 from napari_mmreg.viewer import contributions, launch
-from napari_mmreg.viewer.layers import opening
+from napari_mmreg.viewer.layers import label_objects, opening
 from napari_mmreg.viewer.layers.images import add_layer, title_of
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import look_at
@@ -25,6 +25,7 @@ from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import choice, form, heading, row, stack, text_label
 from napari_mmreg.viewer.widgets.load.arranging import arrange
 from napari_mmreg.viewer.widgets.load.scans import ScanList
+from napari_mmreg.viewer.widgets.load.unopened import Unopened
 from napari_mmreg.viewer.widgets.load.workspace_files import WorkspaceFiles
 from napari_mmreg.viewer.widgets.panel import Panel, column
 from napari_mmreg.viewer.widgets.view_controls import plane_buttons
@@ -57,7 +58,7 @@ class Load(Panel):
         close = self.button("Close list", "Open none of the others.", lambda: self._offer([]))
         self._chooser = stack(self.series, row(self.choose_button, close))
         self.workspaces = files = WorkspaceFiles(self, self._add_snapshot)
-        self.scans = ScanList(self)
+        self.scans, self.unopened = ScanList(self), Unopened()
         self.swap_button = self.button("Swap", "Exchange fixed and moving.", self._swap)
         self.all_button = self.button("Register all", "Align every scan to the reference.", self._register_all)
         self.next_button = self.button(
@@ -71,6 +72,7 @@ class Load(Panel):
             row(self.files_button, self.folder_button),
             text_label("Or drop files and folders here."),
             self._chooser,
+            self.unopened,
             files.ways_on,
             form({"Open as": self.open_as}),
             self.scans,
@@ -97,6 +99,7 @@ class Load(Panel):
             raise InputError("The Load widget is at work; try again when it has finished.")
         self.workspaces.ways_on.hide()
         self._offer([])
+        self.unopened.clear()
         paths = [Path(path).absolute() for path in paths]
         workspaces = [path for path in paths if path.suffix == workspace_file.SUFFIX]
         if len(paths) == 1 and is_batch(paths[0]):
@@ -110,10 +113,13 @@ class Load(Panel):
 
     def _read(self, find: Callable[[], Sequence[Path | io.Source]], *, in_order: bool = False) -> None:
         labels, add = _OPEN_AS[self.open_as.currentText()], partial(self._add, in_order=in_order)
-        self.runner.start("Opening", lambda job: opening.open_all(find(), job.report, job.notify, labels=labels), add)
+        read = partial(opening.open_all, labels=labels, scans=label_objects.open_scans(self.viewer))
+        self.runner.start("Opening", lambda job: read(find(), job.report, job.notify), add)
 
     def _add(self, opened: opening.Opened, *, in_order: bool = False) -> None:
         added = [add_layer(self.viewer, made) for made in opened.layers]
+        label_objects.show_on_scans(self.viewer, added)
+        self.unopened.add(opened.unopened)
         self.runner.say("\n".join(arrange(self.workspace, added, in_order=in_order)))
         if any(isinstance(layer, layers.Image) for layer in added):
             reference = self.workspace.study.reference

@@ -115,7 +115,7 @@ class Register(Panel):
 
     def _on_start_chosen(self, text: str) -> None:
         if text not in (_AS_SEEN, _SHOWN_RUN):
-            self._start_file = dialogs.ask_file(self, "Start from", {"Transforms": io.TRANSFORM_SUFFIXES})
+            self._start_file = dialogs.ask_file(self, "Start from", {"Transforms": (*io.TRANSFORM_SUFFIXES, ".dcm")})
             self.start_from.setItemText(2, self._start_file.name if self._start_file else _FILE)
             self.start_from.setCurrentIndex(2 if self._start_file else 0)
 

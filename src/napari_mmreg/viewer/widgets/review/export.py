@@ -14,7 +14,7 @@ from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.storage.reviews import Reviews
 from napari_mmreg.viewer.storage.study_export import recorded
-from napari_mmreg.viewer.widgets import dialogs, exporting
+from napari_mmreg.viewer.widgets import dialogs, dicom, exporting
 from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, heading, row
 from napari_mmreg.viewer.widgets.panel import column
 from napari_mmreg.viewer.widgets.review.assessment import AssessmentForm
@@ -45,6 +45,9 @@ class ExportTab(Tab):
         self.all_button = button(
             "Export all…", "A run folder and a report for every aligned scan.", lambda: exporting.export_all(self)
         )
+        self.dicom_button = button(
+            "DICOM…", f"The warped series, contours and registration. {dicom.TIP}", lambda: dicom.export_run(self)
+        )
         self.add_button = button(
             "Add as layer",
             "Add it, registered, as a new layer.",
@@ -74,7 +77,7 @@ class ExportTab(Tab):
             column(
                 heading("Your verdict"),
                 self.assessment,
-                row(self.report_button, self.run_button, self.all_button),
+                row(self.report_button, self.run_button, self.all_button, self.dicom_button),
                 heading("Carry"),
                 row(self.layer, self.onto),
                 row(self.add_button, self.save_button, self.points_button),
@@ -143,7 +146,7 @@ class ExportTab(Tab):
 
     def _load_transform(self) -> None:
         read = self.workspace.unregistered()
-        if not (path := dialogs.ask_file(self, "Load a transform", {"Transforms": io.TRANSFORM_SUFFIXES})):
+        if not (path := dialogs.ask_file(self, "Load a transform", {"Transforms": (*io.TRANSFORM_SUFFIXES, ".dcm")})):
             return
 
         def work(job: Job) -> tuple[Alignment, Overlaid]:

@@ -1,0 +1,90 @@
+import numpy as np
+import pydicom
+import pytest
+from clinic_files import OBLIQUE, anatomy, assert_same_masks, masks_of, write_series, write_structure_set
+
+import napari_mmreg as mmreg
+from napari_mmreg import LinearTransform, RegistrationSettings, Result
+from napari_mmreg.viewer import contributions
+from napari_mmreg.viewer.layers.images import origin_of
+from napari_mmreg.viewer.storage.study_export import recorded
+
+SHIFT = LinearTransform.rigid(np.zeros(3), np.array([1.5, 0, 0]))
+
+
+@pytest.fixture
+def patient(tmp_path):
+    """Two series in one frame of reference and one place, so that only their UIDs tell whose contours are whose."""
+    folder = tmp_path / "patient"
+    ct = write_series(folder / "ct", cosines=OBLIQUE)
+    frame = ct.files[0].FrameOfReferenceUID
+    mr = write_series(folder / "mr", "MR", cosines=OBLIQUE, FrameOfReferenceUID=frame, PatientID="ID-2", SeriesNumber=2)
+    write_structure_set(folder / "RS.mr.dcm", mr, anatomy()[0])
+    write_structure_set(folder / "RS.lost.dcm", write_series(tmp_path / "elsewhere"), anatomy()[0])
+    (folder / "notes.txt").write_text("notes")
+    return folder, ct, mr
+
+
+@pytest.fixture
+def load(dock, finish, patient):
+    widget = dock("Load")
+    widget.open([patient[0]])
+    finish(widget)
+    widget.series.selectAll()
+    widget.choose_button.click()
+    finish(widget)
+    return widget
+
+
+def scans_of(workspace):
+    return {origin_of(scan.layer).image.modality: scan for scan in workspace.study.scans}
+
+
+def with_run(workspace):
+    scans = scans_of(workspace)
+    workspace.choose(scans["CT"].layer, scans["MR"].layer)
+    run = workspace.unregistered()()
+    workspace.add_run(run.with_result(Result(SHIFT, run.fixed.image.grid, RegistrationSettings(), 1.0)))
+    return workspace.shown
+
+
+def test_load_gives_contours_to_their_series_and_lists_the_rest(tmp_path, load, patient, finish):
+    scans = scans_of(load.workspace)
+    assert scans["CT"].labels is None and len(scans["MR"].label_layers) == 3 and scans["MR"].labels.contour
+    assert_same_masks(masks_of(recorded(load.workspace, with_run(load.workspace))().case.moving_labels), anatomy()[1])
+    assert load.unopened.toPlainText().splitlines()[1:] == [
+        "notes.txt: not DICOM",
+        "RS.lost.dcm: the series that this RT structure set was drawn on is missing",
+    ]
+    load.open([write_structure_set(tmp_path / "late.dcm", patient[1], {"Body": anatomy()[0]["Body"]})])
+    assert "CT contours opened as labels of" in finish(load) and load.unopened.isHidden()
+    assert scans["CT"].labels.name == "CT contours"
+    load.open([patient[0] / "RS.lost.dcm"])
+    assert "the series that it was drawn on is missing" in finish(load)
+
+
+def test_naparis_own_open_brings_a_series_with_its_contours(patient):
+    write_structure_set(patient[1].folder / "RS.dcm", patient[1], anatomy()[0])
+    assert [kind for _, _, kind in contributions.read(str(patient[1].folder))] == ["image", *["labels"] * 3]
+
+
+def test_review_exports_dicom_once_two_patient_ids_are_confirmed(tmp_path, load, patient, dock, finish, answer):
+    with_run(load.workspace)
+    tab, out = dock("Review").export, tmp_path / "out"
+    answer(out, agree=False)
+    tab.dicom_button.click()
+    assert "patient ids differ" in finish(tab) and not out.exists()
+    answer(out, agree=True)
+    tab.dicom_button.click()
+    assert "carry the patient's name" in finish(tab)
+    drawn = mmreg.read_labels(patient[0] / "RS.mr.dcm", like=patient[2].read())
+    expected = mmreg.resample(drawn, drawn.grid, SHIFT, labels=True)
+    assert_same_masks(masks_of(mmreg.read_labels(out / "RS.dcm", like=patient[1].read())), masks_of(expected))
+    assert pydicom.dcmread(out / "RS.dcm").RTROIObservationsSequence[0].RTROIInterpretedType == "EXTERNAL"
+
+
+def test_review_refuses_a_fixed_scan_that_is_not_dicom_before_it_asks(pair_3d, dock, finish, answer):
+    tab = dock("Review").export
+    answer()
+    tab.dicom_button.click()
+    assert "is not DICOM" in finish(tab)
