@@ -177,6 +177,15 @@ def test_painted_labels_lie_on_the_true_slices_of_an_uneven_series(tmp_path):
     assert not (tmp_path / "empty").exists()
 
 
+def test_a_name_in_another_character_set_and_a_faulty_number_are_copied_as_they_are(tmp_path):
+    name = "Yamada^Tarou=山田^太郎"
+    series = write_series(tmp_path / "ct", SpecificCharacterSet=["", "ISO 2022 IR 87"], PatientName=name)
+    for path in series.folder.iterdir():
+        path.write_bytes(path.read_bytes().replace(b"DS\x04\x0070.0", b"DS\x04\x0070,5"))
+    for path in mmreg.export_dicom(run_of(series.folder, series.folder), tmp_path / "out"):
+        assert str(pydicom.dcmread(path).PatientName) == name and b"70,5" in path.read_bytes()
+
+
 def test_two_patients_need_a_confirmation_and_the_second_stays_unnamed(tmp_path):
     fixed = write_series(tmp_path / "fixed")
     run = run_of(fixed.folder, write_series(tmp_path / "moving", "PT", PatientID="ID-2", PatientName="Second").folder)

@@ -132,8 +132,9 @@ def copied(header: Dataset, wanted: Callable[[BaseTag], bool]) -> Dataset:
         for tag in [tag for tag in header.keys() if tag.element and not tag.is_private and wanted(tag)]:  # noqa: SIM118
             found = header[tag]
             value: Any = [copied(item, lambda tag: True) for item in found.value] if found.VR == "SQ" else found.value
-            value = str(value) if found.VR == "PN" and found.VM == 1 else value
-            copy.add(DataElement(tag, found.VR, value, validation_mode=config.IGNORE))
+            value = str(value) if found.VR == "PN" and found.VM == 1 else value  # a name remembers its old bytes
+            converted = found.VR not in ("SQ", "PN")
+            copy.add(DataElement(tag, found.VR, value, already_converted=converted, validation_mode=config.IGNORE))
     return copy
 
 

@@ -52,6 +52,7 @@ _KEPT = _tags(
 )
 _FOR_SUV = _tags("SeriesDate SeriesTime PatientWeight PatientSize")
 """A PET's activity is corrected to its series' time, and an SUV needs the body as it was on that day."""
+_COUNTS = "NumberOfTimeSlices", "NumberOfTimeSlots", "NumberOfRRIntervals"
 _POSTURE = "PatientOrientationCodeSequence", "PatientGantryRelationshipCodeSequence"
 
 
@@ -158,9 +159,9 @@ def _acquisition(header: Dataset, fixed: Dataset) -> Dataset:
     kept = _KEPT | _FOR_SUV if header.SOPClassUID == _PET else _KEPT
     file = copied(header, lambda tag: tag in kept or (tag.group in _ACQUISITION_GROUPS and tag not in _OUTDATED))
     if header.SOPClassUID == _PET:
-        for keyword in ("NumberOfTimeSlices", "NumberOfTimeSlots", "NumberOfRRIntervals"):
-            if keyword in file:
-                setattr(file, keyword, 1)
+        file.update(dataset(**{keyword: 1 for keyword in _COUNTS if keyword in file}))
+        if "DYNAMIC" not in text(header, "SeriesType"):
+            file.pop(Tag("NumberOfTimeSlices"), None)
         if text(header, "PatientPosition") != text(fixed, "PatientPosition"):
             file.update(dataset(**{keyword: [] for keyword in _POSTURE}))
         for tag in (0x70530010, 0x70531000, 0x70531009):  # Philips' factors from counts to SUV and to activity
