@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from clinic_files import anatomy, assert_same_masks, masks_of, write_series, write_structure_set
@@ -48,6 +50,12 @@ def test_a_table_trains_from_structure_sets_by_name(tmp_path, patient, command):
     assert done.code == 0, done.err
     found = mmreg.load_model(tmp_path / "m.mmreg").segment(patient[1].read(), "moving")
     assert {"Body", "Bowel", "Läsion"} <= {*found.names.values()} and np.any(found.array)
+
+
+def test_the_manuals_example_runs(patient, monkeypatch, capsys):
+    monkeypatch.chdir(patient[0].folder.parent)
+    exec((Path(__file__).parents[2] / "docs/dicom.md").read_text("utf-8").split("```python")[1].split("```")[0], {})
+    assert "Body 6525" in capsys.readouterr().out
 
 
 def test_dicom_needs_a_run_and_a_folder(tmp_path, command):

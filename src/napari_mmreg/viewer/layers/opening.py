@@ -86,9 +86,8 @@ def read_layers(source: io.Source, notify: Notify, *, labels: bool | None = None
 
 def whole_series(paths: Sequence[Path]) -> list[Path]:
     """The paths, with a folder in place of several DICOM files that were picked from it."""
-    from napari_mmreg.io.dicom_frames import is_dicom
-
     from napari_mmreg.io.clinical.objects import may_be_image
+    from napari_mmreg.io.dicom_frames import is_dicom
 
     slices = {path for path in paths if os.access(path, os.R_OK) and path.is_file() and is_dicom(path)}
     slices = {path for path in slices if may_be_image(path)}
