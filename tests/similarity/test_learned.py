@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from napari_mmreg.features.choice import Features
-from napari_mmreg.features.descriptors import descriptors, mirrored_order
+from napari_mmreg.features.descriptors import descriptors, turned_order
+from napari_mmreg.features.symmetry import symmetries
 from napari_mmreg.learning.experts import NO_MODE
 from napari_mmreg.similarity.models.regression import Candidates
 
@@ -25,13 +26,16 @@ def test_smoothing_reaches_the_lowest_energy_of_a_small_lattice():
 
 
 @pytest.mark.parametrize("kind, shape", [("patches", (5, 6, 7)), ("wide-patches", (1, 9, 8))])
-def test_reordering_features_and_descriptors_mirrors_the_scan(kind, shape):
+def test_reordering_features_and_descriptors_turns_the_scan(kind, shape):
     volume, ndim = np.random.default_rng(1).random(shape, np.float32), 3 - (shape[0] == 1)
-    features, mirrored = Features(kind=kind, scales=2), volume[..., ::-1].copy()
-    plain = features.mirrored(features.maps(volume, ndim, [volume**2])).at(np.array([[0, 3, 2]]))[0]
-    there = features.maps(mirrored, ndim, [mirrored**2]).at(np.array([[0, 3, shape[2] - 3]]))[0]
-    np.testing.assert_allclose(there, plain, atol=1e-6)
-    np.testing.assert_allclose(descriptors(mirrored)[:, :, ::-1], descriptors(volume)[..., mirrored_order()], atol=1)
+    features, voxels = Features(kind=kind, scales=2), np.argwhere(np.ones(shape))
+    for symmetry in symmetries(ndim):
+        turned = symmetry(volume).copy()
+        here = features.turned(features.maps(volume, ndim, [volume**2]), ndim, symmetry).at(voxels)
+        there = features.maps(turned, ndim, [turned**2]).at(np.argwhere(np.ones(turned.shape)))
+        np.testing.assert_allclose(there, symmetry(here.reshape(*shape, -1)).reshape(there.shape), atol=1e-6)
+        described = symmetry(descriptors(volume))[..., turned_order(symmetry)]
+        np.testing.assert_allclose(descriptors(turned), described, atol=1)
 
 
 @pytest.mark.parametrize("kind", ["patches", "gabor"])

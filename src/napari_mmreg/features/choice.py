@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from napari_mmreg.features.gabor import GaborBank, gabor_features
 from napari_mmreg.features.maps import FeatureMaps
 from napari_mmreg.features.patches import patch_features, patch_offsets
+from napari_mmreg.features.symmetry import Symmetry
 
 FeatureKind = Literal["patches", "wide-patches", "gabor", "invariant-gabor"]
 
@@ -21,6 +22,10 @@ class Features(BaseModel):
 
     kind: FeatureKind = "patches"
     scales: int = Field(4, ge=1, le=5)
+
+    @property
+    def patches(self) -> bool:
+        return self.kind.endswith("patches")
 
     @property
     def _bank(self) -> GaborBank | None:
@@ -45,8 +50,7 @@ class Features(BaseModel):
             return FeatureMaps(doubled.values, doubled.offsets, doubled.strides, volume.shape)
         return gabor_features(volume, self._bank) if self._bank else patch_features(volume, self.scales, self._radius)
 
-    def mirrored(self, maps: FeatureMaps) -> FeatureMaps | None:
-        """What describes the same voxels of the scan with left and right exchanged. Only patches can be mirrored."""
-        if self._bank:
-            return None
-        return replace(maps, offsets=maps.offsets.reshape(-1, 2 * self._radius[2] + 1)[:, ::-1].ravel())
+    def turned(self, maps: FeatureMaps, ndim: int, symmetry: Symmetry) -> FeatureMaps:
+        """What describes the same voxels of the scan under a symmetry. Only patches can be turned."""
+        patches = maps.offsets.reshape(-1, 3 if ndim == 3 else 1, *(2 * radius + 1 for radius in self._radius[1:]))
+        return replace(maps, offsets=symmetry(patches, 1).ravel())

@@ -6,6 +6,7 @@ import numpy as np
 
 from napari_mmreg.features.mind import mind
 from napari_mmreg.features.patches import blurred
+from napari_mmreg.features.symmetry import Symmetry
 from napari_mmreg.parallel import kernel, map_chunks
 
 DESCRIPTORS = 16
@@ -44,8 +45,8 @@ def descriptors(normalised: np.ndarray) -> np.ndarray:
 
 
 @cache
-def mirrored_order() -> np.ndarray:
-    """The order of the channels that describes a scan with left and right exchanged, read off a small example."""
+def turned_order(symmetry: Symmetry) -> np.ndarray:
+    """The order of the channels that describes a scan under a symmetry, read off a small example."""
     noise = np.random.default_rng(0).random((8, 8, 8), np.float32)
-    plain, mirrored = descriptors(noise), descriptors(noise[..., ::-1].copy())[:, :, ::-1]
-    return np.abs(mirrored[..., None].astype(int) - plain[..., None, :]).sum((0, 1, 2)).argmin(1)
+    plain, turned = symmetry(descriptors(noise)), descriptors(symmetry(noise).copy())
+    return np.abs(turned[..., None].astype(int) - plain[..., None, :]).sum((0, 1, 2)).argmin(1)

@@ -167,7 +167,7 @@ class EmbeddingModel(ProjectionModel):
         normalised = self.normalised(volume, side)
         maps = self._features(volume, side, normalised)
         features = self.parameters.features  # Gabor responses are faint in the anatomy too
-        faint = _BACKGROUND * features.count(self.info.ndim) / len(maps) if features.kind.endswith("patches") else 0.0
+        faint = _BACKGROUND * features.count(self.info.ndim) / len(maps) if features.patches else 0.0
         # The unit vectors count for less than the descriptors, as they tell less about another person.
         scales = np.where(np.arange(self.width(side)) < CONTRASTIVE, np.float32(0.5), np.float32(1))
         blurred = volume.grid.ndim == 3 and sharpness(volume) < _BLURRED

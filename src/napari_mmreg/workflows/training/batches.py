@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors, mirrored_order
+from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors, turned_order
+from napari_mmreg.features.symmetry import Symmetry, symmetries
 from napari_mmreg.learning.distance import Gaps, squared_distances
 from napari_mmreg.learning.embedding import Batch
 from napari_mmreg.similarity.interface import Side
@@ -21,27 +22,30 @@ class _Source(NamedTuple):
     """Where some of a batch's points came from."""
 
     pair: int
-    mirrored: bool
+    symmetry: Symmetry
     voxels: np.ndarray
 
 
 class Clouds:
-    """Draws from `pairs`, with contrast varied and some pairs mirrored."""
+    """Draws from `pairs`, with contrast varied and pairs mirrored and turned."""
 
     def __init__(self, sampler: Sampler, pairs: Sequence[Sampled]) -> None:
         self.pairs, self._sampler = pairs, sampler
         """Each may be replaced by a slab of itself, and the last ones may be left out."""
-        self._views = [[[pair.fixed, pair.moving] for pair in pairs]]
-        mirrored = [[turned for maps in pair if (turned := sampler.features.mirrored(maps))] for pair in self._views[0]]
-        self._views += [mirrored] * bool(mirrored[0])
+        self.symmetries = symmetries(sampler.ndim) if sampler.features.patches else []
+        """Each pair is drawn under one of these, if there are any."""
 
     def _draw(self, rng: np.random.Generator) -> tuple[list[np.ndarray], np.ndarray, list[_Source]]:
         """Each side's (clouds, points, features), the squared distances within the clouds, and the sources."""
         parts, sources = [], []
         for index in rng.integers(len(self.pairs), size=_PAIRS).tolist():
-            view, voxels = rng.integers(len(self._views)), self._sampler.clouds(self.pairs[index], _CLOUDS, rng)
-            sources.append(_Source(index, bool(view), voxels.reshape(-1, 3)))
-            parts.append([*(maps.at(sources[-1].voxels) for maps in self._views[view][index]), voxels - voxels[:, :1]])
+            pair, symmetry = self.pairs[index], Symmetry()
+            voxels, maps = self._sampler.clouds(pair, _CLOUDS, rng), [pair.fixed, pair.moving]
+            if self.symmetries:
+                symmetry = self.symmetries[rng.integers(len(self.symmetries))]
+                maps = [self._sampler.features.turned(side, self._sampler.ndim, symmetry) for side in maps]
+            sources.append(_Source(index, symmetry, voxels.reshape(-1, 3)))
+            parts.append([*(side.at(sources[-1].voxels) for side in maps), voxels - voxels[:, :1]])
         *columns, points = map(np.concatenate, zip(*parts, strict=True))
         sides = [column.reshape(*points.shape[:2], -1) for column in columns]
         for side in sides:
@@ -61,7 +65,7 @@ class Batches(Clouds):
         rows = described.reshape(-1, DESCRIPTORS).take(
             np.ravel_multi_index(tuple(source.voxels.T), described.shape[:3]), 0
         )
-        return rows[:, mirrored_order()] if source.mirrored else rows
+        return rows[:, turned_order(source.symmetry)]
 
     def __call__(self, rng: np.random.Generator) -> Batch:
         sides, squares, sources = self._draw(rng)

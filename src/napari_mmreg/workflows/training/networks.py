@@ -20,6 +20,7 @@ from napari_mmreg.workflows.training.samples import Sampled
 
 _REPORTS = 25
 _HELD_OUT_REPORTS = 17
+_TURNED_REPORTS = 12  # the rest see the pairs as they lie, since a scanner may well favour one direction
 _STEPS = 300, 2500  # the fewest and the most by default
 _VOXELS_PER_STEP = 600
 
@@ -57,6 +58,8 @@ def _last(
     """
     batches.pairs, validation = job.data.pairs, job.validation()
     for done, model in enumerate(models, 1):
+        if done == _TURNED_REPORTS:
+            batches.symmetries = []
         if done > _HELD_OUT_REPORTS:
             job.report("learning from every pair", done / _REPORTS)
         elif validate or done == _HELD_OUT_REPORTS:
