@@ -18,9 +18,10 @@ import napari_mmreg as mmreg
 from napari_mmreg.features.gabor import gabor_features
 from napari_mmreg.learning.max_margin import Triplets, fit_metric
 from napari_mmreg.parallel import job
+from napari_mmreg.similarity.models.verdict import comparison, doubts
 
 SETS = {"brain-inter": "brain_t1_flair", "brain-warp": "brain_t1_t2", "pet-ct": "pet_ct"}
-METHODS = ("histogram", "regression", "hashing", "lmca", "bmm", "embedding")
+METHODS = ("histogram", "regression", "hashing", "lmca", "bmm", "distance", "embedding")
 
 
 @contextmanager
@@ -53,7 +54,9 @@ def on_scans(data: Path, task: str) -> None:
     with tempfile.TemporaryDirectory() as folder:
         for method in METHODS:
             with timed(f"training {method}"):
-                mmreg.train(method, data / SETS[task] / "train.csv").save(path := Path(folder, f"{method}.mmreg"))
+                model = mmreg.train(method, data / SETS[task] / "train.csv", insist=True)
+            model.save(path := Path(folder, f"{method}.mmreg"))
+            print(comparison(model.info), *doubts(model.insisting(False)))
             print(method, summary(judge(task, "mmreg", data, model=path)), flush=True)
 
 

@@ -16,7 +16,7 @@ CT = scan((-100, 10, 2000), (50, 10, 4000), (900, 100, 200), background=-1000)
 PET = scan((100, 20, 6000), (3000, 500, 200))
 
 
-@pytest.mark.parametrize("volume, kind", [(MR, "midway"), (CT, "hounsfield"), (PET, "linear")])
+@pytest.mark.parametrize("volume, kind", [(MR, "linear"), (CT, "hounsfield"), (PET, "linear")])
 def test_each_modality_gets_its_own_treatment_and_survives_gain_and_offset(volume, kind):
     normalise = Normalisation.fit([Profile.of(volume)])
     assert normalise.kind == kind
@@ -25,7 +25,7 @@ def test_each_modality_gets_its_own_treatment_and_survives_gain_and_offset(volum
 
 
 def test_midway_undoes_a_change_of_contrast():
-    normalise = Normalisation.fit([Profile.of(MR), Profile.of(MR**1.2)])
+    normalise = Normalisation.fit([Profile.of(MR), Profile.of(MR**1.2)], "midway")
     assert np.abs(normalise(MR**1.5) - normalise(MR)).mean() < 0.005
 
 

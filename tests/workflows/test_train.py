@@ -62,7 +62,7 @@ def test_each_method_registers_a_new_person_after_saving_and_loading(method, ali
     result = mmreg.register(fixed, phantom_2d.moving, similarity=alone)
     assert error_mm(phantom_2d, result.transform) < 0.6 * error_mm(phantom_2d, LinearTransform.identity(2))
     assert (model.info.method, result.settings.similarity) == (method, "model")
-    assert 0 < model.info.scores[MODEL_ERROR] < 50 and "held out" in model.info.validated_on
+    assert 0 < model.info.scores[MODEL_ERROR] < 50 and "pair 3, held out" in model.info.validated_on
     fractions = [report.fraction for report in reports]
     assert fractions == sorted(fractions) and fractions[-1] <= 1
     assert method == "histogram" or any(report.cost is not None for report in reports)

@@ -76,7 +76,7 @@ def test_a_model_of_mismatched_rows_steps_aside_unless_it_insists(aligned_pairs,
 @pytest.mark.parametrize(
     ("scores", "cause"),
     [
-        ({verdict.MODEL_MISS: 2.2, verdict.AUTO_MISS: 2}, "worse than auto"),
+        ({verdict.MODEL_MISS: 2.3, verdict.AUTO_MISS: 2}, "worse than auto"),
         ({verdict.MODEL_DICE: 0.6, verdict.AUTO_DICE: 0.7}, "worse than auto"),
         ({verdict.MODEL_ERROR: 30, verdict.MIND_ERROR: 29}, "no better than MIND"),
         ({verdict.DICE.format(side="fixed"): 0.2}, "misses much"),

@@ -85,10 +85,10 @@ def through_curve(volume: np.ndarray, low: float, high: float, curve: np.ndarray
 class Normalisation:
     """Maps one modality's scans to a common scale, with the background at 0 and ordinary tissue near 1.
 
-    "midway" matches each scan's histogram to the training scans' mean one (Delon 2004), which suits MR. "linear"
-    only matches gain and offset, which suits PET, whose histogram depends on the lesions. "hounsfield" keeps the
-    values of a CT that is calibrated, and is "linear" for one that is not. A fixed curve follows, half logarithm and
-    half equalisation, which tames hot spots and spreads the common tissues apart.
+    "linear" only matches gain and offset. "hounsfield" keeps the values of a CT that is calibrated, and is "linear" for
+    one that is not. "midway" matches each scan's histogram to the training scans' mean one (Delon 2004); it misleads
+    where the histograms differ for good reason, as with lesions or suppressed fat. A fixed curve follows, half
+    logarithm and half equalisation, which tames hot spots and spreads the common tissues apart.
     """
 
     kind: Equalisation
@@ -96,11 +96,14 @@ class Normalisation:
     """The mean of the training scans' relative quantiles."""
 
     @classmethod
-    def fit(cls, profiles: Sequence[Profile], kind: Equalisation | None = None) -> "Normalisation":
-        """Without a `kind`, the scans' own statistics choose it."""
+    def fit(
+        cls, profiles: Sequence[Profile], kind: Equalisation | None = None, usual: Equalisation = "linear"
+    ) -> "Normalisation":
+        """Without a `kind`, it is "hounsfield" for calibrated CT, "linear" for scans like PET, and else the `usual`."""
         if kind is None and all(profile.in_hounsfield_units for profile in profiles):
             kind = "hounsfield" if any(profile.floor < -950 for profile in profiles) else None
-        kind = kind or ("linear" if np.mean([profile.relative[-1] for profile in profiles]) > 3.5 else "midway")
+        long_tailed = np.mean([profile.relative[-1] for profile in profiles]) > 3.5
+        kind = kind or ("linear" if long_tailed else usual)
         return cls(kind, np.mean([cls(kind, LEVELS)._relative(profile) for profile in profiles], 0))
 
     def _anchors(self, profile: Profile) -> tuple[float, float]:

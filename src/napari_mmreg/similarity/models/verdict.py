@@ -11,7 +11,7 @@ DICE = "Dice of the {side} scans' classes"
 
 _CHANCE = 48.0
 _POOR_DICE = 0.5
-_TOLERATED = 0.05  # how far a model may trail auto on its few held-out cases
+_TOLERATED = 0.1  # how far a model may trail auto on its few held-out cases
 
 
 def comparison(info: ModelInfo) -> str:

@@ -38,6 +38,7 @@ class TrainingJob:
             examples,
             features,
             **settings.model_dump(include={"spacing_mm", "equalisation", "max_offset_voxels", "seed"}),
+            usual_equalisation=settings.usual_equalisation,
             colour=colour,
             loaded=lambda fraction: progress(Progress("reading the pairs", 0.1 * fraction)),
         )

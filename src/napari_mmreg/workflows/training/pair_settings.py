@@ -1,6 +1,6 @@
 """The settings of the methods that learn from pairs, shared by the API, the command line and the form."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -17,11 +17,14 @@ def _far(default: float) -> Any:
 
 
 class PairSettings(Settings):
+    usual_equalisation: ClassVar[Equalisation] = "linear"
+    """Methods that compare intensities themselves need "midway" to keep them within one range."""
+
     spacing_mm: Annotated[float, Field(gt=0)] | None = Field(
         default=None, description="The voxel size to learn at. By default it follows the first pair."
     )
     equalisation: Equalisation | None = Field(
-        default=None, description="How intensities are normalised. By default each side's statistics decide."
+        default=None, description="How intensities are normalised. By default the method and the scans decide."
     )
     max_offset_voxels: float = Field(
         default=0.5, ge=0, le=20, description="First correct each pair rigidly, if that moves it no further than this."
@@ -81,6 +84,8 @@ class DistanceSettings(NetworkSettings):
 
 
 class RegressionSettings(FeatureSettings):
+    usual_equalisation = "midway"
+
     scales: int = _scales(2)
     simulate: Literal["fixed", "moving"] = Field(
         default="moving", description="The side that is simulated from the other."
@@ -109,6 +114,8 @@ class MaxMarginSettings(FeatureSettings):
 
 
 class HistogramSettings(PairSettings):
+    usual_equalisation = "midway"
+
     divergence: Divergence = Field(default="jsd", description="Jensen–Shannon or Kullback–Leibler.")
     mutual_information: float = Field(
         default=1.0, ge=0, le=100, description="The weight of the mutual information that is added; 0 for none."

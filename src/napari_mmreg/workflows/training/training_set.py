@@ -157,6 +157,7 @@ class TrainingSet:
         *,
         spacing_mm: float | None = None,
         equalisation: Equalisation | None = None,
+        usual_equalisation: Equalisation = "linear",
         max_offset_voxels: float = 0.0,
         colour: bool = True,
         seed: int = 0,
@@ -187,15 +188,20 @@ class TrainingSet:
         odd = [] if registered else unmatched([pair.sketch for pair in pairs], [pair.signatures for pair in pairs])
         left_out = bool(odd) and len(pairs) - len(odd) >= min(2, len(pairs) / 2)
         self._findings: dict[str, Any] = {"unmatched": tuple(index + 1 for index in odd), "left_out": left_out}
-        self.used = [index for index in range(len(pairs)) if not (left_out and index in odd)]
-        """The indices of the examples that are learned from."""
-        pairs, held_out = [pairs[index] for index in self.used], 1 + (len(self.used) >= 6) + (len(self.used) >= 10)
+        kept = [index for index in range(len(pairs)) if not (left_out and index in odd)]
+        held_out = 1 + (len(kept) >= 6) + (len(kept) >= 10)
+        # Tables are often sorted by scanner, so the last few could be the only pairs of their kind.
+        apart = [int(part[-1]) for part in np.array_split(kept, held_out)]
+        self.used = [index for index in kept if index not in apart] + apart
+        """The indices of the examples that are learned from, with those that are held out last."""
+        pairs = [pairs[index] for index in self.used]
         self._validation = [(examples[index], transforms[index]) for index in self.used[-held_out:]]
         self._colour = tuple(side for index, side in enumerate(SIDES) if all(pair.chroma[index] for pair in pairs))
         self._sides = side_statistics(*([pair.signatures[side] for pair in pairs] for side in (0, 1)))
         self._modalities = pairs[0].modalities if len({pair.modalities for pair in pairs}) == 1 else (None, None)
         self._normalisations = [
-            Normalisation.fit([pair.profiles[side] for pair in pairs], equalisation) for side in (0, 1)
+            Normalisation.fit([pair.profiles[side] for pair in pairs], equalisation, usual_equalisation)
+            for side in (0, 1)
         ]
         self.grids = [pair.grid for pair in pairs]
         self.held_out_grids = self.grids[-held_out:]
@@ -203,7 +209,9 @@ class TrainingSet:
         """Every pair, whole."""
         if len(self.used) >= 3:
             self.pairs, self.held_out = self.everything[:-held_out], self.everything[-held_out:]
-            self.validated_on = f"the last {('pair', 'two pairs', 'three pairs')[held_out - 1]}, held out of training"
+            self.validated_on = (
+                f"pair{'s' * (held_out > 1)} {', '.join(str(i + 1) for i in apart)}, held out of training"
+            )
         else:
             rest, slab = self.everything[-1].split(0.75)
             self.pairs, self.held_out = [*self.everything[:-1], rest], [slab]

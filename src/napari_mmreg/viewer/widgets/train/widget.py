@@ -75,7 +75,7 @@ class Train(Panel):
         self.method, self.summary = choice("How to learn.", *METHODS), text_label()
         self.name = QLineEdit()
         self.name.setToolTip("What the model is called in Register. A number is added if the name is taken.")
-        self.table = table("What the model learns from. The last ones are held out to validate it.")
+        self.table = table("What the model learns from. Some are held out to validate it.")
         self.table.setFixedHeight(112)
         self.fixed = LayerChoice(self.workspace, "A scan in the modality of your fixed images.", layers.Image)
         self.moving = LayerChoice(self.workspace, "The same person in the other modality, aligned.", layers.Image)
