@@ -1,6 +1,6 @@
-"""How responsive the viewer is: a live run, each overlay's slice, a drag over the distance map, and stalls.
+"""How responsive the viewer is: a live run, each overlay's slice, drags in three planes, and stalls.
 
-    python benchmarks/viewer.py [FIXED MOVING]
+    python benchmarks/viewer.py [FIXED MOVING [FIXED_LABELS MOVING_LABELS]]
 
 Without files it uses the phantom at 256×256×180. It needs a display (`xvfb-run -a` will do) and a quiet machine.
 """
@@ -20,15 +20,20 @@ from napari.components import LayerList
 from qtpy.QtCore import QEvent, QEventLoop, QObject, QPoint, Qt, QTimer
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QWidget
 from timing import show, timed, watched_memory
 
 from napari_mmreg import io, overlays, resample
 from napari_mmreg.viewer import kernels, launch
 from napari_mmreg.viewer.layers.cost_maps import CostMap
+from napari_mmreg.viewer.layers.crosshair import Crosshair
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.state.classes import BACKGROUND_ID
 from napari_mmreg.viewer.state.view import Compare, Lines, Map
+from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.storage.autosave import Autosave
+from napari_mmreg.viewer.widgets.planes.dock import ThreePlanes
+from napari_mmreg.viewer.widgets.planes.pane import Pane
 from napari_mmreg.workflows.phantom import phantom
 from napari_mmreg.workflows.training.methods import method_named
 
@@ -46,24 +51,32 @@ def spin(until: Callable[[], bool] = lambda: False, seconds: float = 600) -> Non
 class Stalls(QObject):
     """The processor time of the window's thread between the ticks of a timer.
 
-    Each gap is kept without and with napari's share, which is painting the window and adding layers.
+    Each gap is kept without and with napari's share, which is painting the window and adding layers. Painting
+    the two lower planes is ours.
     """
 
     def __init__(self, window: QObject) -> None:
         super().__init__()
         self.gaps: list[tuple[float, float]] = []
-        self._excused, self._last = 0.0, time.thread_time()
+        self._excused, self._painting, self._last = 0.0, 0.0, time.thread_time()
         self._timer = QTimer()
         self._timer.timeout.connect(self._tick)
         self._timer.start(2)
         window.installEventFilter(self)
         insert = LayerList.insert
         LayerList.insert = lambda *arguments: self._excuse(partial(insert, *arguments))
+        paint = Pane.paintEvent
+        Pane.paintEvent = lambda *arguments: self._own(partial(paint, *arguments))
+
+    def _own(self, action: Callable[[], object]) -> None:
+        start = time.thread_time()
+        action()
+        self._painting += time.thread_time() - start
 
     def _excuse(self, action: Callable[[], object]) -> None:
-        before, start = self._excused, time.thread_time()
+        before, start = self._excused + self._painting, time.thread_time()
         action()
-        self._excused = before + time.thread_time() - start
+        self._excused = before + time.thread_time() - start - self._painting
 
     def eventFilter(self, window: QObject, event: QEvent) -> bool:
         if painting := event.type() == QEvent.Type.UpdateRequest:
@@ -85,6 +98,20 @@ class Stalls(QObject):
 
     def longest(self, action: Callable[[], object]) -> str:
         return "longest stall {:.0f} ms, or {:.0f} ms with napari's share".format(*self.during(action).max(0))
+
+
+class Painted(QObject):
+    """Notes each painting of a window."""
+
+    def __init__(self, window: QObject, times: list[None]) -> None:
+        super().__init__()
+        self._times = times
+        window.installEventFilter(self)
+
+    def eventFilter(self, window: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.UpdateRequest:
+            self._times.append(None)
+        return False
 
 
 def job_of(widget: Any, start: Callable[[], object]) -> str:
@@ -140,30 +167,57 @@ def slice_times(viewer: napari.Viewer, review: Any) -> None:
         print(f"    {name:24}", " / ".join(f"{value:4.1f}" for value in values))
 
 
+def time_drag(title: str, target: int, widget: QWidget, start: QPoint, stalls: Stalls) -> None:
+    """Mouse events on a plane, each as soon as the last one's result is painted."""
+    painted, seconds = list[None](), list[float]()
+    watcher = Painted(widget.window(), painted)
+
+    def move(step: int) -> None:
+        painted.clear()
+        QTest.mouseMove(widget, start + QPoint(2 * step, step))
+        spin(lambda: bool(painted), seconds=2)
+
+    def drag() -> None:
+        seconds.extend(timed(partial(move, step)) for step in range(1, _MOVES + 1))
+
+    QTest.mousePress(widget, Qt.MouseButton.LeftButton, pos=start)
+    ours, whole = stalls.during(drag).sum(0) / _MOVES
+    QTest.mouseRelease(widget, Qt.MouseButton.LeftButton, pos=start + QPoint(2 * _MOVES, _MOVES))
+    widget.window().removeEventFilter(watcher)
+    print(f"  {title}: {_MOVES / sum(seconds):.1f} updates a second as painted here, and {1000 / ours:.1f} without")
+    print(
+        f"    napari's painting (target {target}): {ours:.0f} ms of the window's thread, and {whole - ours:.0f} ms more"
+    )
+
+
+def drag_in_three_planes(viewer: napari.Viewer, review: Any, stalls: Stalls) -> None:
+    """Diagonally, so that each move changes the slices of both other planes."""
+    workspace, view = review.workspace, review.view.display.view
+    workspace.part(Orientation).show("axial")
+    view.show_only(Compare.FUSION)
+    planes, hand = workspace.part(ThreePlanes), review.hand
+    canvas, coronal = planes.glass.parent(), planes.panes.panes[1]
+    centre = planes.glass.viewports()[0].to_screen(workspace.part(Crosshair).point).toPoint()
+    time_drag("The crosshair on the canvas", 15, canvas, centre, stalls)
+    start = coronal.rect().center() - QPoint(_MOVES, _MOVES // 2)
+    time_drag("The crosshair in a lower plane", 15, coronal, start, stalls)
+    view.map, view.lines = Map.JACOBIAN, Lines.ARROWS
+    time_drag("The same with arrows and the Jacobian", 15, coronal, start, stalls)
+    view.show_only(Compare.FUSION)
+    review.tabs.setCurrentWidget(hand)
+    hand.move_button.click()
+    time_drag("The moving image, by hand", 10, coronal, start, stalls)
+    hand.back_button.click()
+
+
 def drag_distance_map(viewer: napari.Viewer, review: Any, stalls: Stalls) -> None:
-    """Mouse events on the canvas, each as soon as the last one's map is painted."""
     tab, canvas = review.maps, review.window().findChild(QOpenGLWidget)
     review.tabs.setCurrentWidget(tab)
     review.workspace.part(Orientation).show("axial")
     time_step(
         "Prepare the distance map", stalls, partial(job_of, tab, lambda: tab.kind.setCurrentText(CostMap.DISTANCE))
     )
-    painted, seconds = list[None](), list[float]()
-    canvas.frameSwapped.connect(lambda: painted.append(None))
-
-    def move(step: int) -> None:
-        QTest.mouseMove(canvas, canvas.rect().center() + QPoint(2 * step, step))
-        painted.clear()
-        spin(lambda: bool(painted))
-
-    def drag() -> None:
-        seconds.extend(timed(partial(move, step)) for step in range(1, _MOVES + 1))
-
-    QTest.mousePress(canvas, Qt.MouseButton.LeftButton)
-    ours, whole = stalls.during(drag).sum(0) / _MOVES
-    QTest.mouseRelease(canvas, Qt.MouseButton.LeftButton)
-    print(f"  The distance map follows a drag at {_MOVES / sum(seconds):.1f} updates a second (target 20);")
-    print(f"    each takes {ours:.0f} ms of the window's thread, and {whole - ours:.0f} ms more for napari to paint")
+    time_drag("The distance map's point", 20, canvas, canvas.rect().center(), stalls)
     tab.kind.setCurrentText(CostMap.OFF)
 
 
@@ -195,6 +249,8 @@ def time_viewer(paths: list[Path], labelled: Path | None = None) -> None:
     stalls = Stalls(load.window())
     print("  Stalls are processor time of the window's thread (target 100 ms, without napari's share).")
     time_step("Load", stalls, partial(job_of, load, partial(load.open, paths)))
+    for side, layer in zip(SIDES, viewer.layers[2:], strict=False):
+        load.workspace.assign(f"{side}_labels", layer)
     register = launch.open_widget(viewer, "Register")
     spin(seconds=0.5)
     live_run(register, stalls, "First run")
@@ -205,6 +261,8 @@ def time_viewer(paths: list[Path], labelled: Path | None = None) -> None:
     review = launch.open_widget(viewer, "Review")
     time_step("Show the first run again", stalls, partial(review.workspace.restore_run, review.workspace.runs[0]))
     slice_times(viewer, review)
+    if viewer.dims.ndim == 3:
+        drag_in_three_planes(viewer, review, stalls)
     drag_distance_map(viewer, review, stalls)
     for compare in (Compare.OFF, Compare.OFF, Compare.FUSION):  # the first switch also builds napari's shaders
         review.view.display.view.compare = compare
@@ -218,7 +276,7 @@ def time_viewer(paths: list[Path], labelled: Path | None = None) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(path) for path in sys.argv[1:3]] or [Path(folder, "ct.nii"), Path(folder, "mr.nii")]
+        paths = [Path(path) for path in sys.argv[1:5]] or [Path(folder, "ct.nii"), Path(folder, "mr.nii")]
         if not sys.argv[1:]:
             made = phantom((96, 96, 120))
             for image, path in zip((made.fixed, made.moving), paths, strict=True):

@@ -13,7 +13,7 @@ from napari_mmreg.viewer.layers.images import add_image
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import from_lps, to_lps
 from napari_mmreg.viewer.state.workspace import workspace_of
-from napari_mmreg.viewer.widgets.planes.dock import ThreePlanes
+from napari_mmreg.viewer.widgets.planes.dock import ThreePlanes, three_planes_picture
 
 LEFT = Qt.MouseButton.LeftButton
 GRID = Grid.aligned((20, 30, 40), np.array([2.0, 1.5, 1]), np.array([-20.0, -22, -19]))
@@ -119,3 +119,27 @@ def test_any_layer_is_drawn_where_napari_has_it(model, kind):
 
 def test_a_layer_on_disk_is_not_read_across_its_slices(model):
     assert not slices.is_in_memory(model.add_image(da.zeros((9, 9, 9), chunks=(1, 9, 9))))
+
+
+@pytest.mark.parametrize("plane", overlays.PLANES)
+def test_3d_mode_is_not_mirrored_and_its_letters_agree_with_the_slice(model, plane):
+    add_image(model, spot())
+    orientation = workspace_of(model).part(Orientation)
+    orientation.show(plane)
+    top, left = (model.canvas.overlays[f"mmreg_{at}"].text for at in ("top_center", "middle_left"))
+    model.dims.ndisplay = 3
+    ways = orientation.compass()
+    assert np.allclose([ways[top], ways[left]], [(0, -1), (-1, 0)], atol=1e-6)
+    # Seen from the feet, from the front, and from the patient's left.
+    assert np.allclose(model.scene.camera.view_direction, (-1 if plane == "sagittal" else 1, 0, 0), atol=1e-6)
+
+
+def test_the_picture_for_a_report_has_all_three_planes(viewer, planes):
+    workspace_of(viewer).part(Crosshair).point = SPOT
+    picture = three_planes_picture(workspace_of(viewer))
+    assert picture.shape[0] > planes.glass.height() + 100
+    assert (
+        (picture[: planes.glass.height()].min(-1) > 250).sum()
+        > 500
+        < (picture[-planes.panes.height() :].min(-1) > 250).sum()
+    )

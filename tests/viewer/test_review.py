@@ -9,6 +9,7 @@ from napari_mmreg import io, overlays
 from napari_mmreg.geometry import LinearTransform, resample, sample
 from napari_mmreg.viewer.launch import open_widget
 from napari_mmreg.viewer.layers.display import Display
+from napari_mmreg.viewer.layers.images import GUIDED
 from napari_mmreg.viewer.layers.lazy import VOXELS_IN_3D
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import from_lps, to_lps
@@ -141,6 +142,73 @@ def test_figures_compare_runs_which_can_be_restored_and_deleted(review, pair_2d,
     assert [run.number for run in pair_2d.runs] == [pair_2d.shown.number] == [2]
 
 
+def cells(table):
+    rows, columns = map(table.topLevelItem, range(table.topLevelItemCount())), range(1, table.columnCount())
+    return {
+        row.text(0): {table.headerItem().text(at).split()[0]: row.text(at).replace(",", "") for at in columns}
+        for row in rows
+    }
+
+
+def test_a_structure_that_grew_is_shown_and_predicted_labels_are_not_taken_as_the_check(review, pair_2d, finish):
+    tab, run = review.figures, pair_2d.shown
+    grown = LinearTransform.affine(np.eye(2) / 1.2).then(run.transform)
+    pair_2d.add_run(replace(run, transform=grown))
+    tab.measure_button.click()
+    finish(tab)
+    liver = cells(tab.structures.rows)["liver"]
+    assert float(liver["After"]) / float(liver["Before"]) == pytest.approx(1 + float(liver["±"]) / 100, abs=0.01)
+    assert float(liver["±"]) > 25 and float(liver["Dice"]) < 0.8 and float(liver["Bound"]) > 0
+    assert tab.structures.rows.topLevelItem(0).foreground(3).color().name() == "#e6a117" and tab.anyway.isHidden()
+    pair_2d.roles["moving_labels"].metadata[GUIDED] = "predicted"
+    tab.measure_button.click()
+    finish(tab)
+    assert "Dice" not in cells(tab.structures.rows)["liver"] and cells(tab.table)["Dice, mean"]["Run"] == "–*"
+    assert "a model predicted them" in tab.caveats.text()
+    tab.anyway.click()
+    assert cells(tab.structures.rows)["liver"]["Dice*"] == liver["Dice"]
+    tab.structures.rows.setCurrentItem(item := tab.structures.rows.topLevelItem(0))
+    tab.structures.rows.itemClicked.emit(item, 0)
+    finish(tab)
+    labels = pair_2d.roles["fixed_labels"]
+    assert labels.data[tuple(np.rint(labels.world_to_data(pair_2d.viewer.scene.camera.center[-2:])).astype(int))] == 1
+
+
+def test_contours_follow_the_run_and_the_brush_while_the_unwarped_labels_are_hidden(review, pair_2d):
+    viewer, view, labels = pair_2d.viewer, review.view.display.view, pair_2d.roles["moving_labels"]
+
+    def share_that_agrees():
+        picture = np.asarray(viewer.layers["Contours"].data)
+        return (picture == 255).all(-1).sum() / (picture[..., 3] == 255).sum()
+
+    def caption():
+        return viewer.canvas.overlays["mmreg_top_left"].text
+
+    labels.visible = True
+    assert "is NOT registered" in caption()
+    review.view.views.buttons[Compare.FUSION].click()
+    assert not labels.visible and "NOT" not in caption()
+    after, view.before = share_that_agrees(), True
+    assert after > 2 * share_that_agrees()
+    unpainted = np.asarray(viewer.layers["Contours"].data)
+    labels.visible = True
+    labels.paint((5, 5), 1)
+    assert not np.array_equal(viewer.layers["Contours"].data, unpainted)
+    view.compare = Compare.OFF
+    assert [layer.name for layer in viewer.layers if layer.visible] == ["phantom CT", "phantom MR", labels.name]
+
+
+def test_a_layer_that_is_added_leaves_the_overlay_in_view_and_one_that_covers_it_takes_its_caption(
+    review, pair_2d, finish
+):
+    review.export.add_button.click()
+    finish(review.export)
+    added, caption = pair_2d.viewer.layers[-1], pair_2d.viewer.canvas.overlays["mmreg_top_left"]
+    assert added.name.endswith("registered") and not added.visible and caption.visible
+    added.visible = True
+    assert not caption.visible
+
+
 def test_a_pair_of_clicks_corrects_the_run_and_can_be_dragged_deleted_and_undone(review, pair_2d, finish, qtbot):
     tab, viewer, original = review.points, pair_2d.viewer, pair_2d.shown.transform
     here, there = np.array([-40.0, 0]), np.array([-32.0, 4])
@@ -166,11 +234,31 @@ def test_a_pair_of_clicks_corrects_the_run_and_can_be_dragged_deleted_and_undone
     assert tab.display.view.compare == Compare.FUSION
     dragged = settled(lambda: setattr(marks, "data", [index(here - 3), marks.data[1]]))
     assert np.linalg.norm(dragged.map_points(here - 3) - original.map_points(there)) < 1.5
+    assert [(run.number, run.transform, len(run.edits)) for run in pair_2d.runs] == [(1, original, 0), (2, dragged, 1)]
+    assert pair_2d.shown.edits[0].how == "corrected with 1 pair of points" and pair_2d.shown.edits[0].most_mm > 5
+    assert "no independent check" in tab.summary.text() and float(tab.table.topLevelItem(0).text(3)) < 1.5
     assert settled(lambda: marks.remove([1])) is original and pair_2d.points == ()
     for transform in (dragged, corrected, original):
         tab.undo_button.click()
         assert pair_2d.shown.transform is transform
+    assert len(pair_2d.runs) == 1
     assert "Matching points" not in viewer.layers
+
+
+def test_points_are_paired_by_name_and_one_that_contradicts_the_rest_is_named(
+    review, pair_2d, phantom_2d, finish, answer, tmp_path
+):
+    tab, fixed = review.points, np.array([[-60.0, -40], [60, -40], [0, 0], [-60, 40], [60, 40], [20, 30]])
+    moving, names = phantom_2d.transform.map_points(fixed), tuple("abcdef")
+    moving[2, 0] += 70
+    io.write_points(io.Points(fixed, names), tmp_path / "fixed.csv")
+    io.write_points(io.Points(moving[::-1], names[::-1]), tmp_path / "moving.csv")
+    answer(tmp_path / "fixed.csv", tmp_path / "moving.csv")
+    tab.use.setCurrentText("Only measure")
+    tab.load_button.click()
+    finish(tab)
+    rows = [(row.text(0), row.text(3)) for row in map(tab.table.topLevelItem, range(3))]
+    assert rows == [("a", "0.0"), ("b", "0.0"), ("⚠ c", "70.0")] and "Pair c contradicts" in tab.summary.text()
 
 
 def test_points_go_to_files_and_come_back(review, pair_2d, finish, answer, tmp_path):

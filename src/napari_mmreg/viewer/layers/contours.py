@@ -15,7 +15,7 @@ from napari_mmreg.viewer.layers.overlay_layer import OverlayLayer
 from napari_mmreg.viewer.layers.world import layer_matrix
 from napari_mmreg.viewer.state.workspace import Workspace
 
-_EDITS = ("paint", "data", "affine", "translate", "scale", "rotate")
+_EDITS = ("paint", "labels_update", "data", "affine", "translate", "scale", "rotate")
 
 
 class Contours:

@@ -43,6 +43,7 @@ class Crosshair:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._three_planes = workspace, True
         self._tool: Tool | None = None
+        self._pointed: int | None = None
         viewer = workspace.viewer
         viewer.dims.events.point.connect(self._on_point)
         viewer.mouse_drag_callbacks.append(self._on_drag)
@@ -84,6 +85,18 @@ class Crosshair:
         viewer = self._workspace.viewer
         viewer.dims.point = (*viewer.dims.point[: -len(point)], *from_lps(viewer, point))
 
+    @property
+    def pointed_plane(self) -> int:
+        """Which of (z, y, x) the plane cuts across that the pointer was last over."""
+        return (
+            (axis_across(self._workspace.viewer) or 0) if self._pointed is None or not self.is_shown else self._pointed
+        )
+
+    def hover(self, point: np.ndarray, across: int | None = None) -> None:
+        """The pointer is over a further plane or, by default, over napari's canvas."""
+        self._pointed = across
+        self.hovered.emit(point)
+
     def step(self, across: int, slices: int) -> None:
         """Go some slices along one of (z, y, x), in steps of the fixed image's if there is one."""
         viewer, point, fixed = self._workspace.viewer, self.point, self._workspace.roles["fixed"]
@@ -102,7 +115,7 @@ class Crosshair:
         if viewer.dims.ndisplay == 2:
             if self.is_shown and "Shift" in event.modifiers and self._mouse_is_free():
                 self.point = self._in_lps(event.position)
-            self.hovered.emit(self._in_lps(event.position))
+            self.hover(self._in_lps(event.position))
 
     def _mouse_is_free(self) -> bool:
         active = self._workspace.viewer.layers.selection.active

@@ -102,7 +102,7 @@ class Markers:
             pair = PointPair(fixed, self._transform.map_points(moving), use)
             if index < len(self._pairs):
                 kept = np.array_equal(both, self._marks[2 * index : 2 * index + 2])
-                pair = self._pairs[index] if kept else replace(pair, use=self._pairs[index].use)
+                pair = self._pairs[index] if kept else replace(self._pairs[index], fixed=fixed, moving=pair.moving)
             pairs.append(pair)
         last = max(marks, default=-1)
         waiting = last >= len(self._marks) and last % 2 == 0

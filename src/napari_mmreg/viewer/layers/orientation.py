@@ -68,6 +68,16 @@ class Orientation:
             return f"{overlays.in_letters(point, axes)} mm"
         return ", ".join(f"{'zyx'[axis]} {point[2 - axis]:.1f}" for axis in axes)
 
+    def screen_axes(self, across: int) -> np.ndarray:
+        """The LPS vectors that point right and down in the plane across one of (z, y, x), wherever it is shown."""
+        viewer = self._workspace.viewer
+        rows, columns = (axis for axis in range(3) if axis != across)
+        is_up, is_left = rows == 0 and self.is_anatomical, False
+        if viewer.dims.ndisplay == 2 and len(shown := plane_axes(viewer, 3)) == 2 and across not in shown:
+            (rows, columns), (vertical, horizontal) = shown, viewer.scene.camera.orientation2d
+            is_up, is_left = vertical == "up", horizontal == "left"
+        return np.eye(3)[[2 - columns, 2 - rows]] * np.where([[is_left], [is_up]], -1, 1)
+
     def compass(self) -> dict[str, np.ndarray]:
         """In 3D mode, how far right and down on screen each anatomical direction points, from −1 to 1."""
         viewer = self._workspace.viewer

@@ -1,7 +1,7 @@
 """What matching points do: give a start, or correct a run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration import correct
 from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.by_hand import edited, is_settled, judged_by_hand
 from napari_mmreg.viewer.state.study import PointPair
 from napari_mmreg.viewer.state.workspace import Workspace
+from napari_mmreg.workflows.guides import guides_of
 
 _MET_WITHIN = 0.25  # voxels
 
@@ -24,13 +26,21 @@ def fitted_pose(fixed: np.ndarray, moving: np.ndarray) -> LinearTransform:
     return LinearTransform.affine(np.eye(fixed.shape[1]), (moving - fixed).mean(0))
 
 
+def residuals_mm(pairs: Sequence[PointPair], run: Alignment | None) -> np.ndarray:
+    """How far apart each pair is as the images lie, and under a run, shaped (count, 2)."""
+    if not pairs:
+        return np.empty((0, 2))
+    fixed, moving = np.array([(pair.fixed, pair.moving) for pair in pairs]).swapaxes(0, 1)
+    return np.linalg.norm(np.array([fixed, run.transform.map_points(fixed) if run else fixed]) - moving, axis=-1).T
+
+
 def corrected(run: Alignment, before: Sequence[PointPair], after: Sequence[PointPair]) -> Alignment:
     """The run with the pairs in `after` pulled together, given that those in `before` already are.
 
     A pair that was moved or removed must stop pulling, so then the work starts again from the uncorrected transform.
     """
     uncorrected = run.uncorrected or run.transform
-    only_added = set(before) <= set(after)
+    only_added = run.uncorrected is not None and set(before) <= set(after)
     transform, fixed, moving = run.transform if only_added else uncorrected, run.fixed.image, run.moving.image
     options: dict[str, Any] = {"similarity": run.similarity, "smoothness": run.result.settings.smoothness}
     met = [pair for pair in before if only_added]
@@ -43,8 +53,22 @@ def corrected(run: Alignment, before: Sequence[PointPair], after: Sequence[Point
             transform = correct(fixed, moving, transform, landmarks, **options)
     if transform is run.transform:
         return run
-    changed = None if transform is uncorrected else uncorrected
-    return replace(run, transform=transform, uncorrected=changed, verdict=None, folder=None)
+    source = replace(run, transform=uncorrected, edits=run.edits[:-1] if run.uncorrected else run.edits)
+    how = f"corrected with {len(after)} pair{'s' * (len(after) != 1)} of points"
+    better = edited(source, transform, how)
+    if transform is uncorrected:
+        return judged_by_hand(replace(better, edits=source.edits))
+    guides = {**run.result.guides, **guides_of(np.array([pair.fixed for pair in after]))}
+    return judged_by_hand(replace(better, uncorrected=uncorrected, findings={**better.findings, "guides": guides}))
+
+
+@dataclass(frozen=True)
+class _Step:
+    before: tuple[PointPair, ...]
+    after: tuple[PointPair, ...]
+    shown: Alignment | None = None
+    """The run that was corrected."""
+    made: Alignment | None = None
 
 
 class History:
@@ -52,22 +76,42 @@ class History:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._steps: list[tuple[tuple[PointPair, ...], tuple[PointPair, ...], Alignment | None]] = []
+        self._steps: list[_Step] = []
 
-    def record(self, pairs: tuple[PointPair, ...], run: Alignment | None = None) -> None:
-        workspace = self._workspace
-        earlier = next((other for other in workspace.runs if run and other.number == run.number), None)
-        if pairs != workspace.points:
-            self._steps.append((workspace.points, pairs, earlier))
+    def _listed(self, run: Alignment | None) -> Alignment | None:
+        return next((other for other in self._workspace.runs if run and other.number == run.number), None)
+
+    def record(
+        self, pairs: tuple[PointPair, ...], run: Alignment | None = None, better: Alignment | None = None
+    ) -> Alignment | None:
+        """List the correction of a run as a new one. That of a correction replaces it, unless it is settled."""
+        workspace, before, earlier, made = self._workspace, self._workspace.points, self._listed(run), None
         workspace.points = pairs
-        if run and earlier:
-            workspace.update_run(replace(run, note=earlier.note))
+        if earlier and better and better is not run:
+            if earlier.uncorrected and not is_settled(earlier):
+                workspace.update_run(made := replace(better, number=earlier.number))
+            else:
+                made = workspace.add_run(better)
+        if pairs != before:
+            self._steps.append(_Step(before, pairs, earlier, made))
+        return made
 
     def undo(self) -> None:
+        """A corrected run that has been reviewed or saved since stays in the list."""
         workspace = self._workspace
-        if not self._steps or self._steps[-1][1] != workspace.points:
+        if not self._steps or self._steps[-1].after != workspace.points:
             raise InputError("There is nothing to undo for these images.")
-        workspace.points, _, earlier = self._steps.pop()
-        for run in workspace.runs:
-            if earlier and run.number == earlier.number:
-                workspace.update_run(replace(earlier, note=run.note))
+        step = self._steps.pop()
+        workspace.points, made = step.before, self._listed(step.made)
+        if not (made and step.shown):
+            return
+        if made.number == step.shown.number:
+            if is_settled(made):
+                workspace.add_run(step.shown)
+            else:
+                workspace.update_run(step.shown)
+            return
+        if earlier := self._listed(step.shown):
+            workspace.show(earlier)
+        if not is_settled(made):
+            workspace.delete_run(made)

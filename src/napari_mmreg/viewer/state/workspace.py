@@ -16,13 +16,14 @@ from napari_mmreg.geometry import Image
 from napari_mmreg.io import Labels
 from napari_mmreg.overlays import Overlaid
 from napari_mmreg.similarity import Similarity
-from napari_mmreg.viewer.layers.images import CARRIED, LABELS_OF, OVERLAY, Input, origin_of, snapshot
+from napari_mmreg.viewer.layers.images import CARRIED, GUIDED, LABELS_OF, OVERLAY, Input, origin_of, snapshot
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.study import PointPair, Study, Use, names_of, positions
 from napari_mmreg.workflows.runs.cases import Case
 
 SIDES = ("fixed", "moving")
 ROLES = (*SIDES, "fixed_mask", "moving_mask", "fixed_labels", "moving_labels")
+_WHY_GUIDED = {"predicted": "a model predicted them", "trained on": "a model was trained on them"}
 Part = TypeVar("Part")
 
 _workspaces: dict[int, "Workspace"] = {}
@@ -243,7 +244,10 @@ class Workspace:
         points["point_names"] = names_of(pairs, "check")
         if run.landmarks and np.array_equal(run.landmarks, positions(pairs, "constraint") or ()):
             points["landmark_names"] = names_of(pairs, "constraint")
-        return lambda: run.case(**points, **labels(run))
+        outlining = (own for layer in pair if layer is not None for own in self.study.scan(layer).label_layers)
+        how = next(filter(None, (own.metadata.get(GUIDED) for own in outlining)), None)
+        guided = {"labels": _WHY_GUIDED.get(how, how)} if how else {}
+        return lambda: run.case(**points, **labels(run), guided=guided)
 
     def is_current(self, run: Alignment) -> bool:
         """Whether a run's images are the ones chosen as fixed and moving."""

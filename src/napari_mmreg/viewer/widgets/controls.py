@@ -26,7 +26,8 @@ from superqt import QCollapsible
 from superqt.utils import signals_blocked
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.viewer.state.workspace import SIDES, Workspace, is_input
+from napari_mmreg.viewer.layers.images import OVERLAY
+from napari_mmreg.viewer.state.workspace import SIDES, Workspace
 
 ROLE_TIPS = {
     "fixed": "The image that stays in place. The result is on its grid.",
@@ -238,7 +239,9 @@ class LayerChoice(QComboBox):
         offered = [layer for layer in self._workspace.viewer.layers if isinstance(layer, self._kinds)]
         with signals_blocked(self):
             self.clear()
-            self._layers = [None] * (self._empty is not None) + [layer for layer in offered if is_input(layer)]
+            self._layers = [None] * (self._empty is not None) + [
+                layer for layer in offered if OVERLAY not in layer.metadata
+            ]
             self.addItems([self._empty or "" if layer is None else layer.name for layer in self._layers])
             self.layer = self._wanted(before)
         if self.layer is not before:

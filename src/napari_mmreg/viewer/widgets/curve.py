@@ -13,23 +13,26 @@ _MOST_POINTS = 150
 
 
 class Curve(QWidget):
-    """Costs compare only within a stage, so each has its own scale. Those that differ by a number share a caption."""
+    """Stages that differ by a number share a caption. Each has its own scale, unless their costs are `comparable`."""
 
     def __init__(self) -> None:
         super().__init__()
         self.stages: list[tuple[str, list[float]]] = []
+        self.comparable = False
         self.setFixedHeight(72)
-        self.setToolTip("How the job is converging, stage by stage. Each stage has its own scale.")
 
     def clear(self) -> None:
         self.stages = []
         self.hide()
 
-    def add(self, stage: str, cost: float) -> None:
+    def add(self, stage: str, cost: float, *, comparable: bool = False) -> None:
         if not np.isfinite(cost):
             return
         if not self.stages or self.stages[-1][0] != stage:
             self.stages.append((stage, []))
+            self.comparable = comparable
+            scales = "The mismatch of the images: lower is better." if comparable else "Each has its own scale."
+            self.setToolTip(f"How the job is converging, stage by stage. {scales}")
             self.show()
         self.stages[-1][1].append(cost)
         self.update()
@@ -46,12 +49,16 @@ class Curve(QWidget):
             painter.setPen(ink)
             text = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, int(box.width()))
             painter.drawText(QRectF(box.left(), top, box.width(), caption), Qt.AlignmentFlag.AlignCenter, text)
+        line: list[QPointF] = []
+        painter.setPen(QPen(QColor(ACCENT), 1.6))
+        every = np.concatenate([[], *(costs for _, costs in self.stages)])
         for index, (_, costs) in enumerate(self.stages):
             box = QRectF(index * width + 1, 0, width - 2, top)
             kept = np.array(costs)[np.linspace(0, len(costs) - 1, np.clip(len(costs), 2, _MOST_POINTS)).astype(int)]
-            heights = (kept - kept.min()) / np.ptp(kept) if np.ptp(kept) else np.full(len(kept), 0.5)
+            scale = every if self.comparable else kept
+            heights = (kept - scale.min()) / np.ptp(scale) if np.ptp(scale) else np.full(len(kept), 0.5)
             xs = np.linspace(box.left() + 3, box.right() - 3, len(kept))
             ys = box.bottom() - 3 - heights * (box.height() - 6)
-            painter.setPen(QPen(QColor(ACCENT), 1.6))
-            painter.drawPolyline(QPolygonF([QPointF(x, y) for x, y in zip(xs, ys, strict=True)]))
+            line = line[-1:] * self.comparable + [QPointF(x, y) for x, y in zip(xs, ys, strict=True)]
+            painter.drawPolyline(QPolygonF(line))
         painter.end()

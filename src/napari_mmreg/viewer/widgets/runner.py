@@ -16,6 +16,7 @@ from qtpy.QtWidgets import QHBoxLayout, QLabel, QProgressBar, QPushButton, QVBox
 from napari_mmreg import parallel
 from napari_mmreg.errors import Cancelled, InputError, cause_of
 from napari_mmreg.parallel import Progress
+from napari_mmreg.registration import RegistrationProgress
 from napari_mmreg.viewer.widgets.curve import ACCENT, Curve
 
 Output = TypeVar("Output")
@@ -182,7 +183,7 @@ class Runner(QWidget):
         reports = [job.reports.popleft() for _ in range(len(job.reports))]
         for report in reports:
             if report.cost is not None:
-                self.curve.add(report.stage, report.cost)
+                self.curve.add(report.stage, report.cost, comparable=isinstance(report, RegistrationProgress))
         if reports:
             self._unwatched = latest = reports[-1]
             self.bar.setRange(0, 100)

@@ -12,7 +12,7 @@ import PIL.Image
 from pydantic import BaseModel, ConfigDict, Field
 
 from napari_mmreg.evaluation.pose import probes
-from napari_mmreg.geometry import Grid, Transform
+from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.registration import Plan, RegistrationSettings, Result
 from napari_mmreg.registration.settings import Settings
 
@@ -64,6 +64,11 @@ class Tolerances(Settings):
     )
     dice: float = Field(default=0.8, ge=0, le=1, description="The least Dice of a structure.")
     volume_percent: float = Field(default=10.0, gt=0, description="The most that a structure's volume may change.")
+
+    def for_scans(self, *scans: Image) -> Self:
+        """With the distance filled in."""
+        voxel_mm = max(scan.grid.spacing_mm.max() for scan in scans)
+        return self.model_copy(update={"distance_mm": self.distance_mm or float(f"{voxel_mm:.3g}")})
 
 
 class Assessment(Settings):

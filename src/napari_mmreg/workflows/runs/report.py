@@ -55,7 +55,7 @@ def write_report(run: Run, path: StrPath) -> None:
         bound = _error_bound(run)
         found = structures(result.transform, case.fixed_labels, case.moving_labels, bound, known=run.after)
         reasons, drawn = _reasons(run), pictures(run, bound)
-    tolerances = _tolerances(run)
+    tolerances = run.assessment.tolerances.for_scans(run.case.fixed, run.case.moving)
     box = overlays.aligned_grid(case.fixed.grid)
     write_page(
         "report.html",
@@ -92,12 +92,6 @@ def misses(structure: Structure, tolerances: Tolerances, situation: str | None) 
         "mean_surface_mm": distance_mm is not None and distance_mm > (tolerances.distance_mm or np.inf),
     }
     return [key for key, missed in outside.items() if missed]
-
-
-def _tolerances(run: Run) -> Tolerances:
-    given = run.assessment.tolerances
-    voxel_mm = max(scan.grid.spacing_mm.max() for scan in (run.case.fixed, run.case.moving))
-    return given.model_copy(update={"distance_mm": given.distance_mm or float(f"{voxel_mm:.3g}")})
 
 
 def _reasons(run: Run) -> tuple[str, ...]:

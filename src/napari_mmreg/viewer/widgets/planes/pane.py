@@ -43,6 +43,7 @@ class Pane(QWidget):
         self._stroke, self._scrolled = ExitStack(), 0
         self._pointer: QPointF | None = None
         self.setMouseTracking(True)
+        self.setFocusPolicy(Qt.FocusPolicy.ClickFocus)  # the dock hands its keys to the viewer
         self.setMinimumSize(120, 100)
         self.setCursor(Qt.CursorShape.CrossCursor)
         self.setAttribute(Qt.WidgetAttribute.WA_OpaquePaintEvent)
@@ -162,7 +163,7 @@ class Pane(QWidget):
             point = self._viewport_at(self._pointer).to_lps(self._pointer)
             if event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
                 self._crosshair.point = point
-            self._crosshair.hovered.emit(point)
+            self._crosshair.hover(point, self.across)
         if self._drag or self._painted() is not None:
             self.update()
 

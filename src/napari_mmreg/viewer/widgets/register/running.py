@@ -38,8 +38,12 @@ def start_run(
     initial: Start,
     then: Callable[[Alignment], object],
     refused: Callable[[Exception], object] | None = None,
+    prepared: Callable[[Alignment], Alignment] = lambda run: run,
 ) -> None:
-    """`then` gets the listed run. `refused` gets an `InputError` or `Cancelled`, in place of the panel's message."""
+    """`then` gets the listed run. `refused` gets an `InputError` or `Cancelled`, in place of the panel's message.
+
+    The worker passes the run through `prepared` before it starts.
+    """
     workspace = panel.workspace
     read, masks = workspace.unregistered(), workspace.owned([workspace.roles[side] for side in SIDES], "mask")
     measure = workspace.models.get(settings.similarity, settings.similarity)
@@ -49,7 +53,7 @@ def start_run(
 
     def register(job: Job) -> Alignment:
         run = replace(read(), similarity=measure, settings=settings, landmarks=landmarks)
-        run = replace(run, masks=masks(run), initial=initial(run))
+        run = prepared(replace(run, masks=masks(run), initial=initial(run)))
         kernels.wait_until_compiled(job.report)
         begun.append((run, pair_of(run)))
         job.report(RegistrationProgress("preparing the images", 0, transform=run.initial or run.transform))

@@ -1,35 +1,46 @@
 """Review's Correct tab."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from napari.components import ViewerModel
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QTreeWidgetItem
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
+from napari_mmreg.evaluation import contradicting
+from napari_mmreg.io.points import pair_points
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.markers import Markers
+from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import go_to
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.matching_points import History, corrected
-from napari_mmreg.viewer.state.study import PointPair, Use
+from napari_mmreg.viewer.state.matching_points import History, corrected, residuals_mm
+from napari_mmreg.viewer.state.study import PointPair, Use, names_of
 from napari_mmreg.viewer.state.view import Compare
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.controls import choice, form, highlighted, listen, one_shot, row, stack, table
+from napari_mmreg.viewer.widgets.controls import (
+    choice,
+    form,
+    highlighted,
+    listen,
+    one_shot,
+    row,
+    stack,
+    table,
+    text_label,
+)
 from napari_mmreg.viewer.widgets.exporting import POINT_KINDS
 from napari_mmreg.viewer.widgets.review.tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
-from napari_mmreg.workflows.runs.cases import points_on
+from napari_mmreg.workflows.runs.cases import named_points_on
 
 USES: dict[str, Use] = {"Pull together": "constraint", "Start from": "start", "Only measure": "check"}
 _USE_TIP = (
-    "Pull together: corrects the run on display at once, and binds new runs.\n"
+    "Pull together: makes a corrected copy of the run on display, and binds new runs.\n"
     "Start from: new runs begin with these pairs roughly matched.\n"
     "Only measure: check points, for the figures."
 )
@@ -50,19 +61,26 @@ class PointsTab(Tab):
             "Click on a pair to go there. In the picture, drag its ring (fixed) or its cross (moving).",
             "Pair",
             "Use",
-            "Apart, mm",
+            "Before, mm",
+            "Now, mm",
         )
         self.table.itemClicked.connect(
-            lambda item: go_to(self.viewer, self.workspace.points[highlighted(self.table, "pair")].fixed)
+            lambda item: self.workspace.part(Orientation).point_at(
+                self.workspace.points[highlighted(self.table, "pair")].fixed
+            )
         )
         self.remove_button = self.button("Remove", "Remove the highlighted pair.", self._remove)
         self.reuse_button = self.button("Change use", "Give the highlighted pair the use chosen above.", self._reuse)
         self.load_button = self.button("Load…", "A file of fixed points, then one of their partners.", self._load)
         self.save_button = self.button("Save…", "Two files: the fixed points and the moving points.", self._save)
+        self.summary = text_label()
+        self._odd: tuple[tuple[PointPair, ...], dict[int, float]] = (), {}
         self._view_before: dict[str, Any] | None = None
         self._settle = one_shot(self, lambda: self.attempt(self._take_edits), _SETTLE_MS)
         buttons = row(self.remove_button, self.reuse_button, self.load_button, self.save_button)
-        self.lay_out(stack(form({"Use": self.use}), row(self.add_button, self.undo_button), self.table, buttons))
+        self.lay_out(
+            stack(form({"Use": self.use}), row(self.add_button, self.undo_button), self.table, self.summary, buttons)
+        )
         listen(self, self.markers.edited, self._on_edited)
         listen(self, self.workspace.points_changed, self._list)
         listen(self, self.workspace.shown_changed, self._list)
@@ -76,9 +94,27 @@ class PointsTab(Tab):
         if run and run.is_live:
             return
         self.table.clear()
-        for number, pair in enumerate(workspace.points, 1):
-            apart_mm = np.linalg.norm((run.transform.map_points(pair.fixed) if run else pair.fixed) - pair.moving)
-            QTreeWidgetItem(self.table, [str(number), names[pair.use], f"{apart_mm:.1f}"])
+        pairs, odd = workspace.points, self._contradicting(run)
+        residuals = residuals_mm(pairs, run)
+        titles = [pair.name or str(number) for number, pair in enumerate(pairs, 1)]
+        for index, (pair, apart_mm) in enumerate(zip(pairs, residuals, strict=True)):
+            title = "⚠ " * (index in odd) + titles[index][:20]
+            QTreeWidgetItem(self.table, [title, names[pair.use], *(f"{value:.1f}" for value in apart_mm)])
+        lines = []
+        for use, text in names.items():
+            if len(own := residuals[[pair.use == use for pair in pairs], 1]):
+                caveat = "" if use == "check" else "; no independent check"
+                lines.append(f"{text}: {own.mean():.1f} mm apart on average, {own.max():.1f} at most{caveat}.")
+        lines += [f"⚠ Pair {titles[at]} contradicts the rest by {off:.0f} mm." for at, off in list(odd.items())[:3]]
+        self.summary.setText("\n".join(lines))
+
+    def _contradicting(self, run: Alignment | None) -> dict[int, float]:
+        pairs, both = self.workspace.points, self.workspace.points_for(*USES.values())
+        if run is None or both is None:
+            return {}
+        if self._odd[0] != pairs:
+            self._odd = pairs, contradicting(*both, run.fixed.image.grid)
+        return self._odd[1]
 
     def _toggle_adding(self) -> None:
         wanted = self.add_button.isChecked()
@@ -141,8 +177,8 @@ class PointsTab(Tab):
         def done(better: Alignment) -> None:
             if not workspace.is_current(run):
                 raise InputError("Other images were chosen meanwhile, so nothing was corrected.")
-            self.history.record(pairs, better)
-            self.runner.say(f"Run {run.number} is corrected.")
+            made = self.history.record(pairs, run, better)
+            self.runner.say(f"Run {made.number} has the correction." if made else "The run meets these points already.")
 
         self.runner.start("Correcting", work, done, failed=self.markers.draw)
 
@@ -169,12 +205,11 @@ class PointsTab(Tab):
         def work(job: Job) -> tuple[PointPair, ...]:
             run = read()
             scans = zip((run.fixed, run.moving), paths, strict=True)
-            fixed, moving = (scan.as_seen(points_on(scan.unmoved(), path)) for scan, path in scans)
-            if len(fixed) != len(moving):
-                raise InputError(
-                    f"{paths[0].name} has {len(fixed)} points and {paths[1].name} {len(moving)}; they must be as many."
-                )
-            return tuple(map(partial(PointPair, use=use), fixed, moving))
+            fixed, moving = (named_points_on(scan.unmoved(), path) for scan, path in scans)
+            fixed, moving = pair_points(fixed, moving)
+            places = zip(run.fixed.as_seen(fixed.positions), run.moving.as_seen(moving.positions), strict=True)
+            names = fixed.names or moving.names or [""] * len(fixed.positions)
+            return tuple(PointPair(*place, use, name) for place, name in zip(places, names, strict=True))
 
         self.runner.start("Reading the points", work, lambda pairs: self.change(self.workspace.points + pairs))
 
@@ -185,12 +220,13 @@ class PointsTab(Tab):
         if not (first := dialogs.ask_save(self, "Save the fixed points", "points_fixed.csv", POINT_KINDS)):
             return
         suffix = next(suffix for suffix in io.POINT_SUFFIXES if first.name.lower().endswith(suffix))
+        names = names_of(self.workspace.points, *USES.values())
         second = first.with_name(f"{first.name[: -len(suffix)].removesuffix('_fixed')}_moving{suffix}")
 
         def work(job: Job) -> None:
             run = read()
             for scan, seen, path in zip((run.fixed, run.moving), points, (first, second), strict=True):
-                io.write_points(io.Points(scan.in_file(seen)), path)
+                io.write_points(io.Points(scan.in_file(seen), names), path)
 
         if dialogs.may_replace(self, second):
             self.runner.start("Saving the points", work, lambda _: self.runner.say(f"Saved {first} and {second.name}"))

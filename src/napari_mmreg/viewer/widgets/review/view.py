@@ -7,11 +7,11 @@ from napari.components import ViewerModel
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
 from napari_mmreg.overlays import least_certain_places
-from napari_mmreg.registration import uncertainty
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.state.measuring import error_bound
 from napari_mmreg.viewer.state.view import Compare, Map
-from napari_mmreg.viewer.widgets.controls import form, heading, listen, row, text_label
+from napari_mmreg.viewer.widgets.controls import form, heading, listen, row
 from napari_mmreg.viewer.widgets.exporting import finished_run
 from napari_mmreg.viewer.widgets.panel import column
 from napari_mmreg.viewer.widgets.review.tab import Tab
@@ -33,7 +33,7 @@ class ViewTab(Tab):
     def __init__(self, napari_viewer: ViewerModel) -> None:
         super().__init__(napari_viewer)
         display, view = self.display, self.display.view
-        self.views, self.warnings = ViewButtons(display, *Compare), text_label()
+        self.views = ViewButtons(display, *Compare)
         self.colour_bar = ColourBar(lambda: display.legend, display.drawn)
         for button in self.views.buttons.values():
             button.clicked.connect(lambda: self.attempt(self._show_something))
@@ -55,7 +55,6 @@ class ViewTab(Tab):
         self._tiles = form({"Tiles": ViewSlider(display, "tiles", (2, 32), tip)})
         self.lay_out(
             column(
-                self.warnings,
                 plane_buttons(self.workspace.part(Orientation)),
                 self.views,
                 self._blend,
@@ -98,8 +97,6 @@ class ViewTab(Tab):
 
     def _on_shown(self) -> None:
         run = self.workspace.shown
-        self.warnings.setText("\n".join(f"⚠ {warning}" for warning in run.warnings) if run else "")
-        self.warnings.setVisible(bool(run and run.warnings))
         if run and run.number and self.display.view.map == Map.UNCERTAINTY and not self.display.uncertainty:
             self.attempt(self._estimate)
 
@@ -114,7 +111,7 @@ class ViewTab(Tab):
 
         def work(job: Job) -> Image:
             kernels.wait_until_compiled(job.report)
-            return uncertainty(run.fixed.image, run.moving.image, run.transform, similarity=run.similarity)
+            return error_bound(run)
 
         self.runner.start("Estimating the error bound", work, done)
 

@@ -15,6 +15,7 @@ from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.storage.reviews import Reviews
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import fit_rows, listen, push_button, row, table, text_label, wrap_column
+from napari_mmreg.viewer.widgets.review.by_hand import HandTab
 from napari_mmreg.viewer.widgets.review.cohort import CohortBar
 from napari_mmreg.viewer.widgets.review.export import ExportTab
 from napari_mmreg.viewer.widgets.review.figures import FiguresTab
@@ -41,12 +42,13 @@ class Review(QWidget):
         self.view, self.maps = ViewTab(napari_viewer), MapsTab(napari_viewer)
         self.figures, self.points = FiguresTab(napari_viewer), PointsTab(napari_viewer)
         self.sweep, self.export = SweepTab(napari_viewer), ExportTab(napari_viewer)
-        self.tabs = QTabWidget()
-        self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 6px; }")
+        self.hand, self.tabs = HandTab(napari_viewer), QTabWidget()
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 3px 3px; }")
         for tab, title, tip in (
             (self.view, "View", "Compare the images, and see the deformation."),
             (self.maps, "Maps", "See what a similarity sees: the distance map and the mismatch map."),
             (self.figures, "Figures", "Overlap, distances and distortion, before and after."),
+            (self.hand, "By hand", "Shift and turn the moving image, and refine from there or in one region."),
             (self.points, "Correct", "Place matching points to correct, start or check an alignment."),
             (self.sweep, "Tune", "Try several values of smoothness, and pick one."),
             (self.export, "Export", "Give a verdict, write the report, and save or load results."),
