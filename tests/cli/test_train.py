@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -19,8 +20,10 @@ def table(tmp_path, aligned_pairs):
 
 
 def test_a_table_gives_a_model_that_register_accepts(command, table, phantom_files, tmp_path):
+    table.write_bytes(table.read_bytes() + "\r\ndonnées/ct0.nii.gz;données/mr1.nii.gz".encode())
     trained = command("train", "hashing", table, output=tmp_path / "m.mmreg", bits=8, samples=2000)
-    assert trained.code == 0 and "Equal error rate of MIND" in trained.out
+    assert trained.code == 0 and "Equal error rate of MIND" in trained.out and "Error of auto" in trained.out
+    assert re.search(r"Pair 4 \(.*ct0.nii.gz and .*mr1.nii.gz\) does not match", trained.err)
     assert len(load_model(tmp_path / "m.mmreg").arrays["alphas"]) == 8
     fixed, moving = phantom_files["fixed"], phantom_files["moving"]
     assert command("register", fixed, moving, output=tmp_path / "run", similarity=tmp_path / "m.mmreg").code == 0

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -41,7 +42,17 @@ def test_a_model_from_layers_reaches_register_and_a_file(viewer, dock, finish, a
     train.models.load_button.click()
     assert finish(train) == "Loaded kept."
     train.models.sides.setCurrentText("The other way round")
-    assert train.workspace.models["kept"].swapped
+    train.models.insist.click()
+    assert train.workspace.models["kept"].swapped and train.workspace.models["kept"].info.insists
+
+
+def test_the_verdict_shows_both_errors_and_names_a_pair_that_does_not_match(train, finish, aligned_pairs):
+    stranger = replace(aligned_pairs[1][1], name="stranger")
+    train.add_examples([(aligned_pairs[0][0], stranger), *aligned_pairs])
+    train.train_button.click()
+    message = finish(train)
+    assert "mm off, and auto" in message and "Pair 1 (phantom CT and stranger) does not match" in message
+    assert "Error of auto after the same warp" in train.models.scores.text()
 
 
 def test_images_opened_later_are_proposed_as_the_pair(qtbot, model, aligned_pairs):
