@@ -9,9 +9,11 @@ from napari_mmreg.evaluation.overlap import dice
 from napari_mmreg.io import Labels
 from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.images import add_image
+from napari_mmreg.viewer.layers.world import from_lps
 from napari_mmreg.viewer.state.classes import BACKGROUND_ID
+from napari_mmreg.viewer.state.snapshot import capture
 from napari_mmreg.viewer.storage.autosave import Autosave
-from napari_mmreg.viewer.storage.workspace_file import read_snapshot
+from napari_mmreg.viewer.storage.workspace_file import read_snapshot, write_snapshot
 from napari_mmreg.viewer.widgets.segment.prediction import PROBABILITY
 from napari_mmreg.viewer.widgets.segment.widget import Segment
 from napari_mmreg.workflows.phantom import ORGANS
@@ -257,3 +259,93 @@ def test_labelled_scans_of_both_sides_go_to_train(viewer, dock, settle, finish, 
     finish(train)
     (trained,) = widget.workspace.models.values()
     assert dice(phantom_2d.moving_labels.array, trained.segment(phantom_2d.moving).array, [1])[1] > 0.8
+
+
+def painted(widget, settle, image, truth):
+    widget.image.layer = image
+    widget.new()
+    settle(widget)
+    scribble(widget, truth, 0, 1)
+    settle(widget)
+    return widget.labels_layer()
+
+
+def test_the_prediction_stays_while_it_is_corrected_and_leads_to_doubtful_slices(widget, model, settle, phantom_3d):
+    widget.predictions.doubt_button.click()
+    assert "no prediction yet" in settle(widget)
+    strokes = painted(widget, settle, model.layers[0], phantom_3d.fixed_labels)
+    prediction, shown = widget.prediction, model.layers["Prediction"]
+    widget.predictions.live.setChecked(False)
+    strokes.paint((2, 2, 2), 1)
+    assert "Click Predict" in settle(widget)
+    assert widget.prediction is prediction and shown in model.layers and widget.table.item(1, 2).text()
+    widget.predictions.doubt_button.click()
+    first = model.dims.point[0]
+    assert first == pytest.approx(from_lps(model, prediction.least_certain(0))[0])
+    widget.predictions.doubt_button.click()
+    assert model.dims.point[0] != first
+
+
+def test_choosing_the_strokes_again_hides_the_accepted_labels(widget, model, settle, phantom_3d):
+    strokes = painted(widget, settle, model.layers[0], phantom_3d.fixed_labels)
+    widget.accept()
+    settle(widget)
+    accepted, widget.labels.layer = widget.labels_layer(), strokes
+    widget.labels.activated.emit(widget.labels.currentIndex())
+    settle(widget)
+    assert (strokes.visible, accepted.visible, accepted.metadata["mmreg guided"]) == (True, False, "predicted")
+
+
+def test_a_labelled_scan_keeps_its_side_and_adopted_strokes_get_a_fitting_brush(widget, model, settle, phantom_3d):
+    first, (second, third) = model.layers[0], (add_image(model, phantom_3d.moving) for _ in range(2))
+    strokes = add_image(model, widget.classes.blank(phantom_3d.fixed.grid, "restored"))
+    widget.classes.attach(first, strokes, strokes=True)
+    widget.workspace.choose(third, second)
+    settle(widget)
+    assert (widget.classes.side_of(first), strokes.brush_size) == ("fixed", 1)
+
+
+def test_strokes_on_both_scans_register_in_one_click(viewer, dock, settle, finish, phantom_2d, tmp_path):
+    images = [add_image(viewer, getattr(phantom_2d, side)) for side in ("fixed", "moving")]
+    widget = dock("Segment")
+    painted(widget, settle, images[0], phantom_2d.fixed_labels)
+    widget.register_button.click()
+    assert "has no outlines" in finish(dock("Register"))
+    painted(widget, settle, images[1], phantom_2d.moving_labels)
+    widget.register_button.click()
+    finish(dock("Register"))
+    (run,) = widget.workspace.runs
+    assert dice(phantom_2d.moving_labels.array, run.case().moving_outlines.array, [1])[1] > 0.9
+    assert dice(phantom_2d.fixed_labels.array, run.result.warp(phantom_2d.moving_labels).array, [1])[1] > 0.9
+    assert "outlines" in run.title
+    write_snapshot(capture(widget.workspace)(), tmp_path / "kept.mmws")
+    ((kept, _),) = read_snapshot(tmp_path / "kept.mmws", print).runs
+    np.testing.assert_array_equal(kept.case().fixed_outlines.array, run.outlines["fixed_outlines"].array)
+
+
+def test_a_proposal_is_corrected_and_joins_the_training_set(viewer, dock, settle, phantom_2d):
+    truth = Labels(phantom_2d.moving_labels.array, phantom_2d.moving_labels.affine, names=ORGANS)
+    examples = [(phantom_2d.fixed, phantom_2d.fixed_labels, "fixed"), (phantom_2d.moving, truth, "moving")]
+    add_image(viewer, phantom_2d.moving)
+    widget = dock("Segment")
+    assert widget.proposals.isHidden()
+    widget.classes.rename(1, "spleen")
+    widget.workspace.add_model("organs", mmreg.train("segmentation", examples, trees=10, copies=3))
+    widget.proposals.button.click()
+    settle(widget)
+    assert widget.side.currentText() == "moving"
+    assert dice(np.uint8(truth.array == 4), widget.prediction.labels(truth.grid), [1])[1] > 0.8
+    widget.undo_button.click()
+    settle(widget)
+    assert widget.prediction is None
+    widget.proposals.button.click()
+    settle(widget)
+    widget.labels_layer().data_setitem(np.nonzero((truth.array == 4) & (np.indices(truth.grid.shape)[0] % 3 == 0)), 254)
+    settle(widget)
+    widget.train_button.click()
+    settle(widget)
+    ((_, labels, side),) = (entry.read() for entry in dock("Train").examples)
+    liver = next(label for label, name in labels.names.items() if name == "liver")
+    assert dice(truth.array, np.uint8(labels.array == liver), [1])[1] > 0.85
+    assert np.sum(labels.array == 1) < 0.1 * np.sum(truth.array == 4)
+    assert (side, labels.predicted) == ("moving", True)

@@ -5,12 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import napari_mmreg as mmreg
 from napari_mmreg.evaluation.overlap import dice
 from napari_mmreg.io import Labels
+from napari_mmreg.io.identity import digest
+from napari_mmreg.learning.cascade_training import Effort
 from napari_mmreg.similarity.models.segmentation import _ids_on
-from napari_mmreg.similarity.models.verdict import DICE, doubts
+from napari_mmreg.similarity.models.verdict import AUTO_DICE, DICE, MODEL_DICE, doubts
 from napari_mmreg.workflows.phantom import ORGANS, phantom
 from napari_mmreg.workflows.training.labelled import are_strokes
 
@@ -33,7 +36,7 @@ def overlap(truth, found):
 
 
 def registered(case, fixed, moving, model):
-    transform = mmreg.register(fixed, moving, similarity=model).transform
+    transform = mmreg.register(fixed, moving, similarity=model.insisting()).transform
     return overlap(case.fixed_labels, mmreg.resample(case.moving_labels, fixed.grid, transform, labels=True))
 
 
@@ -69,6 +72,26 @@ def test_origin_padding_gain_and_voxel_order_do_not_matter(trained, phantom_2d):
     affine = image.grid[::-1].affine + np.array([[0, 0, 300], [0, 0, -170], [0, 0, 0]])
     found = trained.segment(mmreg.Image(np.pad(7.0 * image.array[::-1], ((31, 2), (5, 18))), affine), "moving")
     assert overlap(trained.segment(image), found.with_array(found.array[31:-2, 5:-18][::-1])) > 0.93
+
+
+def test_an_organ_outside_the_scan_is_absent(trained, phantom_2d):
+    truth, image = phantom_2d.fixed_labels.array, phantom_2d.fixed
+    columns = np.flatnonzero((truth == 4).any(0))
+    kept = np.s_[:, : columns[0] - 4] if columns[0] > 60 else np.s_[:, columns[-1] + 5 :]
+    part = replace(image, array=image.array[kept], affine=image.grid[kept].affine)
+    found = trained.segment(part).array
+    assert 4 not in found and dice(truth[kept], found, [1])[1] > 0.7
+    assert mmreg.register(part, phantom_2d.moving, similarity=trained.insisting()).transform.ndim == 2
+
+
+@pytest.mark.parametrize(("start", "stays"), [(2, True), (0, False)])
+def test_a_weakly_found_organ_is_absent_only_from_a_partial_view(trained, start, stays):
+    found = np.zeros((6, 12, 12, 12), np.float32)
+    found[1, start:6, 2:6, 2:6], found[2, 7:10, 7:10, 7:10] = 1, 0.55
+    found[0] = 1 - found.sum(0)
+    kept = trained.segmenters["fixed"].without_absent(found)
+    assert (kept[1].any(), kept[2].any()) == (True, stays)
+    np.testing.assert_allclose(kept.sum(0), 1)
 
 
 def test_a_ct_in_other_units_is_segmented_as_in_hounsfield_units(trained, phantom_2d):
@@ -133,7 +156,39 @@ def test_the_manual_s_python_runs():
 def test_strokes_on_one_scan_a_side_are_enough(examples, phantom_2d):
     model = mmreg.train("segmentation", [(x, strokes_of(labels), side) for x, labels, side in examples[:2]], **SMALL)
     assert overlap(phantom_2d.fixed_labels, model.segment(phantom_2d.fixed)) > 0.7
-    assert "crops" in model.info.validated_on
+    assert not model.info.scores and "cannot measure accuracy" in model.info.validated_on
+
+
+def test_only_labels_made_by_hand_are_scored_against(trained, examples):
+    assert (
+        trained.info.scores[MODEL_DICE] > 0.8 and 0 < trained.info.scores[AUTO_DICE] != trained.info.scores[MODEL_DICE]
+    )
+    assert digest(examples[0][1].array) in trained.info.labels_seen
+    image, _, side = examples[1]
+    model = mmreg.train("segmentation", [examples[0], (image, trained.segment(image), side)], trees=5, copies=2)
+    assert list(model.info.scores) == [DICE.format(side="fixed")]
+    assert "crops" in model.info.validated_on and "no moving scan has complete labels" in model.info.validated_on
+
+
+def test_effort_grows_with_the_scans_unless_it_is_given():
+    one, three, many, more = (Effort.suited(scans) for scans in (1, 3, 8, 50))
+    assert all(a < b < c for a, b, c in zip(one[:3], three[:3], many[:3], strict=True)) and many == more
+    assert Effort.suited(1, 7, 0)[:2] == (7, 0)
+
+
+def test_classes_that_differ_only_in_colour_are_learned():
+    def slide(seed):
+        rng = np.random.default_rng(seed)
+        truth = np.uint8(ndimage.gaussian_filter(rng.normal(size=(64, 64)), 4) > 0)
+        colours = np.array([[130, 130, 130], [200, 109, 132]])[truth] + rng.normal(0, 4, (64, 64, 3))
+        return mmreg.Image(colours, np.eye(3)), Labels(truth, np.eye(3))
+
+    (image, truth), (other, labels) = slide(0), slide(1)
+    grey = labels.with_array(labels.array + other.grey().array / 100)
+    model = mmreg.train("segmentation", [(other, labels, "fixed"), (grey, labels, "moving")], trees=10, copies=4)
+    assert dice(truth.array, model.segment(image).array, [1])[1] > 0.9
+    with pytest.raises(mmreg.InputError, match="is grey, but"):
+        model.segment(image.grey(), "fixed")
 
 
 def test_lone_slices_count_as_strokes(phantom_3d):

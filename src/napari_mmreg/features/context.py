@@ -25,12 +25,18 @@ _BANK = GaborBank(scales=2, orientations=4, low=0.12, high=0.3)
 _GABOR_MAPS = _BANK.count(3)  # one slice, which a slab can shrink to, gives half as many and repeats them
 _PLACE_MAPS = 4
 _PLACE_REPEATS = 3  # of their probes, so that a node's random candidates often hold one
+_TINT_BLURS = (0.5, 1.5, 4.0)
 _BODY = 50  # the intensity from which a voxel counts wholly as body
 _ROWS = 256
 
 
 def _bytes(values: np.ndarray) -> np.ndarray:
     return (np.clip(values, 0, 255) + np.float32(0.5)).astype(np.uint8)
+
+
+def brightness(values: np.ndarray) -> np.ndarray:
+    """Of a (z, y, x) scan, or of a (z, y, x, 3) one whose other two channels are its tints."""
+    return values if values.ndim == 3 else values[..., 0]
 
 
 class Level(NamedTuple):
@@ -41,6 +47,8 @@ class Level(NamedTuple):
     gabor: bool = False
     placed: bool = False
     """Whether it sees where a voxel lies within the body's cross-section."""
+    tinted: bool = False
+    """Whether it sees colour."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,10 @@ class Layout:
 
     @property
     def image_maps(self) -> int:
-        return _BASIC_MAPS + self.level.placed * _PLACE_MAPS + self.level.gabor * _GABOR_MAPS
+        level = self.level
+        return (
+            _BASIC_MAPS + level.placed * _PLACE_MAPS + level.gabor * _GABOR_MAPS + level.tinted * 2 * len(_TINT_BLURS)
+        )
 
     @property
     def maps(self) -> int:
@@ -74,6 +85,9 @@ def draw_probes(layout: Layout, count: int, reach: float, rng: np.random.Generat
     none, axes = (-1, 0, 0, 0), np.array([layout.ndim == 3, 1, 1])
     probes: list[Any] = [((index, 0, 0, 0), none) for index in range(layout.maps)]
     probes += probes[_BASIC_MAPS : _BASIC_MAPS + _PLACE_MAPS] * (_PLACE_REPEATS * layout.level.placed)
+    probes += probes[layout.image_maps - 2 * len(_TINT_BLURS) : layout.image_maps] * (
+        _PLACE_REPEATS * layout.level.tinted
+    )
     patch = patch_offsets((1, 1, 1) if layout.ndim == 3 else (0, 2, 2), flat=layout.ndim == 2)
     probes += [((_RAW, *offset), (_FINE, 0, 0, 0)) for offset in patch]
     probes += [((a, 0, 0, 0), (b, 0, 0, 0)) for a, b in ((_FINE, _MEDIUM), (_MEDIUM, _WIDE), (_FLATTENED, _WIDE))]
@@ -136,11 +150,11 @@ def _places(values: np.ndarray) -> list[np.ndarray]:
 
 
 class Context:
-    """A scan's maps at one level. `intensity` is uint8 (z, y, x)."""
+    """A scan's maps at one level. `intensity` is uint8 (z, y, x) or, in colour, (z, y, x, 3): see `brightness`."""
 
     def __init__(self, intensity: np.ndarray, level: Level) -> None:
         factor = level.factor
-        values, blocks = intensity.astype(np.float32), (factor if len(intensity) > 1 else 1, factor, factor)
+        values, blocks = brightness(intensity).astype(np.float32), (factor if len(intensity) > 1 else 1, factor, factor)
         if factor > 1:
             squares, values = pool(values * values, blocks), pool(values, blocks)
         fine = smooth(values, 1.0)
@@ -165,6 +179,9 @@ class Context:
             moduli = gabor_features(values, _BANK)
             planes = [_bytes(40 * np.sqrt(moduli.volume(k))) for k in range(len(moduli))]
             self._image_maps += planes * (_GABOR_MAPS // len(planes))
+        if level.tinted:
+            tints = [pool(intensity[..., channel].astype(np.float32), blocks) for channel in (1, 2)]
+            self._image_maps += [_bytes(smooth(tint, sigma)) for tint in tints for sigma in _TINT_BLURS]
 
     def features(self, probes: np.ndarray, earlier: np.ndarray | None = None) -> "ContextFeatures":
         """The features at this level. `earlier` holds the earlier round's (class, z, y, x) probabilities."""

@@ -52,17 +52,19 @@ class Plan:
 
 def plan_rounds(scans: Sequence[Labelled], effort: Effort) -> list[Plan]:
     """Two rounds that find the classes, one that shapes them and one that fits them to the scan's edges."""
-    halvings = max(round(np.log2(np.median([max(scan.levels.shape) for scan in scans]) / _COARSEST_EXTENT)), 0)
-    coarse, middle = Level(1 << halvings, gabor=True, placed=True), Level(1 << (halvings + 1) // 2, placed=True)
+    halvings = max(round(np.log2(np.median([max(scan.classes.shape) for scan in scans]) / _COARSEST_EXTENT)), 0)
+    fine = Level(tinted=scans[0].levels.ndim == 4)
+    coarse = fine._replace(factor=1 << halvings, gabor=True, placed=True)
+    middle = fine._replace(factor=1 << (halvings + 1) // 2, placed=True)
     trees = effort.trees
     few, some, many = (max(effort.copies // share, len(scans)) for share in (4, 2, 1))
     finding = [Plan(coarse, many, trees, 8), Plan(coarse, many, trees, 7)]
-    return [*finding, Plan(middle, some, trees, 10), Plan(Level(), few, -(-trees // 2), 8)]
+    return [*finding, Plan(middle, some, trees, 10), Plan(fine, few, -(-trees // 2), 8)]
 
 
 @dataclass(frozen=True)
 class _Copy:
-    """uint8 (z, y, x) arrays."""
+    """uint8 (z, y, x) arrays. `intensity` may have tints too."""
 
     intensity: np.ndarray
     classes: np.ndarray
@@ -89,7 +91,7 @@ class CascadeTraining:
         has_class = [np.any([scan.sizes[:classes] for scan in scans[fold::folds]], 0) for fold in range(folds)]
         self.by_scan = bool(np.all(np.sum(has_class, 0) > 1))
         """Whether folds are whole scans. If that would hide a class from a fold's classifier, they are small crops."""
-        self._folds = folds if self.by_scan else effort.folds
+        self.folds = folds if self.by_scan else effort.folds
 
         def copy(index: int) -> _Copy:
             scan, shown = scans[index % len(scans)], None
@@ -101,7 +103,7 @@ class CascadeTraining:
             if self.by_scan:
                 return _Copy(intensity, labels, np.broadcast_to(np.uint8(index % len(scans) % folds), labels.shape))
             z, y, x = np.ix_(*map(np.arange, scan.classes.shape))
-            crops = ((z // _BLOCK + y // _BLOCK + x // _BLOCK) % self._folds).astype(np.uint8)
+            crops = ((z // _BLOCK + y // _BLOCK + x // _BLOCK) % self.folds).astype(np.uint8)
             return _Copy(intensity, labels, crops if shown is None else crops.take(shown))
 
         self._copies = map_items(copy, range(copies))
@@ -154,6 +156,6 @@ class CascadeTraining:
                 samples[used], labels[used], self.classes, trees=plan.trees, depth=depth, rate=rate, seed=seed
             )
 
-        self._latest = map_items(fit, range(self._folds))
-        self.rounds.append((this, Trees.joined(self._latest, 1 / self._folds)))
+        self._latest = map_items(fit, range(self.folds))
+        self.rounds.append((this, Trees.joined(self._latest, 1 / self.folds)))
         report(1.0)

@@ -1,12 +1,12 @@
 """One modality's segmenter: the boosted cascade, the MRF's weights, and which classes are in one piece."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
-from napari_mmreg.features.context import Layout, Level
+from napari_mmreg.features.context import Layout, Level, brightness
 from napari_mmreg.features.smoothing import smooth
 from napari_mmreg.learning.boosting import Trees
 from napari_mmreg.learning.cascade import Round, run_cascade, to_bytes
@@ -15,6 +15,11 @@ from napari_mmreg.parallel import map_items
 
 MAX_CLASSES = 32
 MAX_CIRCLES = 6
+
+# Of `doubt_of`: the most that a class can have anywhere, how far above its usual one it is weak, and the usual one of a
+# model that had too few scans to measure it.
+_HOPELESS, _WEAK, _USUAL = 0.75, 0.12, 0.25
+_CUT = 0.25  # the share of an organ's widest section that a scan's edge must pass through to count as cutting it
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +32,18 @@ class Segmenter:
     connected: np.ndarray
     """For each class, whether the training scans had it in one piece."""
 
+    @property
+    def tinted(self) -> bool:
+        """Whether it needs scans in colour."""
+        return any(this.level.tinted for this, _ in self.rounds)
+
+    def of_fold(self, fold: int, folds: int) -> "Segmenter":
+        """With only the trees that were boosted without that fold's scans."""
+        own = (Trees(*(np.split(array, folds)[fold] for array in trees)) for _, trees in self.rounds)
+        return replace(
+            self, rounds=[(this, Trees.joined([part], folds)) for (this, _), part in zip(self.rounds, own, strict=True)]
+        )
+
     def probabilities(self, levels: np.ndarray) -> np.ndarray:
         """Boosting alone: float32 (class, z, y, x)."""
         return run_cascade(self.rounds, to_bytes(levels))
@@ -37,7 +54,7 @@ class Segmenter:
 
     def labels(self, levels: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """The MRF's uint8 classes."""
-        return smooth_labels(self.bias.applied(probabilities), to_bytes(levels), self.weights)
+        return smooth_labels(self.bias.applied(probabilities), to_bytes(brightness(levels)), self.weights)
 
     def without_strays(self, probabilities: np.ndarray) -> np.ndarray:
         """In place: a connected class all but loses its probability in and around its lesser pieces."""
@@ -55,6 +72,22 @@ class Segmenter:
 
         map_items(suppress, [label for label in np.flatnonzero(self.connected).tolist() if boxes[label]])
         probabilities /= probabilities.sum(0)
+        return probabilities
+
+    def without_absent(self, probabilities: np.ndarray) -> np.ndarray:
+        """In place: class 0, the background, takes over the organs that the scan does not show.
+
+        A classifier finds some look-alike for those, weakly. But it also finds an unusual organ weakly, so that counts
+        as absent only in a partial view: a slice, or a scan that cuts through one of the other organs or shows none.
+        """
+        doubts, labels = doubt_of(probabilities), most_likely(probabilities)
+        weak = doubts > np.where(self.bias.usual > 0, self.bias.usual, _USUAL) + _WEAK
+        sure = [label for label in range(1, len(doubts)) if not weak[label]]
+        partial = not sure or len(labels) == 1 or any(_is_cut(labels == label) for label in sure)
+        for label in range(1, len(doubts)):
+            if weak[label] and (partial or doubts[label] > _HOPELESS):
+                probabilities[0] += probabilities[label]
+                probabilities[label] = 0
         return probabilities
 
     def to_arrays(self) -> dict[str, np.ndarray]:
@@ -97,6 +130,11 @@ class Segmenter:
         if not fits or before != 1:
             raise ValueError("its classifier's parts do not fit together")
         return cls(rounds, weights, bias, arrays["connected"].astype(bool))
+
+
+def _is_cut(mask: np.ndarray) -> bool:
+    sections = [np.count_nonzero(mask, others) for others in ((1, 2), (0, 2), (0, 1))]
+    return any(areas[[0, -1]].max() > _CUT * areas.max() for areas in sections)
 
 
 def pieces_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

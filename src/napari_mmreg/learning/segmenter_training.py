@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from napari_mmreg.features.context import brightness
 from napari_mmreg.features.smoothing import smooth
 from napari_mmreg.learning.augment import UNKNOWN, Labelled
 from napari_mmreg.learning.cascade import to_bytes
 from napari_mmreg.learning.cascade_training import CascadeTraining, Effort, plan_rounds
 from napari_mmreg.learning.segmenter import Segmenter, pieces_of
-from napari_mmreg.learning.strokes import StrokeLearner, Strokes, stroke_values
+from napari_mmreg.learning.strokes import StrokeLearner, Strokes
 from napari_mmreg.mrf.smoothing import SURE, Bias, Graph, Weights, doubt_of, most_likely, neighbourhood
 from napari_mmreg.mrf.training import train_weights
 from napari_mmreg.parallel import Progress, map_items
@@ -40,7 +42,7 @@ def _completed(scan: Labelled, classes: int, background: bool) -> Labelled:
         return scan
     known = scan.classes != UNKNOWN
     strokes = Strokes(np.array(np.nonzero(known)), scan.classes[known], classes, 0 if background else None)
-    return Labelled(scan.levels, most_likely(StrokeLearner(stroke_values(scan.levels)).spread(strokes)))
+    return Labelled(scan.levels, most_likely(StrokeLearner(scan.levels).spread(strokes)))
 
 
 def _crops(probabilities: np.ndarray, voxels: int, rng: np.random.Generator) -> np.ndarray:
@@ -65,6 +67,14 @@ def _penalties(scans: Sequence[Labelled], organs: range) -> np.ndarray:
     return np.add.outer(1.2 * importance, 0.8 * importance) / importance[organs].mean()
 
 
+class Trained(NamedTuple):
+    segmenter: Segmenter
+    held_out: list[np.ndarray]
+    """Each scan's classes, by a classifier that did not train on them."""
+    folds: int | None
+    """If that classifier saw none of the scan: how many there were. Scan n was in fold n modulo that."""
+
+
 def train_segmenter(
     scans: Sequence[Labelled],
     classes: int,
@@ -76,12 +86,9 @@ def train_segmenter(
     circles: int,
     seed: int = 0,
     progress: Callable[[Progress], None] = lambda report: None,
-) -> tuple[Segmenter, list[np.ndarray], bool]:
-    """Also returns each scan's labels by a classifier that did not train on them, and whether it saw none of the scan.
-
-    `background` says whether class 0 is what lies between the organs.
-    """
-    outlined = [index for index, scan in enumerate(scans) if scan.complete]
+) -> Trained:
+    """`background` says whether class 0 is what lies between the organs."""
+    complete = [index for index, scan in enumerate(scans) if scan.complete]
     scans = map_items(lambda scan: _completed(scan, classes, background), scans)
     effort = Effort.suited(len(scans), trees, copies)
     plans = plan_rounds(scans, effort)
@@ -98,7 +105,7 @@ def train_segmenter(
     connected = np.array([label >= background and _connected(scans, label) for label in range(classes)])
     start = hand_set_weights(classes, 2 + (len(scans[0].levels) > 1), circles)
     segmenter = Segmenter(training.rounds, start, Bias.none(classes), connected)
-    complete, organs = outlined, range(background, classes)
+    organs = range(background, classes)
 
     def held_out(index: int) -> np.ndarray:
         return segmenter.without_strays(training.held_out(index))
@@ -109,7 +116,7 @@ def train_segmenter(
             most_likely(found),
             _crops(found, (index in complete) * _MRF_NODES // max(len(complete), 1), rng),
         )
-        graph = Graph.of(found, to_bytes(scan.levels), circles, crops & _mendable(scan, labels, classes))
+        graph = Graph.of(found, to_bytes(brightness(scan.levels)), circles, crops & _mendable(scan, labels, classes))
         return labels, doubt_of(found), graph
 
     labels, doubts, graphs = zip(*map_items(examine, range(len(scans))), strict=True)
@@ -134,4 +141,4 @@ def train_segmenter(
             return [np.nansum(scan.dice(each.labels(scan.levels, found), classes)[organs]) for each in tried]
 
         segmenter = tried[np.argmax(np.sum(map_items(judge, complete[:: -(-len(complete) // _BIAS_SCANS[1])]), 0))]
-    return segmenter, list(labels), training.by_scan
+    return Trained(segmenter, list(labels), training.folds if training.by_scan else None)

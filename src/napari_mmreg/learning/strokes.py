@@ -21,8 +21,11 @@ _REGIONS = 36_000
 # The rates at which a walk is ended: by a stroke, by any region (so that far strokes count less), and in the second
 # round by the first one's result.
 _PAINTED, _TIRING, _SETTLING = np.float32(100), np.float32(2e-3), np.float32(0.1)
+_BOLDNESS = {2: 0.3, 3: 2.0}  # log-odds for an organ; in a volume, it must reach far from the painted slices
 _SWELL = 0.25  # log-odds; blurring wears a little off anything convex
-_REACH, _REACH_PER_REGION = 0.4, 0.15  # of a correction, as a `Walker.distances`
+_HEART = 0.3  # of an organ's radius
+_REACH, _REACH_PER_REGION = 0.3, 0.06  # of a correction, as a `Walker.distances`
+_REACH_ANEW = np.float32(1.5)  # and of one that marks a whole object which was missed
 
 
 class Strokes(NamedTuple):
@@ -33,12 +36,6 @@ class Strokes(NamedTuple):
     classes: int
     background: int | None
     """The class that has whatever no other claims."""
-
-
-def stroke_values(levels: np.ndarray, chroma: np.ndarray | None = None) -> np.ndarray:
-    """float32 (z, y, x, channel), from `tissue_levels` and any (z, y, x, 2) colour. Hot spots are compressed."""
-    grey = 150 * np.arcsinh(levels, dtype=np.float32)[..., None]
-    return grey if chroma is None else np.concatenate([grey, 255 * chroma], 3, dtype=np.float32)
 
 
 def _bins(values: np.ndarray, width: float) -> np.ndarray:
@@ -52,11 +49,12 @@ def _density(bins: np.ndarray, weights: np.ndarray, blur: float) -> np.ndarray:
 
 
 class StrokeLearner:
-    """Holds what is known of a scan from `stroke_values` before any stroke."""
+    """Holds what is known of a scan before any stroke. It is from `tissue_levels`, with any tints: see `brightness`."""
 
-    def __init__(self, values: np.ndarray) -> None:
-        ndim = 2 + (len(values) > 1)
-        self._graph = graph = Supervoxels.of(values, max(round((values[..., 0].size / _REGIONS) ** (1 / ndim)), 1))
+    def __init__(self, levels: np.ndarray) -> None:
+        values = 150 * np.arcsinh(levels.reshape(*levels.shape[:3], -1), dtype=np.float32)  # hot spots are compressed
+        self._ndim = ndim = 2 + (len(values) > 1)
+        self._graph = graph = Supervoxels.of(values, max(round((values[..., 0].size / _REGIONS) ** (1 / ndim)), 2))
         self._walker = Walker(graph)
         self._bulk = graph.sizes / graph.sizes.mean() * np.float32(self._walker.scale**2)
         self._looks = [_bins(channel, 2) for channel in graph.values.T]
@@ -83,21 +81,39 @@ class StrokeLearner:
         against = self._tally(strokes._replace(voxels=strokes.voxels[:, wrong], labels=strokes.labels[wrong])) > 0
         shares = proposed.copy()
         if wrong.any():
-            free = np.zeros(len(graph), bool)
-            for stroke in walker.pieces(against.max(0)):
-                reach = _REACH + _REACH_PER_REGION * walker.scale * stroke.sum() ** 1.0
-                free |= walker.distances(stroke, reach) < np.float32(reach)
             held, seeds = graph.tally(graph.regions, labels, strokes.classes), self._tally(strokes)
-            found = self._on_regions(np.where(free | seeds.any(0), seeds, held), strokes.background)
-            before, after, changed = held.argmax(0), found.argmax(0), against.max(0)
+            before, changed, free = held.argmax(0), against.max(0), seeds.sum(0) > 0
+            for label, starts in enumerate(against):
+                for stroke in walker.pieces(starts):
+                    free |= self._freed(stroke, label, before, strokes.background)
+            found = self._on_regions(np.where(free, seeds, held), strokes.background)
+            after = found.argmax(0)
             for label, starts in enumerate(against):
                 changed |= walker.joined((after == label) & ((before != label) | starts), starts)
             mended = self._on_voxels(np.where(changed, found, held / graph.sizes), strokes.background)
-            near = changed | (graph.matrix(graph.areas) @ changed > 0)
-            np.copyto(shares, mended, where=near[graph.regions])
+            np.copyto(shares, mended, where=self._beside(changed)[graph.regions])
         shares[:, *strokes.voxels] = 0
         shares[strokes.labels, *strokes.voxels] = 255
         return shares
+
+    def _freed(self, stroke: np.ndarray, label: int, before: np.ndarray, background: int | None) -> np.ndarray:
+        """The regions that a stroke may take from the classes that it lies in."""
+        walker, centres = self._walker, self._graph.centres
+        reach = np.float32(_REACH + _REACH_PER_REGION * walker.scale * stroke.sum())
+        if label != background and label not in before[self._beside(stroke)]:
+            reach = max(reach, _REACH_ANEW)
+        distances, freed = walker.distances(stroke, float(reach)), np.zeros_like(stroke)
+        for other in set(before[stroke].tolist()) - {label}:
+            piece, limit = walker.joined(before == other, stroke), reach
+            miss = np.linalg.norm(centres[stroke] - centres[piece].mean(0), axis=1).min()
+            # Only a stroke through its heart denies a whole organ. Otherwise its far half stays, to compete.
+            if other != background and miss > _HEART * np.sqrt(centres[piece].var(0).sum()):
+                limit = np.median(distances[piece])
+            freed |= piece & (distances < limit)
+        return freed
+
+    def _beside(self, regions: np.ndarray) -> np.ndarray:
+        return regions | (self._graph.matrix(self._graph.areas) @ regions > 0)
 
     def _tally(self, strokes: Strokes) -> np.ndarray:
         return self._graph.tally(self._graph.regions[*strokes.voxels], strokes.labels, strokes.classes)
@@ -108,7 +124,7 @@ class StrokeLearner:
         inside, around = inside * self._graph.sizes, around * self._graph.sizes
         densities = np.array([_density(bins, inside, 1.5) for bins in self._looks])
         grains = [_density(self._grains, weights, 5) + 1e-3 for weights in (inside, around)]
-        return np.log(densities / densities.max(1, keepdims=True) + 0.01).sum(0), np.log(grains[0] / grains[1])
+        return np.log(densities / densities.max(1, keepdims=True) + 0.01).min(0), np.log(grains[0] / grains[1])
 
     def _on_regions(self, seeds: np.ndarray, background: int | None) -> np.ndarray:
         """(class, region) probabilities, from the (class, region) counts of painted voxels."""
@@ -132,7 +148,8 @@ class StrokeLearner:
             typical, grain = self._appearance(
                 likely[label] ** 2 * np.exp(-distance / 0.3), (1 - likely[label]) ** 2 * np.exp(-distance)
             )
-            return 2 + 1.5 * np.log(walks[label]) - 1.2 * np.log(others) - 0.9 * distance + 0.4 * typical + 0.6 * grain
+            by_walks = 1.5 * np.log(walks[label]) - 1.2 * np.log(others)
+            return _BOLDNESS[self._ndim] + by_walks - 0.9 * distance + 0.4 * typical + 0.6 * grain
 
         found, stops = decide(from_strokes), _PAINTED * painted + _SETTLING * self._bulk
 

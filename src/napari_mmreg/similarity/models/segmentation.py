@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat
@@ -21,6 +21,7 @@ from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.similarity.classic import named
 from napari_mmreg.similarity.interface import Measure, Side, TableMeasure, bin_centres
 from napari_mmreg.similarity.labels import ClassMatch, class_channels, size_gains
+from napari_mmreg.similarity.models.colour import chroma
 from napari_mmreg.similarity.models.modalities import profile_of
 from napari_mmreg.similarity.models.model import SIDES, Model, trained_side
 from napari_mmreg.similarity.outlines import near_organs
@@ -66,6 +67,15 @@ class _Likelihood(TableMeasure):
         return costs, float(np.sum(joint * costs))
 
 
+class Classified(NamedTuple):
+    """A scan on a model's working grid."""
+
+    volume: Volume
+    side: Side
+    probabilities: np.ndarray
+    classes: np.ndarray
+
+
 class SegmentationModel(Model):
     """`arrays` holds each side's `Segmenter`, under keys that start with the side's name."""
 
@@ -96,32 +106,54 @@ class SegmentationModel(Model):
         """The working grid is capped in size, so a huge scan comes with larger voxels than the classifier knows."""
         small = max(volume.grid.shape) < _FEWEST_VOXELS
         if not small and np.isclose(volume.spacing_mm, self.info.spacing_mm, rtol=0.3):
-            return levels_of(volume, ct=side in self.parameters.ct)
+            levels = levels_of(volume, ct=side in self.parameters.ct, tinted=self.segmenters[side].tinted)
+            if self.segmenters[side].tinted and levels.ndim == 3:
+                raise InputError(
+                    f"{volume.name} is grey, but {self.name} learned that side in colour; give the original"
+                )
+            return levels
         raise InputError(
             f"{volume.name} is too {'small' if small else 'large'} for {self.name}, which works at "
             f"{self.info.spacing_mm:g} mm; check its spacing, and that it shows the region that the model knows"
         )
 
     def side_of(self, volume: Volume) -> Side:
-        """The side that has its modality or, failing that, whose classifier is surer of it."""
+        """The side that has its modality or its colour or, failing that, whose classifier is surer of it."""
         if volume.modality is not None and self.info.modalities.count(volume.modality) == 1:
             return SIDES[self.info.modalities.index(volume.modality)]
-        return max(SIDES, key=lambda side: self.segmenters[side].confidence(self._levels(volume, side)))
+        sides = [side for side in SIDES if self.segmenters[side].tinted == bool(chroma(volume))] or SIDES
+        return max(sides, key=lambda side: self.segmenters[side].confidence(self._levels(volume, side)))
 
-    def segment(self, image: Image, side: Side | None = None) -> Labels:
-        """Label a scan, on its own grid. `side` is its modality's side in training; by default it is recognised."""
+    def lacks_colour(self, fixed: Volume, moving: Volume) -> bool:
+        volumes = zip(SIDES, (fixed, moving), strict=True)
+        return any(self.segmenters[side].tinted and not chroma(volume) for side, volume in volumes)
+
+    def probabilities(self, side: Side, levels: np.ndarray) -> np.ndarray:
+        """(class, z, y, x), of a scan from `levels_of`. An organ that it does not show has none."""
+        segmenter = self.segmenters[side]
+        found = segmenter.without_strays(segmenter.probabilities(levels))
+        return segmenter.without_absent(found) if self.parameters.ids[0] == 0 else found
+
+    def classify(self, image: Image, side: Side | None = None) -> Classified:
+        """`side` is the scan's modality's side in training; by default it is recognised."""
         if side not in (None, *SIDES):
             raise InputError(f"side={side!r}: choose fixed or moving, as in the training table")
+        volume = to_volume(image, self.info.spacing_mm)
+        self.check_dimensions(volume)
+        side = side or self.side_of(volume)
+        segmenter, levels = self.segmenters[side], self._levels(volume, side)
+        probabilities = self.probabilities(side, levels)
+        return Classified(volume, side, probabilities, segmenter.labels(levels, probabilities))
+
+    def segment(self, image: Image, side: Side | None = None) -> Labels:
+        """Label a scan, on its own grid. For `side`, see `classify`."""
         with job():
-            volume = to_volume(image, self.info.spacing_mm)
-            self.check_dimensions(volume)
-            side = side or self.side_of(volume)
-            segmenter, levels = self.segmenters[side], self._levels(volume, side)
-            classes = segmenter.labels(levels, segmenter.without_strays(segmenter.probabilities(levels)))
+            volume, _, _, classes = self.classify(image, side)
             ids = np.array(self.parameters.ids)
             ids = ids.astype(np.result_type(np.min_scalar_type(ids.min()), np.min_scalar_type(ids.max())))
             array = _ids_on(image.grid, (ids[classes] * volume.valid).reshape(volume.grid.shape), volume.grid)
-        return Labels(array, image.affine, f"{image.name} labels", None, self.parameters.names, self.parameters.colours)
+        legend = self.parameters.names, self.parameters.colours
+        return Labels(array, image.affine, f"{image.name} labels", None, *legend, predicted=True).in_space(image.space)
 
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
         volumes = dict(zip(SIDES, (fixed, moving), strict=True))
@@ -130,15 +162,19 @@ class SegmentationModel(Model):
         cost, organs = self.parameters.cost, slice(self.parameters.ids[0] == 0, None)
 
         def classify(side: Side) -> np.ndarray:
-            return segmenters[side].without_strays(segmenters[side].probabilities(levels[side]))
+            return self.probabilities(trained_side(side, swapped), levels[side])
 
         found = dict(zip(SIDES, map_items(classify, SIDES[:1] if cost == "weighted" else SIDES), strict=False))
         of_classes, of_intensities = self.parameters.summed if cost == "sum" else _ALONE
         measures: list[tuple[float, Measure]] = []
         if cost in ("probabilities", "sum"):
-            gains = size_gains(found["fixed"][organs].sum((1, 2, 3)))
-            match = ClassMatch(lambda _, side: class_channels(list(found[side][organs]), gains))
-            measures.append((of_classes, match))
+            sizes = np.array([found[side].sum((1, 2, 3)) for side in SIDES])
+            if shared := [label for label in range(len(sizes[0]))[organs] if sizes[:, label].all()]:
+                gains = size_gains(sizes[0, shared])
+                match = ClassMatch(lambda _, side: class_channels([found[side][label] for label in shared], gains))
+                measures.append((of_classes, match))
+            elif cost == "probabilities":
+                raise InputError(f"{self.name} finds no organ in both {fixed.name} and {moving.name}; use auto")
         if cost == "likelihood":
             labels = segmenters["fixed"].labels(levels["fixed"], found["fixed"])
             measures += [(1.0, _Likelihood(labels == label, chance)) for label, chance in enumerate(found["moving"])]
@@ -149,9 +185,14 @@ class SegmentationModel(Model):
         return measures
 
 
-def levels_of(volume: Volume, *, ct: bool = False) -> np.ndarray:
-    """The scan as a segmenter takes it."""
-    return tissue_levels(volume.intensity, profile_of(volume), ct=ct)
+def side_arrays(side: Side, segmenter: Segmenter) -> dict[str, np.ndarray]:
+    return {f"{side}_{key}": array for key, array in segmenter.to_arrays().items()}
+
+
+def levels_of(volume: Volume, *, ct: bool = False, tinted: bool = False) -> np.ndarray:
+    """The scan as a segmenter takes it. If `tinted` and in colour, it has two more channels, from 0 to 2."""
+    levels, planes = tissue_levels(volume.intensity, profile_of(volume), ct=ct), chroma(volume) if tinted else []
+    return np.stack([levels, *(1 + np.tanh(plane) for plane in planes)], -1) if planes else levels
 
 
 def _ids_on(grid: Grid, ids: np.ndarray, own: Grid) -> np.ndarray:

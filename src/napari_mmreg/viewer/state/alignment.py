@@ -45,6 +45,8 @@ class Alignment:
     similarity: str | Similarity = "auto"
     masks: Mapping[str, Image] = field(default_factory=dict)
     """Any of `fixed_mask` and `moving_mask`."""
+    outlines: Mapping[str, Image] = field(default_factory=dict)
+    """Both `fixed_outlines` and `moving_outlines`, if they guided it."""
     initial: Transform | None = None
     landmarks: tuple[np.ndarray, np.ndarray] | None = None
     settings: RegistrationSettings | None = None
@@ -114,7 +116,7 @@ class Alignment:
         return replace(
             self,
             similarity=getattr(result, "model", None) or self.similarity,  # an adaptive run has learned one
-            title=title,
+            title=title + ", outlines" * bool(self.outlines),
             settings=settings,
             transform=result.transform,
             seconds=result.seconds,
@@ -158,7 +160,9 @@ class Alignment:
         """What was registered, with any labels and check points to measure it by."""
         fixed_landmarks, moving_landmarks = self.landmarks or (None, None)
         parts: dict[str, Any] = {"fixed_landmarks": fixed_landmarks, "moving_landmarks": moving_landmarks, **self.masks}
-        return Case(self.fixed.image, self.moving.image, initial=self.initial, **parts, **measured_by)
+        return Case(
+            self.fixed.image, self.moving.image, initial=self.initial, **{**parts, **self.outlines}, **measured_by
+        )
 
     def in_files(self, case: Case) -> Case:
         """One of this run's cases with the images where their headers put them, as other tools will see them."""

@@ -1,5 +1,6 @@
 """The classes that all of a viewer's scans are labelled with."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import count
 from typing import Any
@@ -17,8 +18,13 @@ from napari_mmreg.learning.segmenter import MAX_CLASSES
 from napari_mmreg.viewer.layers.images import SEE_THROUGH, label_style
 from napari_mmreg.viewer.state.workspace import SIDES, Workspace, is_input
 from napari_mmreg.workflows.training.labelled import BACKGROUND, are_strokes
+from napari_mmreg.workflows.training.legend import joined_ids, plain
+from napari_mmreg.workflows.training.prediction import Prediction
 
 BACKGROUND_ID = 254  # not 255, which binary masks use
+PREDICTED = "predicted"
+"""The `GUIDED` of labels that the product made."""
+_BRUSHES_ACROSS = 32
 _PALETTE = colormaps["tab10"]([3, 2, 0, 8, 4, 1, 9, 6, 5])[:, :3].tolist()  # without its grey
 
 
@@ -39,12 +45,27 @@ class Classes:
         self.colours: dict[int, Colour] = {BACKGROUND_ID: (0.75, 0.75, 0.75)}
         self._layers: dict[layers.Labels, bool] = {}  # whether each holds strokes
         self.last_painted: layers.Labels | None = None
+        self.proposals: dict[layers.Labels, Prediction] = {}
+        """What a model proposed, by the layer of strokes that corrects it."""
+        self._pair = {side: workspace.roles[side] for side in SIDES}
         workspace.viewer.layers.events.removed.connect(self._on_removed)
+        workspace.pair_changed.connect(self._keep_sides)
         self.add()
 
     def _on_removed(self, event: Any) -> None:
         kept = self._workspace.viewer.layers
         self._layers = {layer: strokes for layer, strokes in self._layers.items() if layer in kept}
+        self.proposals = {layer: proposal for layer, proposal in self.proposals.items() if layer in kept}
+        self._pair = {
+            side: image if image is not None and image in kept else None for side, image in self._pair.items()
+        }
+
+    def _keep_sides(self) -> None:
+        """A labelled scan that leaves the chosen pair keeps the side that it had there."""
+        before, self._pair = self._pair, {side: self._workspace.roles[side] for side in SIDES}
+        for side, image in before.items():
+            if self.labels_of(image) is not None and self.side_of(image) is None:
+                self.set_side(image, side)
 
     def _on_painted(self, event: Any) -> None:
         self.last_painted = event.source
@@ -60,7 +81,7 @@ class Classes:
         return label
 
     def rename(self, label: int, name: str) -> None:
-        name = " ".join(name.split()) or _placeholder(label)
+        name = plain(name) or _placeholder(label)
         if self._named(name) not in (None, label):
             raise InputError(f"Another class is called {name}; choose another name.")
         self.names[label] = name
@@ -96,33 +117,18 @@ class Classes:
         """Empty strokes."""
         return Labels(np.zeros(grid.shape, np.uint8), grid.affine, name, None, *self.legend(strokes=True))
 
-    def merge(self, found: "Survey") -> dict[int, int]:
-        """Take in the classes of other labels, by name where they have one. Returns the id here of each of theirs."""
-        labels, ids = found.labels, {}
-        wanted = {
-            label: " ".join(labels.names.get(label, "").split()) for label in sorted({*found.ids, *labels.names} - {0})
-        }
-        new = [
-            label for label, name in wanted.items() if (self._named(name) is None if name else label not in self.names)
-        ]
-        if len(self.names) + len(new) > MAX_CLASSES:
-            raise InputError(
-                f"{labels.name} has {len(wanted)} labels, and there can be {MAX_CLASSES} classes; merge some."
-            )
-        for label, name in wanted.items():
-            if (known := self._named(name)) is not None:
-                ids[label] = known
-        for label, name in wanted.items():
-            if label in ids:
-                continue
-            taken = label == BACKGROUND_ID or label in ids.values()
-            taken |= bool(name) and self.names.get(label, _placeholder(label)) != _placeholder(label)
-            ids[label] = next(n for n in count(1) if n not in {*self.names, *wanted}) if taken else label
-            if ids[label] not in self.names:
-                self.add(ids[label])
-            if name:
-                self.names[ids[label]] = name
-                self.colours[ids[label]] = labels.colours.get(label, self.colours[ids[label]])
+    def merge(self, name: str, names: Mapping[int, str], colours: Mapping[int, Colour]) -> dict[int, int]:
+        """Take in the classes of other labels, of which some may have "" as a name. Returns the id here of each."""
+        named = {label: known for label, known in self.names.items() if known != _placeholder(label)}
+        names = {label: "" if own == _placeholder(label) else plain(own) for label, own in names.items()}
+        ids = joined_ids(named, names, self.names)
+        if len({*self.names, *ids.values()}) > MAX_CLASSES:
+            raise InputError(f"{name} has {len(names)} labels, and there can be {MAX_CLASSES} classes; merge some.")
+        for own, label in ids.items():
+            if label not in self.names:
+                self.add(label)
+            if names[own] and label not in named:
+                self.names[label], self.colours[label] = names[own], colours.get(own, self.colours[label])
         self._restyle()
         return ids
 
@@ -134,6 +140,8 @@ class Classes:
             study.update(image, strokes=None, labels=None if labels in self._layers else labels)
         else:
             layer.events.paint.connect(self._on_painted)
+            if layer not in self._layers:
+                layer.brush_size = max(max(layer.data.shape) // _BRUSHES_ACROSS, 1)
             self._layers[layer] = self._layers[layer] if strokes is None else strokes
             study.update(image, **({"strokes": layer} if self._layers[layer] else {"strokes": None, "labels": layer}))
         self._restyle()
@@ -185,6 +193,10 @@ class Survey:
     def __init__(self, labels: Labels) -> None:
         self.labels, self.ids = labels, list(label_counts(labels.array))
         self.strokes = not self.ids or are_strokes(labels)
+
+    def merged_into(self, classes: Classes) -> dict[int, int]:
+        names = {label: self.labels.names.get(label, "") for label in sorted({*self.ids, *self.labels.names} - {0})}
+        return classes.merge(self.labels.name, names, self.labels.colours)
 
     def renumbered(self, ids: dict[int, int]) -> Labels:
         """A copy with the ids from `Classes.merge`, in a type that holds the background's."""

@@ -11,14 +11,18 @@ from napari.components import ViewerModel
 
 from napari_mmreg import overlays, parallel
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import Grid
+from napari_mmreg.geometry import Grid, Image
+from napari_mmreg.io.labels import Labels
 from napari_mmreg.parallel import Progress
 from napari_mmreg.viewer import kernels
-from napari_mmreg.viewer.layers.images import snapshot
+from napari_mmreg.viewer.layers.images import GUIDED, snapshot
 from napari_mmreg.viewer.layers.world import layer_matrix
+from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.classes import PREDICTED, Classes
+from napari_mmreg.viewer.state.workspace import SIDES, Workspace
 from napari_mmreg.workflows.training import painting
-from napari_mmreg.workflows.training.labelled import as_labels
-from napari_mmreg.workflows.training.painting import Painter
+from napari_mmreg.workflows.training.labelled import as_labels, background_id
+from napari_mmreg.workflows.training.painting import Painter, segment_strokes
 from napari_mmreg.workflows.training.prediction import Prediction, volumes_ml
 
 Made = TypeVar("Made")
@@ -35,6 +39,49 @@ class Findings:
     painted: dict[int, float] = field(default_factory=dict)
     predicted: dict[int, float] = field(default_factory=dict)
     unit: str = "ml"
+
+
+def read_labels(viewer: ViewerModel, layer: layers.Labels, *, repeated: bool = False) -> Callable[[], Labels]:
+    """`snapshot`, with whether the product made them."""
+    read, predicted = snapshot(viewer, layer, repeated=repeated), layer.metadata.get(GUIDED) == PREDICTED
+    return lambda: replace(labels := as_labels(read().image), predicted=predicted or labels.predicted)
+
+
+def read_labelled(workspace: Workspace, image: layers.Layer) -> Callable[[], tuple[Image, Labels]]:
+    """`snapshot` for a scan and what Segment shows as its labels: strokes, labels, or a proposal as corrected."""
+    classes = workspace.part(Classes)
+    layer = classes.labels_of(image)
+    assert layer is not None
+    read_scan, read = snapshot(workspace.viewer, image), read_labels(workspace.viewer, layer)
+    proposal = classes.proposals.get(layer)
+
+    def both() -> tuple[Image, Labels]:
+        scan, labels = read_scan().image, read()
+        return scan, labels if proposal is None else Painter(scan).predict(labels, proposal).under(labels)
+
+    return both
+
+
+def with_outlines(workspace: Workspace) -> Callable[[Alignment], Alignment]:
+    """For a worker to give a run the chosen pair's outlines: each scan's strokes, spread, or else its labels."""
+    pair, classes = [workspace.roles[side] for side in SIDES], workspace.part(Classes)
+    owned, painted = workspace.owned(pair, "labels"), {}
+    for side, image in zip(SIDES, pair, strict=True):
+        if image is None:
+            raise InputError(f"No {side} image is chosen; choose it in Register.")
+        if (layer := classes.labels_of(image)) is not None and classes.holds_strokes(layer):
+            painted[side] = read_labelled(workspace, image)
+        elif workspace.study.scan(image).labels is None:
+            raise InputError(f"{image.name} has no outlines; choose it under Image in Segment, and paint its organs.")
+
+    def read(run: Alignment) -> Alignment:
+        found = owned(run)
+        for side, read_painted in painted.items():
+            scan, labels = read_painted()
+            found[f"{side}_labels"] = labels if background_id(labels) is None else segment_strokes(scan, labels)
+        return replace(run, outlines={f"{side}_outlines": found[f"{side}_labels"] for side in SIDES})
+
+    return read
 
 
 def _once(make: Callable[[], Made]) -> Callable[[], Made]:
@@ -63,18 +110,24 @@ class Predictor:
         return self._prepared[1]
 
     def work(
-        self, viewer: ViewerModel, image: layers.Layer, layer: layers.Labels, *, predict: bool
+        self,
+        viewer: ViewerModel,
+        image: layers.Layer,
+        layer: layers.Labels,
+        proposal: Prediction | None,
+        *,
+        predict: bool,
     ) -> Callable[[Report], Findings]:
         """Note the labels, and return the function for a worker."""
-        read, prepare = snapshot(viewer, layer, repeated=True), self._painter(viewer, image)
+        read, prepare = read_labels(viewer, layer, repeated=True), self._painter(viewer, image)
 
         def work(report: Report) -> Findings:
-            labels, found = as_labels(read().image), Findings()
+            labels, found = read(), Findings()
             if predict:
                 kernels.wait_until_compiled(report, painting)
                 painter, grid = prepare()
                 try:
-                    prediction = painter.predict(labels)
+                    prediction = painter.predict(labels, proposal)
                     found = Findings(prediction, grid, predicted=prediction.volumes_ml())
                 except InputError as error:
                     found = Findings(refusal=str(error))

@@ -130,6 +130,7 @@ def from_run_folder(folder: Path, notify: Notify) -> Snapshot:
         Alignment.unregistered(shown[0].scan, shown[1].scan).with_result(saved.result),
         similarity=next(iter(models.values()), measure if measure in NAMES else "auto"),
         masks={role: getattr(case, role) for role in roles if role.endswith("mask")},
+        outlines={role: labels for role in ("fixed_outlines", "moving_outlines") if (labels := getattr(case, role))},
         initial=case.initial,
         landmarks=None if case.fixed_landmarks is None else (case.fixed_landmarks, np.asarray(case.moving_landmarks)),
         verdict=saved.verdict,
@@ -180,7 +181,7 @@ def _resume_painting(workspace: Workspace, surveys: dict[layers.Layer, Survey]) 
     for scan in workspace.study.known:
         for layer, strokes in ((scan.labels, False), (scan.strokes, True)):
             with suppress(InputError):
-                if layer in surveys and all(own == here for own, here in classes.merge(surveys[layer]).items()):
+                if layer in surveys and all(own == here for own, here in surveys[layer].merged_into(classes).items()):
                     classes.attach(scan.layer, layer, strokes=strokes)
 
 

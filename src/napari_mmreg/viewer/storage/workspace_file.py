@@ -89,7 +89,8 @@ def write_snapshot(snapshot: Snapshot, path: Path) -> None:
         shown=snapshot.shown,
     )
     for run, layers in snapshot.runs:
-        parts = {"fixed": run.fixed, "moving": run.moving} | {role: Input(mask) for role, mask in run.masks.items()}
+        parts = {"fixed": run.fixed, "moving": run.moving}
+        parts |= {role: Input(image) for role, image in {**run.masks, **run.outlines}.items()}
         described = {
             "images": {role: place(scan) for role, scan in parts.items()},
             "layers": layers,
@@ -185,7 +186,8 @@ def _run(stored: StoredRun, parts: dict[str, Input], models: Sequence[Model], tr
     return Alignment(
         parts.pop("fixed"),
         parts.pop("moving"),
-        masks={role: mask.image for role, mask in parts.items()},
+        masks={role: mask.image for role, mask in parts.items() if role.endswith("mask")},
+        outlines={role: labels.image for role, labels in parts.items() if role.endswith("outlines")},
         similarity=stored.similarity if isinstance(stored.similarity, str) else models[stored.similarity],
         landmarks=(np.array(stored.landmarks[0]), np.array(stored.landmarks[1])) if stored.landmarks else None,
         seconds=result.seconds,

@@ -54,7 +54,9 @@ class StoredLayer(Stored):
 
 
 class StoredRun(RunFacts, Stored):
-    images: dict[Literal["fixed", "moving", "fixed_mask", "moving_mask"], NonNegativeInt]
+    images: dict[
+        Literal["fixed", "moving", "fixed_mask", "moving_mask", "fixed_outlines", "moving_outlines"], NonNegativeInt
+    ]
     layers: tuple[NonNegativeInt | None, NonNegativeInt | None]
     similarity: NonNegativeInt | str
     """A model's index, or a name."""

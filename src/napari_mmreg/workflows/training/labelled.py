@@ -1,20 +1,15 @@
 """Scans with labels, as users give them: tables, legends that differ, and strokes in place of complete labels."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import count
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.evaluation.overlap import label_counts
 from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Grid, Image, resample
 from napari_mmreg.io import read_table
-from napari_mmreg.io.labels import Colour, Labels
-from napari_mmreg.learning.augment import UNKNOWN
-from napari_mmreg.learning.segmenter import MAX_CLASSES
+from napari_mmreg.io.labels import Labels
 from napari_mmreg.parallel import map_chunks
 from napari_mmreg.preparation.scan import working_spacing_mm
 from napari_mmreg.similarity.models.model import SIDES
@@ -40,7 +35,7 @@ def as_labels(image: Image) -> Labels:
     if image.has_channels or (array.dtype.kind == "f" and not np.array_equal(array, np.rint(array))):
         raise InputError(f"{image.name} holds colours or fractions, so it is not a label map; choose the segmentation")
     array = array if array.dtype.kind in "iu" else array.astype(np.int32)
-    return Labels(array, image.affine, image.name, None, getattr(image, "names", {}), getattr(image, "colours", {}))
+    return replace(Labels.of(image), array=array, modality=None)
 
 
 def background_id(labels: Image) -> int | None:
@@ -79,64 +74,6 @@ def painted_voxels(labels: Image, grid: Grid, limit: int = 1_000_000) -> tuple[n
     return voxels[inside], labels.array[places][inside]
 
 
-@dataclass
-class Legend:
-    """The classes that a set of label maps share, by their ids in the model. The background's is 0."""
-
-    ids: list[int] = field(default_factory=list)
-    names: dict[int, str] = field(default_factory=dict)
-    colours: dict[int, Colour] = field(default_factory=dict)
-
-    def add(self, labels: Labels, *, strokes: bool) -> dict[int, int]:
-        """Take in a map's classes, and return the shared id for each of its own.
-
-        Names count before ids, since editors number their segments in the order they were drawn.
-        """
-        present = label_counts(labels.array)
-        if not present:
-            raise InputError(f"{labels.name} is empty; paint the organs in it, or leave it out")
-        if len(present) > MAX_CLASSES:
-            raise _too_many(f"{labels.name} has {len(present)} labels")
-        known = {name.casefold(): label for label, name in self.names.items()}
-        shared = {} if strokes else {0: 0}
-        for label in present:
-            name = labels.names.get(label, "").strip()
-            if name.casefold() == BACKGROUND:
-                shared[label] = 0
-                continue
-            shared[label] = known.get(name.casefold(), label)
-            if name and name.casefold() not in known:
-                if label in self.names:
-                    shared[label] = next(n for n in count(1) if n not in (*self.ids, *present, *shared.values()))
-                self.names[shared[label]], known[name.casefold()] = name, shared[label]
-            if label in labels.colours:
-                self.colours.setdefault(shared[label], labels.colours[label])
-        self.ids = sorted({*self.ids, *shared.values()}, key=lambda label: (label != 0, label))
-        if len(self.ids) > MAX_CLASSES:
-            raise _too_many(f"with {labels.name} there are {len(self.ids)} classes")
-        return shared
-
-    def title(self, label: int) -> str:
-        return self.names.get(label, f"label {label}" if label else f"the {BACKGROUND}")
-
-    def check_sides(self, present: Sequence[set[int]]) -> None:
-        """`present` holds the ids that the fixed and the moving side's scans have."""
-        if len(self.ids) < 2:
-            raise InputError(
-                f"only one class, {self.title(self.ids[0])}, is painted; "
-                f"paint a second one too, such as a class named {BACKGROUND} around it"
-            )
-        for side, found in zip(SIDES, present, strict=True):
-            if missing := [self.title(label) for label in self.ids if label not in found]:
-                raise InputError(
-                    f"no {side} image has {' or '.join(missing)}; paint it in one, or remove it on the other side"
-                )
-
-
-def _too_many(what: str) -> InputError:
-    return InputError(f"{what}, and the limit is {MAX_CLASSES} with the background; merge or remove some")
-
-
 def not_overlapping(labels: str, image: str) -> InputError:
     return InputError(
         f"{labels} does not overlap {image}; choose the labels that were drawn on this image, "
@@ -165,11 +102,3 @@ def ids_on(grid: Grid, labels: Labels, *, strokes: bool) -> np.ndarray:
         voxels, painted = painted_voxels(labels, grid)
         ids[*voxels.T] = painted
     return ids
-
-
-def to_classes(ids: np.ndarray, shared: dict[int, int], legend: Legend) -> np.ndarray:
-    """A map's ids as uint8 class numbers, given what `Legend.add` returned for it."""
-    classes = np.full(ids.shape, UNKNOWN, np.uint8)
-    for own, label in shared.items():
-        classes[ids == own] = legend.ids.index(label)
-    return classes

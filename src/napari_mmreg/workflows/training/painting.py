@@ -9,7 +9,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io.labels import Labels
 from napari_mmreg.learning.segmenter import MAX_CLASSES
-from napari_mmreg.learning.strokes import StrokeLearner, Strokes, stroke_values
+from napari_mmreg.learning.strokes import StrokeLearner, Strokes
 from napari_mmreg.parallel import check_cancelled, job
 from napari_mmreg.preparation.scan import clean
 from napari_mmreg.preparation.volume import Volume
@@ -52,7 +52,7 @@ class Painter:
         volume = Volume.of(image, Grid.covering(image.grid.corners(), spacing_for(image, _WORKING_VOXELS)))
         self._grid, self._valid = volume.grid, volume.valid
         self._image = Image(volume.valid.reshape(self._grid.shape), self._grid.affine, image.name)  # for messages
-        self._learner = StrokeLearner(stroke_values(levels_of(volume)))
+        self._learner = StrokeLearner(levels_of(volume, tinted=True))
         self._proposal: tuple[Prediction, np.ndarray] | None = None
 
     def _examples(self, labels: Labels) -> tuple[np.ndarray, np.ndarray]:

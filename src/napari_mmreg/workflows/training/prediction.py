@@ -10,10 +10,11 @@ from napari_mmreg.geometry import Grid, Image, resample
 from napari_mmreg.io.labels import Labels
 from napari_mmreg.mrf.smoothing import most_likely
 from napari_mmreg.parallel import map_chunks, map_items
+from napari_mmreg.similarity.models.segmentation import Classified
 from napari_mmreg.workflows.training.labelled import background_id
 
 _VOXELS_PER_CHUNK = 1 << 18
-_SURE = 0.1  # a probability this near to 0 or 1 is not in doubt
+_SURE = 25  # a share this near to 0 or 255 is not in doubt
 
 
 def volumes_ml(labels: Image) -> dict[int, float]:
@@ -31,6 +32,14 @@ class Prediction:
     shares: np.ndarray
     """uint8 (class, z, y, x), out of 255."""
     grid: Grid
+
+    @classmethod
+    def proposed(cls, ids: Sequence[int], found: Classified) -> "Prediction":
+        """A model's. Half of each voxel goes to the class that its MRF chose, which is then the likeliest."""
+        shares = (127 * found.probabilities).astype(np.uint8)
+        for number, share in enumerate(shares):
+            share[found.classes == number] += 128
+        return cls(ids, shares * found.volume.valid, found.volume.grid)
 
     def probabilities(self, grid: Grid) -> np.ndarray:
         """(class, *grid.shape). It reads only the part that `grid` covers."""
@@ -70,14 +79,17 @@ class Prediction:
         array[array == background] = 0
         names = {label: name for label, name in painted.names.items() if label != background}
         colours = {label: colour for label, colour in painted.colours.items() if label != background}
-        return Labels(array, painted.affine, painted.name, None, names, colours).in_space(painted.space)
+        return Labels(array, painted.affine, painted.name, None, names, colours, predicted=True).in_space(painted.space)
 
     def doubts(self, axis: int) -> np.ndarray:
         """For each slice across an axis of its grid, roughly how much of the organs' Dice is in doubt there."""
         others = tuple(other for other in range(3) if other != axis + 3 - self.grid.ndim)
-        unsure = np.maximum(0.5 - np.abs(np.arange(256, dtype=np.float32) / 255 - 0.5) - _SURE, 0)
-        organs = [share for label, share in zip(self.ids, self.shares, strict=True) if label]
-        return np.sum(map_items(lambda share: unsure[share].sum(others) / (share.sum() + 255), organs), 0)
+
+        def work(share: np.ndarray) -> np.ndarray:
+            unsure = np.maximum(np.minimum(share, 255 - share), _SURE) - np.uint8(_SURE)
+            return unsure.sum(others, np.uint32) / (share.sum(dtype=float) + 255)
+
+        return np.sum(map_items(work, [share for label, share in zip(self.ids, self.shares, strict=True) if label]), 0)
 
     def least_certain(self, axis: int, passed: Sequence[np.ndarray] = ()) -> np.ndarray | None:
         """A world point in the most doubtful slice that is not near one of the `passed` points. None if none is."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -9,8 +10,9 @@ from pydantic import Field
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.features.normalisation import Profile
-from napari_mmreg.geometry import Image
+from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io import read_image, read_labels
+from napari_mmreg.io.identity import digest
 from napari_mmreg.learning.augment import Labelled
 from napari_mmreg.learning.segmenter import MAX_CIRCLES
 from napari_mmreg.learning.segmenter_training import train_segmenter
@@ -18,13 +20,19 @@ from napari_mmreg.parallel import Progress, check_cancelled
 from napari_mmreg.preparation.scan import clean, to_volume, working_spacing_mm
 from napari_mmreg.registration.settings import Settings
 from napari_mmreg.similarity.interface import Side
+from napari_mmreg.similarity.models.colour import chroma, in_colour
 from napari_mmreg.similarity.models.modalities import side_statistics, signature
 from napari_mmreg.similarity.models.model import SIDES, ModelInfo
-from napari_mmreg.similarity.models.segmentation import Cost, SegmentationModel, SegmentationParameters, levels_of
-from napari_mmreg.similarity.models.verdict import DICE
+from napari_mmreg.similarity.models.segmentation import (
+    Cost,
+    SegmentationModel,
+    SegmentationParameters,
+    levels_of,
+    side_arrays,
+)
+from napari_mmreg.workflows.progress import within
 from napari_mmreg.workflows.training.labelled import (
     COLUMNS,
-    Legend,
     Unpainted,
     are_strokes,
     as_labels,
@@ -33,9 +41,10 @@ from napari_mmreg.workflows.training.labelled import (
     not_overlapping,
     read_examples,
     spacing_for,
-    to_classes,
 )
+from napari_mmreg.workflows.training.legend import Legend, to_classes
 from napari_mmreg.workflows.training.methods import Method
+from napari_mmreg.workflows.training.segmentation_scores import Witness, scored
 
 _TYPICAL_VOXELS = 1_200_000
 _SMOOTHNESS = 2.0
@@ -80,6 +89,11 @@ class _Scan:
     shared: dict[int, int]
     signature: np.ndarray
     modality: str | None
+    grid: Grid
+    digest: str
+    by_hand: bool
+    """Whether its labels are complete, and no prediction."""
+    read: Callable[[], Image]
 
 
 def _image(source: Any, read: Callable[[Any], Image] = read_image) -> Image:
@@ -92,11 +106,13 @@ class _Survey(NamedTuple):
     ndim: int
     ct: tuple[Side, ...]
     """The sides that have a scan in Hounsfield units."""
+    grey: set[Side]
+    """The sides that have a scan without colour."""
 
 
 def _survey(examples: Sequence[Any], wanted_mm: float | None) -> _Survey:
     """It reads every scan, so that a bad file fails early."""
-    first, spacings, least, ct = None, [], 0.0, set()
+    first, spacings, least, ct, grey = None, [], 0.0, set(), set()
     for source, _, side in examples:
         image = clean(_image(source))
         first = first or (image.name, image.ndim)
@@ -106,8 +122,10 @@ def _survey(examples: Sequence[Any], wanted_mm: float | None) -> _Survey:
         least = max(least, working_spacing_mm(image, wanted_mm=spacings[-1] / 64))  # at which it fits the cap
         if Profile.of(image.array).in_hounsfield_units:
             ct.add(side)
+        if not (original := in_colour(image)).has_channels or not chroma(to_volume(original, 8 * spacings[-1])):
+            grey.add(side)
     assert first is not None
-    return _Survey(max(wanted_mm or float(np.median(spacings)), least), first[1], tuple(sorted(ct)))
+    return _Survey(max(wanted_mm or float(np.median(spacings)), least), first[1], tuple(sorted(ct)), grey)
 
 
 def _load(example: Any, survey: _Survey, unpainted: Unpainted, legend: Legend) -> _Scan:
@@ -120,8 +138,10 @@ def _load(example: Any, survey: _Survey, unpainted: Unpainted, legend: Legend) -
     painted = np.count_nonzero(labels.array) * abs(np.linalg.det(labels.affine))
     if np.count_nonzero(ids) * survey.spacing_mm**image.ndim < (0 if strokes else 0.1) * painted or not ids.any():
         raise not_overlapping(labels.name, image.name)
-    levels = levels_of(volume, ct=example[2] in survey.ct)
-    return _Scan(example[2], levels, ids, shared, signature(volume), image.modality)
+    side, by_hand = example[2], not (strokes or labels.predicted)
+    levels = levels_of(volume, ct=side in survey.ct, tinted=side not in survey.grey)
+    facts = signature(volume), image.modality, volume.grid, digest(labels.array), by_hand
+    return _Scan(side, levels, ids, shared, *facts, partial(_image, example[0]))
 
 
 def fit(
@@ -143,20 +163,17 @@ def fit(
     )
 
     arrays = {"sides": side_statistics(*([scan.signature for scan in side] for side in by_side))}
-    scores, unseen = {}, []
-    for index, (side, scans) in enumerate(zip(SIDES, labelled, strict=True)):
+    options, trained, witnesses = settings.model_dump(include={"trees", "depth", "copies", "circles", "seed"}), {}, {}
+    for index, (side, sources, scans) in enumerate(zip(SIDES, by_side, labelled, strict=True)):
 
         def report(step: Progress, index: int = index, side: str = side) -> None:
-            progress(replace(step, stage=f"{step.stage} ({side})", fraction=0.04 + 0.48 * (index + step.fraction)))
+            progress(replace(step, stage=f"{step.stage} ({side})", fraction=0.04 + 0.44 * (index + step.fraction)))
 
-        options = settings.model_dump(include={"trees", "depth", "copies", "circles", "seed"})
-        segmenter, held_out, by_scan = train_segmenter(
+        trained[side] = train_segmenter(
             scans, len(legend.ids), background=legend.ids[0] == 0, progress=report, **options
         )
-        arrays |= {f"{side}_{key}": array for key, array in segmenter.to_arrays().items()}
-        overlaps = np.array([scan.dice(found, len(legend.ids)) for scan, found in zip(scans, held_out, strict=True)])
-        scores[DICE.format(side=side)] = float(np.nanmean(overlaps[:, int(legend.ids[0] == 0) :]))
-        unseen.append(by_scan)
+        arrays |= side_arrays(side, trained[side].segmenter)
+        witnesses[side] = [Witness(n, scans[n], one.grid, one.read) for n, one in enumerate(sources) if one.by_hand]
 
     fixed, moving = ({scan.modality for scan in side} for side in by_side)
     parameters = SegmentationParameters(
@@ -174,12 +191,9 @@ def fit(
         smoothness=_SMOOTHNESS,
         modalities=(fixed.pop() if len(fixed) == 1 else None, moving.pop() if len(moving) == 1 else None),
         parameters=parameters.model_dump(mode="json"),
-        scores=scores,
-        validated_on="the labelled voxels of training scans that the classifier had not seen"
-        if all(unseen)
-        else "held-out crops of the training scans, which flatters it; label more people for a fair figure",
+        labels_seen=tuple(scan.digest for scan in loaded),
     )
-    return SegmentationModel(info, arrays)
+    return scored(SegmentationModel(info, arrays), trained, witnesses, within(progress, 0.92, 1))
 
 
 SEGMENTATION = Method(

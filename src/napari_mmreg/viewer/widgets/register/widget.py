@@ -1,5 +1,7 @@
 """The Register widget."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from napari.components import ViewerModel
@@ -10,6 +12,7 @@ from napari_mmreg.registration import SITUATIONS, RegistrationSettings
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.predicting import with_outlines
 from napari_mmreg.viewer.state.view import Compare
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.widgets import dialogs, exporting
@@ -21,6 +24,7 @@ from napari_mmreg.viewer.widgets.register.situation import SituationTaken
 from napari_mmreg.viewer.widgets.settings_form import SettingsForm
 from napari_mmreg.viewer.widgets.verdict import VerdictLabel
 from napari_mmreg.viewer.widgets.view_controls import ViewButtons, ViewChoice, blend_slider
+from napari_mmreg.workflows.adaptive import ADAPTIVE
 
 _BASIC = ("similarity", "smoothness")
 _AS_SEEN, _SHOWN_RUN, _FILE = "Where the images lie", "The run on display", "A transform file…"
@@ -83,6 +87,14 @@ class Register(Panel):
     def register(self) -> None:
         start_run(self, self.form.settings(), self._initial(), self._tell)
 
+    def register_outlined(self) -> None:
+        """Guided by both scans' strokes or labels, which take the place of a learned similarity."""
+        with self.runner.guard():
+            settings = self.form.settings()
+            if settings.similarity in (ADAPTIVE, *self.workspace.models):
+                settings = settings.model_copy(update={"similarity": "auto"})
+            start_run(self, settings, self._initial(), self._tell, prepared=with_outlines(self.workspace))
+
     def register_all(self) -> None:
         AllScans(self, self.form.settings()).go_on()
 
@@ -93,9 +105,8 @@ class Register(Panel):
             raise InputError(f"A scan of run {run.number} was deleted; open it again.")
         self.workspace.choose(*pair)
         asked = run.result.settings.model_copy(update={"situation": situation, "stages": None})
-        start_run(
-            self, RegistrationSettings(**asked.model_dump(exclude={*asked.unused()})), lambda _: run.initial, self._tell
-        )
+        settings = RegistrationSettings(**asked.model_dump(exclude={*asked.unused()}))
+        start_run(self, settings, lambda _: run.initial, self._tell, prepared=partial(replace, outlines=run.outlines))
 
     def _tell(self, run: Alignment) -> None:
         self.runner.say(summary(self.workspace, run), "warning" if run.warnings else "info")

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
@@ -10,18 +9,17 @@ from napari_mmreg.geometry import Image
 from napari_mmreg.viewer import launch
 from napari_mmreg.viewer.layers.images import snapshot
 from napari_mmreg.viewer.state.classes import Survey
+from napari_mmreg.viewer.state.predicting import read_labelled, read_labels
 from napari_mmreg.viewer.storage.autosave import Autosave
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.runner import Job
-from napari_mmreg.workflows.training.labelled import as_labels, on_grid_of
-
-if TYPE_CHECKING:
-    from napari_mmreg.viewer.widgets.segment.widget import Segment
+from napari_mmreg.viewer.widgets.segment.scan import ScanPanel
+from napari_mmreg.workflows.training.labelled import on_grid_of
 
 _KINDS = {"NIfTI": (".nii.gz", ".nii"), "3D Slicer segmentation": (".seg.nrrd",)}
 
 
-def load(widget: "Segment") -> None:
+def load(widget: ScanPanel) -> None:
     """The labels are put on the scan's grid, and go along with it if it was moved by hand."""
     image = widget.image_layer()
     if (path := dialogs.ask_file(widget, "Open labels", {"Labels": io.IMAGE_SUFFIXES})) is None:
@@ -34,38 +32,37 @@ def load(widget: "Segment") -> None:
         return Survey(replace(on_grid_of(scan.unmoved(), labels), affine=scan.image.affine))
 
     def done(found: Survey) -> None:
-        widget.take_renumbered(image, found, widget.classes.merge(found))
+        widget.take_renumbered(image, found, found.merged_into(widget.classes))
 
     widget.runner.start("Reading the labels", work, done)
 
 
-def save(widget: "Segment") -> None:
+def save(widget: ScanPanel) -> None:
     image, layer = widget.image_layer(), widget.labels_layer()
-    read_scan, read_labels = snapshot(widget.viewer, image), snapshot(widget.viewer, layer)
+    read_scan, read = snapshot(widget.viewer, image), read_labels(widget.viewer, layer)
+
+    if layer in widget.classes.proposals:
+        raise InputError(f"{layer.name} holds only your corrections; click Accept, and then save the labels.")
 
     def write(path: Path) -> None:
         scan = read_scan()
         if scan.source is not None and path.exists() and path.samefile(scan.source.path):
             raise InputError(f"{path} is the scan itself; choose another name for its labels")
-        io.write_labels(
-            replace(on_grid_of(scan.image, as_labels(read_labels().image)), affine=scan.unmoved().affine), path
-        )
+        io.write_labels(replace(on_grid_of(scan.image, read()), affine=scan.unmoved().affine), path)
 
     widget.save("Save labels", layer.name, _KINDS, write, widget.workspace.part(Autosave).saving(layer))
 
 
-def send(widget: "Segment") -> None:
-    """Hand every scan with something painted to the Train widget."""
+def send(widget: ScanPanel) -> None:
+    """Hand every scan with something painted, or with a proposal, to the Train widget."""
     viewer, classes = widget.viewer, widget.classes
-    readers = [
-        (snapshot(viewer, image), snapshot(viewer, own), classes.side_of(image)) for image, own in classes.labelled()
-    ]
+    readers = [(read_labelled(widget.workspace, image), classes.side_of(image)) for image, _ in classes.labelled()]
 
     def work(job: Job) -> list[tuple[Image, Image, str]]:
-        examples = []
-        for read_scan, read_labels, side in readers:
-            if (labels := read_labels().image).array.any():
-                scan = read_scan().image
+        examples: list[tuple[Image, Image, str]] = []
+        for read, side in readers:
+            scan, labels = read()
+            if labels.array.any():
                 if side is None:
                     raise InputError(f"{scan.name} has no side; choose it under Image, then its Side.")
                 examples.append((scan, labels, side))

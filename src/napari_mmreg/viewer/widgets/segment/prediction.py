@@ -1,13 +1,18 @@
 """The Segment widget's prediction, which follows the strokes."""
 
+from dataclasses import replace
+
+import numpy as np
 from napari import layers
 from qtpy.QtWidgets import QCheckBox, QVBoxLayout, QWidget
 
+from napari_mmreg.errors import InputError
 from napari_mmreg.viewer.layers.prediction_layer import PredictionLayer
+from napari_mmreg.viewer.layers.world import axis_across, from_lps
 from napari_mmreg.viewer.state.classes import BACKGROUND_ID, Classes
 from napari_mmreg.viewer.state.predicting import Findings, Predictor
 from napari_mmreg.viewer.state.workspace import Workspace
-from napari_mmreg.viewer.widgets.controls import choice, form, listen, one_shot, row
+from napari_mmreg.viewer.widgets.controls import choice, form, listen, one_shot, push_button, row
 from napari_mmreg.viewer.widgets.runner import Runner
 from napari_mmreg.viewer.widgets.segment.class_table import ClassTable
 
@@ -29,7 +34,13 @@ class PredictionBox(QWidget):
         self._overlay = PredictionLayer(workspace, lambda: self.shown.setCurrentText(NOTHING))
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (form({"Show": self.shown}), row(self.live, predict_button)):
+        self.doubt_button = push_button(
+            "Go to the least certain slice",
+            "A stroke helps most there. Click again for the next one.",
+            self.go_to_doubt,
+        )
+        self._visited: list[np.ndarray] = []
+        for widget in (form({"Show": self.shown}), row(self.live, predict_button), self.doubt_button):
             layout.addWidget(widget)
         # napari announces some edits before it makes them, and a layer must not be removed while another is.
         self._soon, self._redraw = one_shot(self, self.learn), one_shot(self, self._draw)
@@ -46,6 +57,7 @@ class PredictionBox(QWidget):
         self._followed, self.findings = None if layer is None else (image, layer), Findings()
         if layer is None:
             self._predictor = Predictor()  # which frees the scan's features
+        self._visited.clear()
         self.runner.cancel()
         self._table.show_volumes({}, {})
         self._redraw.start()
@@ -59,23 +71,41 @@ class PredictionBox(QWidget):
         if (followed := self._followed) is None:
             return
 
+        proposal, strokes = self._classes.proposals.get(followed[1]), self._classes.holds_strokes(followed[1])
+        # A proposal shows at once, even where strokes are not followed.
+        predict = asked or (
+            strokes and (self.live.isChecked() or (proposal is not None and not self.findings.prediction))
+        )
+
         def done(found: Findings) -> None:
-            if followed is self._followed:
-                self.runner.say(found.refusal if asked or found.painted else "", "warning")
-                self._table.show_volumes(found.painted, found.predicted, found.unit)
-                self._show(found)
+            if followed is not self._followed:
+                return
+            self.runner.say(found.refusal if asked or found.painted else "", "warning")
+            if not predict and self.findings.prediction is not None:  # it stays, to be corrected
+                found = replace(self.findings, painted=found.painted)
+                self.runner.say("Click Predict to learn from your latest strokes.")
+            self._table.show_volumes(found.painted, found.predicted, found.unit)
+            self.findings = found
+            self._draw()
 
         with self.runner.guard():
-            predict = asked or (self.live.isChecked() and self._classes.holds_strokes(followed[1]))
-            work, title = (
-                self._predictor.work(self._viewer, *followed, predict=predict),
-                "Learning" if predict else "Measuring",
-            )
-            self.runner.start(title, lambda job: work(job.report), done, failed=lambda: self._show(Findings()))
+            work = self._predictor.work(self._viewer, *followed, proposal, predict=predict)
+            self.runner.start("Learning" if predict else "Measuring", lambda job: work(job.report), done)
 
-    def _show(self, findings: Findings) -> None:
-        self.findings = findings
-        self._draw()
+    def go_to_doubt(self) -> None:
+        """In the plane on show. After the last doubtful slice, it starts again."""
+        with self.runner.guard():
+            prediction, axis = self.findings.prediction, axis_across(self._viewer)
+            if prediction is None:
+                raise InputError("There is no prediction yet; paint an organ and the background, then click Predict.")
+            if prediction.grid.ndim != 3 or axis is None:
+                raise InputError("This needs a 3D scan, seen slice by slice.")
+            if (point := prediction.least_certain(axis, self._visited)) is None:
+                self._visited.clear()
+                self.runner.say("No further slice is in doubt.")
+                return
+            self._visited.append(point)
+            self._viewer.dims.set_point(axis - 3, from_lps(self._viewer, point)[axis])
 
     def _draw(self) -> None:
         shown, prediction, grid = self.shown.currentText(), self.findings.prediction, self.findings.grid
