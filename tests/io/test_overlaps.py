@@ -39,6 +39,13 @@ def test_the_smallest_structure_shows_and_layers_and_pieces_hold_them_all(masks)
         assert np.array_equal(mask, masks[label][box]) and mask.sum() == masks[label].sum()
 
 
+def test_layers_that_give_one_id_two_names_keep_both_structures(masks):
+    layers = [Labels(masks[label] * 1, GRID.affine, names={1: name}) for label, name in ((7, "a"), (9, "b"), (10, "a"))]
+    whole = Labels.of_layers(layers)
+    assert whole.names == {1: "a", 2: "b"}
+    assert_whole(whole, {1: masks[7] | masks[10], 2: masks[9]})
+
+
 def test_covered_structures_move_with_the_rest_but_not_with_other_values(masks):
     shift, labels = LinearTransform.rigid(np.array([0, 0, 0.2]), np.array([1.2, 0, 1])), overlapping(masks)
     alone = {

@@ -1,13 +1,21 @@
+import zipfile
+
 import numpy as np
 import pydicom
 import pytest
 from clinic_files import OBLIQUE, anatomy, assert_same_masks, masks_of, write_series, write_structure_set
+from napari.components import ViewerModel
 
 import napari_mmreg as mmreg
 from napari_mmreg import LinearTransform, RegistrationSettings, Result
 from napari_mmreg.viewer import contributions
 from napari_mmreg.viewer.layers.images import origin_of
+from napari_mmreg.viewer.state import snapshot
+from napari_mmreg.viewer.state.workspace import workspace_of
+from napari_mmreg.viewer.storage import workspace_file
 from napari_mmreg.viewer.storage.study_export import recorded
+from napari_mmreg.viewer.widgets.load.widget import Load
+from napari_mmreg.viewer.widgets.review.export import ExportTab
 
 SHIFT = LinearTransform.rigid(np.zeros(3), np.array([1.5, 0, 0]))
 
@@ -26,8 +34,8 @@ def patient(tmp_path):
 
 
 @pytest.fixture
-def load(dock, finish, patient):
-    widget = dock("Load")
+def load(qtbot, model, finish, patient):
+    qtbot.addWidget(widget := Load(model))
     widget.open([patient[0]])
     finish(widget)
     widget.series.selectAll()
@@ -53,8 +61,8 @@ def test_load_gives_contours_to_their_series_and_lists_the_rest(tmp_path, load, 
     assert scans["CT"].labels is None and len(scans["MR"].label_layers) == 3 and scans["MR"].labels.contour
     assert_same_masks(masks_of(recorded(load.workspace, with_run(load.workspace))().case.moving_labels), anatomy()[1])
     assert load.unopened.toPlainText().splitlines()[1:] == [
-        "notes.txt: not DICOM",
         "RS.lost.dcm: the series that this RT structure set was drawn on is missing",
+        "notes.txt: not DICOM",
     ]
     load.open([write_structure_set(tmp_path / "late.dcm", patient[1], {"Body": anatomy()[0]["Body"]})])
     assert "CT contours opened as labels of" in finish(load) and load.unopened.isHidden()
@@ -63,14 +71,24 @@ def test_load_gives_contours_to_their_series_and_lists_the_rest(tmp_path, load, 
     assert "the series that it was drawn on is missing" in finish(load)
 
 
+def test_a_workspace_keeps_the_contours_and_not_the_patient(tmp_path, load):
+    workspace_file.write_snapshot(snapshot.capture(load.workspace)(), tmp_path / "a.mmws")
+    with zipfile.ZipFile(tmp_path / "a.mmws") as archive:
+        assert not any(word in archive.read(name) for name in archive.namelist() for word in (b"ID-", b"1.2.826."))
+    snapshot.prepare(workspace_file.read_snapshot(tmp_path / "a.mmws", print))(reopened := workspace_of(ViewerModel()))
+    assert_same_masks(masks_of(recorded(reopened, with_run(reopened))().case.moving_labels), anatomy()[1])
+    assert all(layer.contour for layer in scans_of(reopened)["MR"].label_layers)
+
+
 def test_naparis_own_open_brings_a_series_with_its_contours(patient):
     write_structure_set(patient[1].folder / "RS.dcm", patient[1], anatomy()[0])
     assert [kind for _, _, kind in contributions.read(str(patient[1].folder))] == ["image", *["labels"] * 3]
 
 
-def test_review_exports_dicom_once_two_patient_ids_are_confirmed(tmp_path, load, patient, dock, finish, answer):
+def test_review_exports_dicom_once_two_patient_ids_are_confirmed(tmp_path, load, patient, qtbot, finish, answer):
     with_run(load.workspace)
-    tab, out = dock("Review").export, tmp_path / "out"
+    tab, out = ExportTab(load.viewer), tmp_path / "out"
+    qtbot.addWidget(tab)
     answer(out, agree=False)
     tab.dicom_button.click()
     assert "patient ids differ" in finish(tab) and not out.exists()
@@ -83,8 +101,8 @@ def test_review_exports_dicom_once_two_patient_ids_are_confirmed(tmp_path, load,
     assert pydicom.dcmread(out / "RS.dcm").RTROIObservationsSequence[0].RTROIInterpretedType == "EXTERNAL"
 
 
-def test_review_refuses_a_fixed_scan_that_is_not_dicom_before_it_asks(pair_3d, dock, finish, answer):
-    tab = dock("Review").export
+def test_review_refuses_a_fixed_scan_that_is_not_dicom_before_it_asks(pair_2d, qtbot, finish, answer):
+    qtbot.addWidget(tab := ExportTab(pair_2d.viewer))
     answer()
     tab.dicom_button.click()
     assert "is not DICOM" in finish(tab)

@@ -4,7 +4,7 @@ import json
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 import numpy as np
@@ -57,13 +57,18 @@ class Labels(Image):
 
     @staticmethod
     def of_layers(layers: Sequence[Image]) -> "Labels":
-        """Label maps on one grid, which share no id, as one."""
+        """Label maps on one grid, as one. Where two name an id differently, the later structure gets another."""
         first, *others = parts = [Labels.of(layer) for layer in layers]
         if not others:
             return first
-        regions = Regions.of_pieces(first.grid.shape, (piece for part in parts for piece in part.regions().pieces()))
-        names = {label: name for part in parts for label, name in part.names.items()}
-        colours = {label: colour for part in parts for label, colour in part.colours.items()}
+        names, colours, pieces = dict(first.names), dict(first.colours), [first.regions().pieces()]
+        spare = count(max(max([int(part.array.max()), *part.names]) for part in parts) + 1)
+        for part in others:
+            ids = {label: next(spare) for label, name in part.names.items() if names.get(label, name) != name}
+            names |= {ids.get(label, label): name for label, name in part.names.items()}
+            colours = {ids.get(label, label): colour for label, colour in part.colours.items()} | colours
+            pieces.append(part.regions().pieces(ids))
+        regions = Regions.of_pieces(first.grid.shape, chain(*pieces))
         return replace(first, array=regions.top, overlaps=regions, names=names, colours=colours)
 
     def colour(self, label: int) -> Colour:

@@ -3,7 +3,7 @@
 import base64
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -50,7 +50,7 @@ class Regions:
         members: list[tuple[int, ...]] = [()]
         for label, box, mask in pieces:
             check_cancelled()
-            sizes[label] = np.count_nonzero(mask)
+            sizes[label] = sizes.get(label, 0) + int(np.count_nonzero(mask))
             joined = np.zeros(len(members), np.intp)  # what each region becomes inside this structure
             for index, inside in enumerate(mask, box[0].start):
                 if not (before := array[index][box[1:]][inside]).size:
@@ -62,7 +62,7 @@ class Regions:
                 array = array.astype(np.min_scalar_type(len(members) - 1), copy=False)
                 after = joined[before[starts]].astype(array.dtype)
                 array[index][box[1:]][inside] = np.repeat(after, np.diff(starts, append=len(before)))
-        return cls.numbered(array, [tuple(sorted(ids, key=lambda label: (sizes[label], label))) for ids in members])
+        return cls.numbered(array, [tuple(sorted({*ids}, key=lambda label: (sizes[label], label))) for ids in members])
 
     @property
     def overlap(self) -> bool:
@@ -77,12 +77,12 @@ class Regions:
         wanted = set(ids)
         return _looked_up([next((one for one in inside if one in wanted), 0) for inside in self.members], self.array)
 
-    def pieces(self) -> Iterator[Piece]:
+    def pieces(self, renumbered: Mapping[int, int] | None = None) -> Iterator[Piece]:
         """Each structure that has a voxel, by rising id."""
         boxes = defaultdict[int, dict[int, tuple[slice, ...]]](dict)
         for region, box in enumerate(ndimage.find_objects(self.array), 1):
             for label in self.members[region] if box else ():
-                boxes[label][region] = box
+                boxes[(renumbered or {}).get(label, label)][region] = box
         for label, parts in sorted(boxes.items()):
             check_cancelled()
             axes = zip(*parts.values(), strict=True)

@@ -210,7 +210,11 @@ def add_layer(viewer: ViewerModel, made: LayerData) -> layers.Layer:
     data, options, kind = made
     image = origin_in(made).image
     grid = overlays.aligned_grid(image.grid)
-    layer = layers.Layer.create(data, options | placement(grid, viewer), kind)
+    options = options | placement(grid, viewer)
+    contour = options.pop("contour", 0)  # which a labels layer takes only once it is made
+    layer = layers.Layer.create(data, options, kind)
+    if contour and kind == "labels":
+        layer.contour = contour
     if "contrast_limits" in options:  # or the slider would end at the window
         ends = (*overlays.auto_window(image.array, (0, 100)), *layer.contrast_limits)
         layer.contrast_limits_range = min(ends), max(ends)

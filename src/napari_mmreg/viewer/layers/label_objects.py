@@ -1,6 +1,6 @@
 """Opening RT structure sets and DICOM segmentations as labels of the scans that they were drawn on."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,14 +38,15 @@ def is_contours(layer: layers.Layer) -> bool:
     return bool((origin := origin_of(layer)) and origin.source and origin.source.modality == _MODALITY)
 
 
-def show_on_scans(viewer: ViewerModel, added: Iterable[layers.Layer]) -> None:
-    """As outlines, since a body's would cover its scan, and moved as that scan was by hand."""
+def show_on_scans(viewer: ViewerModel, added: Sequence[layers.Layer]) -> None:
+    """As outlines, since a body's would cover its scan, and moved or hidden as that scan is."""
     for layer in filter(is_contours, added):
         layer.contour, layer.opacity = 1, 1
         drawn_on = layer.metadata.pop(_MODALITY, None)
         for scan in viewer.layers:
             if (origin := origin_of(scan)) and origin.source is drawn_on:
                 layer.affine = scan.affine.affine_matrix
+                layer.visible &= scan.visible or scan not in added
 
 
 class LabelObjects:
@@ -87,13 +88,15 @@ class LabelObjects:
         everything = [source for scans in self._listed.values() for source in scans]
         for path, scans in self._listed.items():
             contents = self._folders[path]
-            reasons = contents.unopened | dict.fromkeys(contents.registrations, _REGISTRATION)
+            reasons = {}
             for found in (found for found in contents.labels if not found.drawn_on(everything)):
                 if not scans or self._scan_of(found, self._earlier):
                     self._alone.append(found)
                 else:
                     reasons[found.path] = found.missing_series
-            self.unopened += listed(reasons, path)
+            self.unopened += listed(
+                reasons | dict.fromkeys(contents.registrations, _REGISTRATION) | contents.unopened, path
+            )
 
     def opened(self, source: io.Source, made: Sequence[LayerData]) -> None:
         """Note a scan that has been read."""

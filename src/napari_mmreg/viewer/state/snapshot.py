@@ -67,7 +67,7 @@ def _style(layer: layers.Layer) -> dict[str, Any]:
     if isinstance(layer, layers.Image) and not layer.rgb:
         colormap = layer.colormap.name if layer.colormap.name in AVAILABLE_COLORMAPS else "gray"
         style |= {"contrast_limits": [float(limit) for limit in layer.contrast_limits], "colormap": colormap}
-    return style
+    return style | ({"contour": layer.contour} if isinstance(layer, layers.Labels) and layer.contour else {})
 
 
 def capture(workspace: Workspace, only: Sequence[layers.Layer] | None = None) -> Callable[[], Snapshot]:

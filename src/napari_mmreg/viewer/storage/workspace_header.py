@@ -37,6 +37,7 @@ class StoredLayer(Stored):
         "translucent"
     )
     contrast_limits: tuple[float, float] | None = None
+    contour: NonNegativeInt | None = None
     colormap: str | None = None
     guided: str | None = None
     painted: bool = False

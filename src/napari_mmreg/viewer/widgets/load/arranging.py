@@ -49,8 +49,10 @@ def arrange(workspace: Workspace, added: Sequence[layers.Layer], *, in_order: bo
         if index is not None and not study.owner_of(layer) and study.scan(list(candidates)[index]).labels is None:
             workspace.give_labels(list(candidates)[index], layer)
         owner = study.owner_of(layer)
-        if not (owner and layer in owner.beneath):
+        if not (owner and (layer in owner.beneath or (is_contours(layer) and owner.layer in new))):
             said.append(f"{layer.name} opened as labels{f' of {owner.layer.name}' if owner else ''}.")
+    if outlined := [x.name for layer in new if (x := study.scan(layer).labels) is not None and is_contours(x)]:
+        said.append(f"Opened with their scans: {', '.join(outlined)}.")
     if new and workspace.roles["fixed"] in scans and workspace.roles["moving"] in scans:
         if len(new) == 1 and (layer := next(iter(new))) is not study.reference:
             workspace.choose(study.target_of(layer), layer)

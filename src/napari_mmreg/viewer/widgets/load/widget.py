@@ -118,9 +118,9 @@ class Load(Panel):
 
     def _add(self, opened: opening.Opened, *, in_order: bool = False) -> None:
         added = [add_layer(self.viewer, made) for made in opened.layers]
-        label_objects.show_on_scans(self.viewer, added)
         self.unopened.add(opened.unopened)
         self.runner.say("\n".join(arrange(self.workspace, added, in_order=in_order)))
+        label_objects.show_on_scans(self.viewer, added)
         if any(isinstance(layer, layers.Image) for layer in added):
             reference = self.workspace.study.reference
             self.scans.highlight(reference if reference in added else added[0])
