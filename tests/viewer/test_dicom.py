@@ -75,7 +75,8 @@ def test_a_workspace_keeps_the_contours_and_not_the_patient(tmp_path, load):
     workspace_file.write_snapshot(snapshot.capture(load.workspace)(), tmp_path / "a.mmws")
     with zipfile.ZipFile(tmp_path / "a.mmws") as archive:
         assert not any(word in archive.read(name) for name in archive.namelist() for word in (b"ID-", b"1.2.826."))
-    snapshot.prepare(workspace_file.read_snapshot(tmp_path / "a.mmws", print))(reopened := workspace_of(ViewerModel()))
+    reopened = workspace_of(viewer := ViewerModel())
+    snapshot.prepare(workspace_file.read_snapshot(tmp_path / "a.mmws", print))(workspace_of(viewer))
     assert_same_masks(masks_of(recorded(reopened, with_run(reopened))().case.moving_labels), anatomy()[1])
     assert all(layer.contour for layer in scans_of(reopened)["MR"].label_layers)
 
