@@ -89,7 +89,9 @@ def similarities(folder, model):
     for cost in get_args(Cost):
         overlaps, seconds = [], []
         for (fixed, truth), (moving, labels) in pairs:
-            result = mmreg.register(fixed, moving, similarity=model.with_cost(cost), stages=("affine", "deformable"))
+            result = mmreg.register(
+                fixed, moving, similarity=model.with_cost(cost).insisting(), stages=("affine", "deformable")
+            )
             overlaps.append(
                 overlap(truth.array, mmreg.resample(labels, truth.grid, result.transform, labels=True).array)
             )
