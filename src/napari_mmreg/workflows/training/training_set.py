@@ -84,7 +84,7 @@ class _Loaded:
     intensities: list[np.ndarray]
     chroma: list[list[np.ndarray]]
     usable: np.ndarray
-    sketch: Sketch
+    sketches: list[Sketch]
     profiles: list[Profile]
     signatures: list[np.ndarray]
     modalities: tuple[str | None, str | None]
@@ -141,7 +141,15 @@ def _load(example: Example, spacing_mm: float, voxels: float, colour: bool, rng:
         [chroma(side) if colour else [] for side in (fixed, moving)],
     )
     return _Loaded(
-        grid, intensities, colours, usable, Sketch.of((fixed, moving), colours), profiles, signatures, modalities, names
+        grid,
+        intensities,
+        colours,
+        usable,
+        list(map(Sketch.of, (fixed, moving), colours)),
+        profiles,
+        signatures,
+        modalities,
+        names,
     )
 
 
@@ -185,8 +193,8 @@ class TrainingSet:
             registered |= example.trusted is not None
             loaded((index + 1) / len(examples))
         # Pairs that we registered ourselves may well be of two people.
-        odd = [] if registered else unmatched([pair.sketch for pair in pairs], [pair.signatures for pair in pairs])
-        left_out = bool(odd) and len(pairs) - len(odd) >= min(2, len(pairs) / 2)
+        odd = [] if registered else unmatched([pair.sketches for pair in pairs], [pair.signatures for pair in pairs])
+        left_out = bool(odd) and len(pairs) - len(odd) >= min(3, len(pairs) / 2)
         self._findings: dict[str, Any] = {"unmatched": tuple(index + 1 for index in odd), "left_out": left_out}
         kept = [index for index in range(len(pairs)) if not (left_out and index in odd)]
         held_out = 1 + (len(kept) >= 6) + (len(kept) >= 10)

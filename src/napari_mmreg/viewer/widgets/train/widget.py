@@ -130,10 +130,10 @@ class Train(Panel):
         for other, settings in self._settings.items():
             settings.setVisible(other == name)
         self.table.clear()
-        self.table.setColumnCount(len(method.columns))
-        self.table.setHeaderLabels([title.capitalize() for title in method.columns])
-        for entry in self._listed():
-            QTreeWidgetItem(self.table, list(entry.names))
+        self.table.setColumnCount(1 + len(method.columns))
+        self.table.setHeaderLabels(["No.", *(title.capitalize() for title in method.columns)])
+        for number, entry in enumerate(self._listed(), 1):
+            QTreeWidgetItem(self.table, [str(number), *entry.names])
 
     def add_examples(self, examples: Sequence[Sequence[Any]]) -> None:
         """List pairs, or (image, labels, side) triples, and choose a method for them.
