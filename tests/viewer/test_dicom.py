@@ -11,11 +11,13 @@ from napari_mmreg import LinearTransform, RegistrationSettings, Result
 from napari_mmreg.viewer import contributions
 from napari_mmreg.viewer.layers.images import origin_of
 from napari_mmreg.viewer.state import snapshot
+from napari_mmreg.viewer.state.classes import BACKGROUND_ID
 from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.storage import workspace_file
 from napari_mmreg.viewer.storage.study_export import recorded
 from napari_mmreg.viewer.widgets.load.widget import Load
 from napari_mmreg.viewer.widgets.review.export import ExportTab
+from napari_mmreg.viewer.widgets.segment.widget import Segment
 
 SHIFT = LinearTransform.rigid(np.zeros(3), np.array([1.5, 0, 0]))
 
@@ -41,7 +43,8 @@ def load(qtbot, model, finish, patient):
     widget.series.selectAll()
     widget.choose_button.click()
     finish(widget)
-    return widget
+    yield widget
+    model.layers.clear()  # so that no autosave is left pending
 
 
 def scans_of(workspace):
@@ -100,6 +103,42 @@ def test_review_exports_dicom_once_two_patient_ids_are_confirmed(tmp_path, load,
     expected = mmreg.resample(drawn, drawn.grid, SHIFT, labels=True)
     assert_same_masks(masks_of(mmreg.read_labels(out / "RS.dcm", like=patient[1].read())), masks_of(expected))
     assert pydicom.dcmread(out / "RS.dcm").RTROIObservationsSequence[0].RTROIInterpretedType == "EXTERNAL"
+
+
+@pytest.mark.parametrize("way", ["adopted", "loaded"])
+def test_segment_saves_corrected_contours_with_those_beneath(tmp_path, load, patient, qtbot, finish, answer, way):
+    qtbot.addWidget(widget := Segment(load.viewer))
+    scan, masks = scans_of(load.workspace)["MR"], anatomy()[1]
+    widget.image.layer = scan.layer
+    widget.classes.rename(widget.classes.add(2), "Painted nowhere")  # so that the lesion must get another id
+    if way == "adopted":
+        widget.labels.layer = scan.labels
+        widget.labels.activated.emit(widget.labels.currentIndex())
+    else:
+        answer(patient[0] / "RS.mr.dcm")
+        widget.load_button.click()
+    finish(widget)
+    layer = widget.labels_layer()
+    layer.data = np.zeros_like(layer.data)
+    answer(tmp_path / "out")
+    widget.dicom_button.click()
+    assert "Saved 2 DICOM files" in finish(widget)
+    for name in ("RS.dcm", "SEG.dcm"):
+        found = masks_of(mmreg.read_labels(tmp_path / "out" / name, like=patient[2].read()))
+        assert_same_masks(found, {name: masks[name] for name in ("Body", "Bowel")})
+
+
+def test_segment_saves_strokes_without_their_background(tmp_path, load, patient, qtbot, finish, answer):
+    qtbot.addWidget(widget := Segment(load.viewer))
+    widget.image.layer = scans_of(load.workspace)["CT"].layer
+    widget.new_button.click()
+    finish(widget)
+    data = widget.labels_layer().data
+    data[: len(data) // 2], data[len(data) // 2 :] = 1, BACKGROUND_ID
+    answer(tmp_path / "out")
+    widget.dicom_button.click()
+    finish(widget)
+    assert mmreg.read_labels(tmp_path / "out" / "RS.dcm", like=patient[1].read()).ids() == [1]
 
 
 def test_review_refuses_a_fixed_scan_that_is_not_dicom_before_it_asks(pair_2d, qtbot, finish, answer):

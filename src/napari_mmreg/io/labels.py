@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
@@ -12,8 +13,9 @@ from pydantic import BaseModel
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.files import StrPath
-from napari_mmreg.geometry import Image
+from napari_mmreg.geometry import Grid, Image, resample
 from napari_mmreg.io import nifti
+from napari_mmreg.io.identity import same_place
 from napari_mmreg.io.images import IMAGE_SUFFIXES, has_suffix, image_file, read_image, storable, write_image
 from napari_mmreg.io.overlaps import Regions, StoredRegions, apart
 from napari_mmreg.io.placing import on_its_scan
@@ -56,11 +58,16 @@ class Labels(Image):
         return Labels(regions.top, like.affine, name, None, names, colours, overlaps=regions).in_space(like.space)
 
     @staticmethod
-    def of_layers(layers: Sequence[Image]) -> "Labels":
-        """Label maps on one grid, as one. Where two name an id differently, the later structure gets another."""
-        first, *others = parts = [Labels.of(layer) for layer in layers]
-        if not others:
-            return first
+    def of_layers(layers: Sequence[Image], grid: Grid | None = None) -> "Labels":
+        """Label maps as one. Several are joined on `grid`, by default the first's.
+
+        Where two name an id differently, the later structure gets another.
+        """
+        if len(layers) == 1:
+            return Labels.of(layers[0])
+        grid = grid or layers[0].grid
+        placed = (one if same_place(one.grid, grid) else resample(one, grid, labels=True) for one in layers)
+        first, *others = parts = _without_idle_names([Labels.of(layer) for layer in placed])
         names, colours, pieces = dict(first.names), dict(first.colours), [first.regions().pieces()]
         spare = count(max(max([int(part.array.max()), *part.names]) for part in parts) + 1)
         for part in others:
@@ -109,6 +116,19 @@ class Labels(Image):
     def with_codes(self, codes: np.ndarray) -> Image:
         regions = self.overlaps and Regions.numbered(codes, self.overlaps.members)
         return replace(self, array=regions.top if regions else codes, overlaps=regions)
+
+
+def _without_idle_names(layers: list[Labels]) -> list[Labels]:
+    """A layer that is painted in names every class. Those that it lacks give way to other layers' ids and names."""
+    uses = Counter(key for layer in layers for entry in layer.names.items() for key in entry)
+    kept = []
+    for layer in layers:
+        shared = {label for label, name in layer.names.items() if uses[label] > 1 or uses[name] > 1}
+        idle = shared and shared.difference(layer.ids())
+        names = {label: name for label, name in layer.names.items() if label not in idle}
+        colours = {label: colour for label, colour in layer.colours.items() if label not in idle}
+        kept.append(replace(layer, names=names, colours=colours))
+    return kept
 
 
 class _Legend(BaseModel):

@@ -46,7 +46,7 @@ class Regions:
 
     @classmethod
     def of_pieces(cls, shape: tuple[int, ...], pieces: Iterable[Piece]) -> "Regions":
-        array, sizes = np.zeros(shape, np.uint8), {}
+        array, sizes = np.zeros(shape, np.uint8), dict[int, int]()
         members: list[tuple[int, ...]] = [()]
         for label, box, mask in pieces:
             check_cancelled()

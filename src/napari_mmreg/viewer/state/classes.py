@@ -143,7 +143,10 @@ class Classes:
             if layer not in self._layers:
                 layer.brush_size = max(max(layer.data.shape) // _BRUSHES_ACROSS, 1)
             self._layers[layer] = self._layers[layer] if strokes is None else strokes
-            study.update(image, **({"strokes": layer} if self._layers[layer] else {"strokes": None, "labels": layer}))
+            if self._layers[layer]:
+                study.update(image, strokes=layer)
+            else:
+                study.update(image, strokes=None, labels=layer, beneath=study.scan(image).beside(layer))
         self._restyle()
 
     def show_alone(self, image: layers.Layer) -> None:

@@ -47,12 +47,19 @@ def read_labels(viewer: ViewerModel, layer: layers.Labels, *, repeated: bool = F
     return lambda: replace(labels := as_labels(read().image), predicted=predicted or labels.predicted)
 
 
+def read_whole(workspace: Workspace, image: layers.Layer, layer: layers.Labels) -> Callable[[], Labels]:
+    """`read_labels`, with the structures that the scan keeps in other layers because they overlap this one's."""
+    readers = [read_labels(workspace.viewer, one) for one in (layer, *workspace.study.scan(image).beside(layer))]
+    read_scan = snapshot(workspace.viewer, image)
+    return lambda: Labels.of_layers([read() for read in readers], read_scan().image.grid if readers[1:] else None)
+
+
 def read_labelled(workspace: Workspace, image: layers.Layer) -> Callable[[], tuple[Image, Labels]]:
     """`snapshot` for a scan and what Segment shows as its labels: strokes, labels, or a proposal as corrected."""
     classes = workspace.part(Classes)
     layer = classes.labels_of(image)
     assert layer is not None
-    read_scan, read = snapshot(workspace.viewer, image), read_labels(workspace.viewer, layer)
+    read_scan, read = snapshot(workspace.viewer, image), read_whole(workspace, image, layer)
     proposal = classes.proposals.get(layer)
 
     def both() -> tuple[Image, Labels]:

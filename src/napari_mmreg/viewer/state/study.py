@@ -68,6 +68,10 @@ class Scan:
     def label_layers(self) -> tuple[layers.Labels, ...]:
         return () if self.labels is None else (self.labels, *self.beneath)
 
+    def beside(self, layer: layers.Labels) -> tuple[layers.Labels, ...]:
+        """The other layers of its labels, if this is one of them."""
+        return tuple(other for other in self.label_layers if other is not layer) if layer in self.label_layers else ()
+
     @property
     def owned(self) -> list[layers.Layer]:
         return [layer for layer in (*self.label_layers, self.strokes, self.mask) if layer is not None]

@@ -229,7 +229,7 @@ class Workspace:
 
         def whole(run: Alignment, role: str) -> Image:
             parts: list[Any] = [run.beside(role, read()) for read in readers[role]]
-            return Labels.of_layers(parts) if parts[1:] else parts[0]
+            return Labels.of_layers(parts, getattr(run, role.partition("_")[0]).image.grid) if parts[1:] else parts[0]
 
         return lambda run: {role: whole(run, role) for role in readers}
 

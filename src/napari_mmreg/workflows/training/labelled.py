@@ -44,6 +44,13 @@ def background_id(labels: Image) -> int | None:
     return next((label for label, name in names.items() if label and name.strip().lower() == BACKGROUND), None)
 
 
+def structures_alone(labels: Labels) -> Labels:
+    """Without strokes in the background, and without the names of classes that are painted nowhere."""
+    if (background := background_id(labels)) is not None:
+        labels = Labels.of_layers([x.with_array(np.where(x.array == background, 0, x.array)) for x in labels.layers()])
+    return replace(labels, names={label: labels.names[label] for label in labels.ids() if label in labels.names})
+
+
 def are_strokes(labels: Labels) -> bool:
     """Whether unpainted means unknown: the background is a class, or nearly all that is painted lies in lone slices."""
     if background_id(labels) is not None or labels.ndim == 2:

@@ -1,5 +1,6 @@
 """How labels enter and leave the Segment widget."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,14 +8,14 @@ from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image
 from napari_mmreg.viewer import launch
-from napari_mmreg.viewer.layers.images import snapshot
+from napari_mmreg.viewer.layers.images import LayerData, add_layer, layer_data, snapshot
 from napari_mmreg.viewer.state.classes import Survey
-from napari_mmreg.viewer.state.predicting import read_labelled, read_labels
+from napari_mmreg.viewer.state.predicting import read_labelled, read_whole
 from napari_mmreg.viewer.storage.autosave import Autosave
-from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.widgets import dialogs, dicom
 from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.viewer.widgets.segment.scan import ScanPanel
-from napari_mmreg.workflows.training.labelled import on_grid_of
+from napari_mmreg.workflows.training.labelled import on_grid_of, structures_alone
 
 _KINDS = {"NIfTI": (".nii.gz", ".nii"), "3D Slicer segmentation": (".seg.nrrd",)}
 
@@ -22,27 +23,40 @@ _KINDS = {"NIfTI": (".nii.gz", ".nii"), "3D Slicer segmentation": (".seg.nrrd",)
 def load(widget: ScanPanel) -> None:
     """The labels are put on the scan's grid, and go along with it if it was moved by hand."""
     image = widget.image_layer()
-    if (path := dialogs.ask_file(widget, "Open labels", {"Labels": io.IMAGE_SUFFIXES})) is None:
+    if (path := dialogs.ask_file(widget, "Open labels", {"Labels": (*io.IMAGE_SUFFIXES, ".dcm")})) is None:
         return
     read = snapshot(widget.viewer, image)
 
-    def work(job: Job) -> Survey:
+    def work(job: Job) -> tuple[Survey, list[LayerData]]:
         scan = read()
         labels = io.read_labels(path, job.notify, like=scan.unmoved())
-        return Survey(replace(on_grid_of(scan.unmoved(), labels), affine=scan.image.affine))
+        top, *others = replace(on_grid_of(scan.unmoved(), labels), affine=scan.image.affine).layers()
+        if others:
+            job.notify(f"{labels.name} has structures that overlap, so some are in further layers. All are saved.")
+        return Survey(top), [layer_data(other, visible=False) for other in others]
 
-    def done(found: Survey) -> None:
-        widget.take_renumbered(image, found, found.merged_into(widget.classes))
+    def done(output: tuple[Survey, list[LayerData]]) -> None:
+        found, others = output
+        ids = found.merged_into(widget.classes)
+        widget.take_renumbered(image, found, ids, lambda: [add_layer(widget.viewer, made) for made in others])
 
     widget.runner.start("Reading the labels", work, done)
 
 
+def _finished(widget: ScanPanel) -> Callable[[], io.Labels]:
+    if (layer := widget.labels_layer()) in widget.classes.proposals:
+        raise InputError(f"{layer.name} holds only your corrections; click Accept, and then save the labels.")
+    return read_whole(widget.workspace, widget.image_layer(), layer)
+
+
+def save_as_dicom(widget: ScanPanel) -> None:
+    read = _finished(widget)
+    dicom.save_labels(widget, widget.image_layer(), lambda: structures_alone(read()))
+
+
 def save(widget: ScanPanel) -> None:
     image, layer = widget.image_layer(), widget.labels_layer()
-    read_scan, read = snapshot(widget.viewer, image), read_labels(widget.viewer, layer)
-
-    if layer in widget.classes.proposals:
-        raise InputError(f"{layer.name} holds only your corrections; click Accept, and then save the labels.")
+    read_scan, read = snapshot(widget.viewer, image), _finished(widget)
 
     def write(path: Path) -> None:
         scan = read_scan()

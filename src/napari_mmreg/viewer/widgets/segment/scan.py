@@ -1,6 +1,6 @@
 """The part of the Segment widget that chooses a scan and the layer that outlines it."""
 
-from functools import partial
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from napari import layers
@@ -94,16 +94,23 @@ class ScanPanel(Panel):
             if other is not None:
                 other.visible = other is layer
 
-    def take_renumbered(self, image: layers.Layer, found: Survey, ids: dict[int, int]) -> None:
+    def take_renumbered(
+        self, image: layers.Layer, found: Survey, ids: dict[int, int], beneath: Callable[[], Sequence[layers.Labels]]
+    ) -> None:
+        """`beneath` gives the further layers that go with it, where structures overlap."""
+
         def work(job: Job) -> LayerData:
             if any(own != ids[own] for own in found.ids):
                 job.notify(f"{found.labels.name} numbers its classes in another way, so this is a renumbered copy.")
             return layer_data(found.renumbered(ids))
 
-        predicted = found.labels.predicted
-        self.runner.start(
-            "Making the layer", work, partial(self.take, image, strokes=found.strokes, predicted=predicted)
-        )
+        def done(made: LayerData) -> None:
+            others = tuple(beneath())
+            self.take(image, made, strokes=found.strokes and not others, predicted=found.labels.predicted)
+            if others:
+                self.workspace.study.update(image, beneath=others)
+
+        self.runner.start("Making the layer", work, done)
 
     def new(self) -> None:
         image = self.image_layer()
@@ -127,13 +134,13 @@ class ScanPanel(Panel):
         if layer is None or self.classes.knows(layer):
             self.classes.attach(image, layer)
             return
-        read = read_labels(self.viewer, layer)
+        read, others = read_labels(self.viewer, layer), self.workspace.study.scan(image).beside(layer)
 
         def done(found: Survey) -> None:
             ids = found.merged_into(self.classes)
             if all(own == here for own, here in ids.items()) and np.iinfo(layer.data.dtype).max >= BACKGROUND_ID:
-                self.classes.attach(image, layer, strokes=found.strokes)
+                self.classes.attach(image, layer, strokes=found.strokes and not others)
             else:
-                self.take_renumbered(image, found, ids)
+                self.take_renumbered(image, found, ids, lambda: others)
 
         self.runner.start("Reading the labels", lambda job: Survey(read()), done, failed=self.show_choice)

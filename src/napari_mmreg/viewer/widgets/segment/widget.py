@@ -12,6 +12,7 @@ from napari_mmreg.viewer.layers.images import LayerData, layer_data
 from napari_mmreg.viewer.layers.world import axis_across
 from napari_mmreg.viewer.state.predicting import read_labels
 from napari_mmreg.viewer.storage.autosave import Autosave
+from napari_mmreg.viewer.widgets import dicom
 from napari_mmreg.viewer.widgets.controls import form, heading, listen, row, text_label
 from napari_mmreg.viewer.widgets.panel import column
 from napari_mmreg.viewer.widgets.segment import files as segment_files
@@ -36,6 +37,8 @@ class Segment(ScanPanel):
         self.new_button = button("New labels", "Add an empty layer over the scan, and pick up the brush.", self.new)
         self.load_button = button("Load…", "Open labels for this scan.", lambda: segment_files.load(self))
         self.save_button = button("Save…", "Save the labels on the scan's own grid.", lambda: segment_files.save(self))
+        tip = f"Save them as an RT structure set and a DICOM segmentation. {dicom.TIP}"
+        self.dicom_button = button("DICOM…", tip, lambda: segment_files.save_as_dicom(self))
         self.add_button = button("Add class", "Classes are shared by all scans.", self._add_class)
         colour = button("Colour…", "Change the chosen class's colour.", self.table.ask_colour)
         self.remove_button = button(
@@ -61,7 +64,7 @@ class Segment(ScanPanel):
         self.proposals = ProposalBox(self, self._on_proposed)
         body = column(
             form({"Image": self.image, "Side": self.side, "Labels": self.labels}),
-            row(self.new_button, self.load_button, self.save_button),
+            row(self.new_button, self.load_button, self.save_button, self.dicom_button),
             self.proposals,
             heading("Classes"),
             self.table,
