@@ -155,7 +155,8 @@ class Classes:
             image.colormap, image.opacity = "gray", 1
         for scan in self._workspace.viewer.layers:
             if isinstance(scan, layers.Image) and is_input(scan):
-                for layer in (scan, self.labels_of(scan)):
+                others = () if scan is image else self._workspace.study.scan(scan).label_layers
+                for layer in (scan, self.labels_of(scan), *others):
                     if layer is not None and layer.visible != (scan is image):
                         layer.visible = scan is image
 
