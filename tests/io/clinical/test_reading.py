@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -240,7 +241,15 @@ def test_a_file_cut_anywhere_is_refused_or_loses_nothing(tmp_path, ct, kind, und
         )
 
     whole, expected = path.read_bytes(), contents()
-    for length in [0, 140, 200, *np.random.default_rng(0).integers(len(whole), size=25), len(whole) - 2]:
+    between_items = [found.start() for found in re.finditer(b"\xfe\xff\x00\xe0", whole)][-8:]
+    for length in [
+        0,
+        140,
+        200,
+        *between_items,
+        *np.random.default_rng(0).integers(len(whole), size=25),
+        len(whole) - 2,
+    ]:
         path.write_bytes(whole[:length])
         try:
             assert np.array_equal(contents(), expected), length

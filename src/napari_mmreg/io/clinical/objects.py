@@ -87,7 +87,7 @@ def items(holder: pydicom.Dataset, *sequences: str) -> list[pydicom.Dataset]:
 
 
 def numbers(holder: pydicom.Dataset, keyword: str) -> np.ndarray:
-    """A decimal string's values. pydicom makes an object of each, which takes 20 times as long."""
+    """A decimal string's values. pydicom would make an object of each, and a structure set has millions."""
     element: Any = holder.get_item(keyword) if keyword in holder else None
     if element is None or not element.value:
         return np.empty(0)
