@@ -10,7 +10,7 @@ from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.similarity.interface import Measure, Side
 from napari_mmreg.similarity.models.learned import LearnedChannels, MaxMarginModel, PairModel, PairParameters
 from napari_mmreg.similarity.models.model import ModelInfo, trained_side
-from napari_mmreg.similarity.models.segmentation import SegmentationModel, levels_of
+from napari_mmreg.similarity.models.segmentation import SegmentationModel
 
 MAX_ORGANS = 8
 _WIDENING = 1.5  # voxels: an organ's edge is seen from both sides of it
@@ -53,10 +53,12 @@ class OrganModel(PairModel):
         for part in (self.classifier, *self.metrics):
             part.check()
 
+    def lacks_colour(self, fixed: Volume, moving: Volume) -> bool:
+        return super().lacks_colour(fixed, moving) or self.classifier.lacks_colour(fixed, moving)
+
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
         side = trained_side("fixed", swapped)
-        levels = levels_of(fixed, ct=side in self.classifier.parameters.ct)
-        chances = self.classifier.segmenters[side].probabilities(levels)
+        chances = self.classifier.probabilities(side, self.classifier.levels(fixed, side))
         waiting: dict[tuple[Volume, Side], dict[int, np.ndarray]] = {}
 
         def describe(index: int, volume: Volume, side: Side) -> np.ndarray:
@@ -69,5 +71,6 @@ class OrganModel(PairModel):
         organs = [
             (1.0, LearnedChannels(partial(describe, index), swapped, smooth(chance, _WIDENING)))
             for index, chance in enumerate(chances)
+            if chance.any()
         ]
         return [*organs, *self.blended(fixed, moving)]

@@ -102,7 +102,7 @@ class SegmentationModel(Model):
             raise InputError(f"there is no cost called {cost!r}; choose one of {', '.join(get_args(Cost))}")
         return self.with_info(parameters={**self.info.parameters, "cost": cost})
 
-    def _levels(self, volume: Volume, side: Side) -> np.ndarray:
+    def levels(self, volume: Volume, side: Side) -> np.ndarray:
         """The working grid is capped in size, so a huge scan comes with larger voxels than the classifier knows."""
         small = max(volume.grid.shape) < _FEWEST_VOXELS
         if not small and np.isclose(volume.spacing_mm, self.info.spacing_mm, rtol=0.3):
@@ -122,7 +122,7 @@ class SegmentationModel(Model):
         if volume.modality is not None and self.info.modalities.count(volume.modality) == 1:
             return SIDES[self.info.modalities.index(volume.modality)]
         sides = [side for side in SIDES if self.segmenters[side].tinted == bool(chroma(volume))] or SIDES
-        return max(sides, key=lambda side: self.segmenters[side].confidence(self._levels(volume, side)))
+        return max(sides, key=lambda side: self.segmenters[side].confidence(self.levels(volume, side)))
 
     def lacks_colour(self, fixed: Volume, moving: Volume) -> bool:
         volumes = zip(SIDES, (fixed, moving), strict=True)
@@ -141,7 +141,7 @@ class SegmentationModel(Model):
         volume = to_volume(image, self.info.spacing_mm)
         self.check_dimensions(volume)
         side = side or self.side_of(volume)
-        segmenter, levels = self.segmenters[side], self._levels(volume, side)
+        segmenter, levels = self.segmenters[side], self.levels(volume, side)
         probabilities = self.probabilities(side, levels)
         return Classified(volume, side, probabilities, segmenter.labels(levels, probabilities))
 
@@ -157,7 +157,7 @@ class SegmentationModel(Model):
 
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
         volumes = dict(zip(SIDES, (fixed, moving), strict=True))
-        levels = {side: self._levels(volumes[side], trained_side(side, swapped)) for side in SIDES}
+        levels = {side: self.levels(volumes[side], trained_side(side, swapped)) for side in SIDES}
         segmenters = {side: self.segmenters[trained_side(side, swapped)] for side in SIDES}
         cost, organs = self.parameters.cost, slice(self.parameters.ids[0] == 0, None)
 

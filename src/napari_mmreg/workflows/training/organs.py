@@ -18,14 +18,15 @@ from napari_mmreg.io.labels import is_clinical
 from napari_mmreg.parallel import Progress
 from napari_mmreg.similarity.models.model import SIDES, Model
 from napari_mmreg.similarity.models.organs import MAX_ORGANS, OrganModel, prefixed
+from napari_mmreg.similarity.models.segmentation import SegmentationModel
 from napari_mmreg.workflows.progress import Report, within
+from napari_mmreg.workflows.training import segmentation
 from napari_mmreg.workflows.training.job import TrainingJob
 from napari_mmreg.workflows.training.labelled import as_labels, check_dimensions
 from napari_mmreg.workflows.training.methods import Method
 from napari_mmreg.workflows.training.pair_settings import MaxMarginSettings, samples_field
 from napari_mmreg.workflows.training.pairs import metric_arrays
 from napari_mmreg.workflows.training.samples import Sampled
-from napari_mmreg.workflows.training.segmentation import SEGMENTATION
 from napari_mmreg.workflows.training.training_set import MIN_SAMPLES, TrainingSet, as_example
 
 COLUMNS = (*SIDES, "labels")
@@ -72,15 +73,16 @@ def _within_organ(pairs: Sequence[Sampled], ids: Sequence[np.ndarray], label: in
     return [pair for pair in inside if len(pair.centres) > MIN_SAMPLES / 10] or list(pairs)
 
 
-def _classifier(examples: Sequence[Any], maps: Sequence[Labels], data: TrainingSet, seed: int, progress: Report) -> Any:
+def _classifier(
+    examples: Sequence[Any], maps: Sequence[Labels], data: TrainingSet, seed: int, progress: Report
+) -> SegmentationModel:
     """It sees none of the pairs that are held out whole."""
     labelled = []
     for index, labels in list(zip(data.used, maps, strict=True))[: len(data.pairs)]:
         check_dimensions(labels, as_example(examples[index][:2]).fixed)
         labelled += [(scan, labels, side) for scan, side in zip(examples[index], SIDES, strict=False)]
-    return SEGMENTATION.fit(
-        labelled, SEGMENTATION.settings(**_CLASSIFIER, spacing_mm=data.spacing_mm, seed=seed), progress
-    )
+    settings = segmentation.SegmentationSettings(**_CLASSIFIER, spacing_mm=data.spacing_mm, seed=seed)
+    return segmentation.fit(labelled, settings, progress, validate=False)
 
 
 def _fit(examples: Sequence[Any], settings: OrganSettings, progress: Report) -> Model:

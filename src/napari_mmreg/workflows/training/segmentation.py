@@ -145,7 +145,11 @@ def _load(example: Any, survey: _Survey, unpainted: Unpainted, legend: Legend) -
 
 
 def fit(
-    examples: Sequence[Any], settings: SegmentationSettings, progress: Callable[[Progress], None]
+    examples: Sequence[Any],
+    settings: SegmentationSettings,
+    progress: Callable[[Progress], None],
+    *,
+    validate: bool = True,
 ) -> SegmentationModel:
     """`examples` are (image, labels, side), the first two as images or paths."""
     if not all(isinstance(example, Sequence) and len(example) == 3 and example[2] in SIDES for example in examples):
@@ -193,7 +197,8 @@ def fit(
         parameters=parameters.model_dump(mode="json"),
         labels_seen=tuple(scan.digest for scan in loaded),
     )
-    return scored(SegmentationModel(info, arrays), trained, witnesses, within(progress, 0.92, 1))
+    model = SegmentationModel(info, arrays)
+    return scored(model, trained, witnesses, within(progress, 0.92, 1)) if validate else model
 
 
 SEGMENTATION = Method(
