@@ -47,9 +47,10 @@ def test_what_is_dragged_stays_under_the_pointer_in_a_new_run_that_records_it(ta
     tab.move_button.click()
     drag(tab, (10, 5, 0), (12, 5, 1), (16, 5, 8), across=1)
     assert np.allclose(workspace.shown.transform.map_points([16.0, 5, 8]), grabbed)
-    crosshair.point = np.array([6.0, 5, 8])
-    drag(tab, (16, 5, 8), (6, 5, 28), across=1, with_control=True)
-    assert np.allclose(workspace.shown.transform.map_points([6.0, 5, 18]), grabbed)
+    right, up = np.array([[10.0, 0, 0], [0, 0, 10]])
+    grabbed = workspace.shown.transform.map_points(crosshair.point + right)
+    drag(tab, crosshair.point + right, crosshair.point + 2 * up, across=1, with_control=True)
+    assert np.allclose(workspace.shown.transform.map_points(crosshair.point + up), grabbed)
     assert [run.number for run in workspace.runs] == [1, 2] and workspace.runs[0] is first
     assert not workspace.shown.is_judged
     qtbot.waitUntil(lambda: workspace.shown.is_judged, timeout=120_000)

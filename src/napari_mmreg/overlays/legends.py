@@ -7,7 +7,7 @@ import numpy as np
 from napari_mmreg.overlays.appearance import Window
 from napari_mmreg.overlays.pair import Overlaid
 
-_STEPS = (1, 2, 3, 4, 5, 6, 8, 10)
+_STEPS = (1, 1.5, 2, 3, 4, 5, 6, 8, 10)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def round_top(values_mm: np.ndarray) -> float:
     known = values_mm[np.isfinite(values_mm)]
     top = max(float(np.percentile(known, 99)) if known.size else 1, 0.1)
     power = 10 ** np.floor(np.log10(top))
-    return float(f"{next(step for step in _STEPS if step * power >= top * 0.999) * power:.1g}")
+    return float(f"{next(step for step in _STEPS if step * power >= top * 0.999) * power:.2g}")
 
 
 def _in_mm(top: float) -> tuple[Window, tuple[str, str, str]]:
@@ -77,7 +77,7 @@ def jacobian_legend() -> Legend:
 def distance_legend() -> Legend:
     """Both maps of costs run from 0, a good match's cost, to 1, that of two places taken at random."""
     words = ("0 as alike as a good match", "", "1 unrelated")
-    return Legend("Distance from the point", "autumn_r", (0, 1), words, opacities=(0.85, 0.5, 0.2, 0.05, 0))
+    return Legend("Distance from the point", "winter_r", (0, 1), words, opacities=(0.8, 0.5, 0.2, 0.05, 0))
 
 
 def mismatch_legend() -> Legend:

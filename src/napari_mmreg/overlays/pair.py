@@ -117,6 +117,8 @@ class Overlaid:
 
 def warm_up() -> None:
     """Compile or load the kernels that overlays call, so that drawing the first slice does not have to."""
+    import matplotlib  # noqa: F401  (slow, and a legend needs its colours)
+
     lattice = Grid.aligned((4, 4))
     vectors = Image(np.zeros((4, 4, 2), np.float32), lattice.affine)
     resample(vectors, lattice, BSplineTransform(vectors))

@@ -68,7 +68,7 @@ class Crosshair:
     def tool(self, tool: Tool | None) -> None:
         self._tool, active = tool, self._workspace.viewer.layers.selection.active
         if tool and active is not None:
-            active.mode = "pan_zoom"  # or the same drag would paint
+            active.mode, active.mouse_pan = "pan_zoom", True  # or the same drag would paint, or move a point
         self.changed.emit()
 
     @property
@@ -83,7 +83,10 @@ class Crosshair:
     @point.setter
     def point(self, point: np.ndarray) -> None:
         viewer = self._workspace.viewer
-        viewer.dims.point = (*viewer.dims.point[: -len(point)], *from_lps(viewer, point))
+        wanted = zip(from_lps(viewer, point), viewer.dims.range[-len(point) :], strict=True)
+        # On the sliders' steps, or they would round it, and napari would slice every layer a second time.
+        rounded = (steps.start + round((at - steps.start) / (steps.step or 1)) * steps.step for at, steps in wanted)
+        viewer.dims.point = (*viewer.dims.point[: -len(point)], *rounded)
 
     @property
     def pointed_plane(self) -> int:
@@ -119,7 +122,7 @@ class Crosshair:
 
     def _mouse_is_free(self) -> bool:
         active = self._workspace.viewer.layers.selection.active
-        return active is None or active.mode == "pan_zoom"
+        return active is None or (active.mode == "pan_zoom" and active.mouse_pan)
 
     def _on_drag(self, viewer: Any, event: Any) -> Iterator[None]:
         """On napari's canvas a plain drag pans, so there the crosshair takes a click, or a drag from its centre."""

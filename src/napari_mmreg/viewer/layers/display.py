@@ -155,7 +155,7 @@ class Display:
         return next((layer for layer in own if layer is not None and layer.visible), None)
 
     def _cover_scans(self, *, anew: bool = False) -> None:
-        """All images, and all labels but those of the fixed scan that are not outlined or are being painted."""
+        """All images and their labels, but for the fixed scan's mask and what is being painted on it."""
         workspace, run = self._workspace, self._workspace.shown
         if self._side_by_side.is_on:
             return
@@ -165,7 +165,7 @@ class Display:
                 return anew or self._cover.holds(layer)
             owner = workspace.study.owner_of(layer)
             if owner and run and owner.layer is run.fixed.layer():
-                return layer in self.contours.outlined and layer.mode == "pan_zoom"
+                return layer in owner.label_layers and layer.mode == "pan_zoom"
             return owner is not None
 
         inputs = [] if self._picture() is None else filter(is_input, workspace.viewer.layers)

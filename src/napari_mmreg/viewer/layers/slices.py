@@ -53,7 +53,8 @@ def picture(viewer: ViewerModel, layer: layers.Image | layers.Labels, view: Grid
     if is_aligned and isinstance(data, np.ndarray):
         return _coloured(layer, data[_leading(viewer, layer) + key]), seen[key]
     block, shape = overlays.aligned_grid(seen)[key], np.array(view.shape)
-    extent_mm, pixel_mm = block.spacing_mm * block.shape, max(view.spacing_mm.min(), seen.spacing_mm.min())
+    finest_mm = seen.spacing_mm.min() / (3 if viewer.dims.ndisplay == 3 else 1)  # 3D mode makes overlays coarse
+    extent_mm, pixel_mm = block.spacing_mm * block.shape, max(view.spacing_mm.min(), finest_mm)
     block = overlays.resized(block, np.where(shape > 1, np.maximum(np.rint(extent_mm / pixel_mm), 2), 1).astype(int))
     if isinstance(data, LazyArray):
         is_moved = not np.allclose(data.grid.affine, seen.affine)

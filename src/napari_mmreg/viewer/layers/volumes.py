@@ -8,6 +8,7 @@ from napari.utils.colormaps import Colormap
 
 from napari_mmreg import overlays
 from napari_mmreg.overlays import Overlaid
+from napari_mmreg.overlays.pair import Drawn
 from napari_mmreg.viewer.layers.overlay_layer import OverlayLayer
 from napari_mmreg.viewer.state.workspace import Workspace
 
@@ -15,9 +16,16 @@ _FAT_TO_BONE = (-200, 1200)  # in a soft-tissue window, every ray through a CT w
 _TINTS = {"grey": (0.7, 0.7, 0.7), "green": (0, 1, 0), "magenta": (1, 0, 1), "hot": (1, 0.3, 0)}
 
 
+def _white(scan: Drawn) -> float:
+    """The brightness that is drawn in full: such that anatomy is equally bright in any scan, and uptake adds to it."""
+    return 1.5 if scan.is_hot else 1 if scan.is_ct else float(np.clip(scan.tone / 0.55, 0.5, 1.7))
+
+
 class Volumes:
     def __init__(self, workspace: Workspace, deleted: Callable[[], object]) -> None:
-        self.overlays = [OverlayLayer(workspace, 0, deleted, interpolation3d="linear") for _ in range(2)]
+        self.overlays = [
+            OverlayLayer(workspace, 0, deleted, interpolation2d="linear", interpolation3d="linear") for _ in range(2)
+        ]
 
     def remove(self) -> None:
         for overlay in self.overlays:
@@ -36,6 +44,6 @@ class Volumes:
             assert overlay.layer is not None
             colour = colours[side] if len(sides) > 1 else "grey"
             overlay.layer.colormap = Colormap(np.array([(0, 0, 0), _TINTS[colour]], float), name=f"mmreg {colour}")
-            overlay.layer.contrast_limits = 0, 1.5 if scan.is_hot and len(sides) > 1 else 1
+            overlay.layer.contrast_limits = 0, _white(scan)
             overlay.layer.blending, overlay.layer.attenuation = "additive", 0.5
             overlay.layer.rendering = "mip" if scan.is_ct or scan.is_hot else "attenuated_mip"

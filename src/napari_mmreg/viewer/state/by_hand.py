@@ -1,7 +1,8 @@
 """Runs that the user derives from another by hand. Each is a run of its own, and records what was done."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation import Pose
 from napari_mmreg.geometry import LinearTransform, Transform
 from napari_mmreg.registration import RegistrationSettings
+from napari_mmreg.similarity import NAMES
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.workspace import Workspace
 from napari_mmreg.workflows.runs.facts import Edit
@@ -48,12 +50,18 @@ def is_settled(run: Alignment) -> bool:
     return bool(run.verdict or run.note or run.folder or run.assessment != run.assessment.withdrawn())
 
 
-def refining(run: Alignment, *, rigid: bool) -> RegistrationSettings:
-    """The settings to go on from a run, without a search that could leave the user's start behind."""
+def refining(run: Alignment, models: Collection[str], *, rigid: bool) -> RegistrationSettings:
+    """The settings to go on from a run, without a search that could leave the user's start behind.
+
+    If its model is not among those at hand, `auto` stands in.
+    """
     settings = run.settings or RegistrationSettings()
-    if rigid:
-        return RegistrationSettings(similarity=settings.similarity, stages=("rigid",), global_search=False)
-    return settings.model_copy(update={"global_search": False})
+    similarity = settings.similarity if settings.similarity in (*NAMES, *models) else "auto"
+    kept: dict[str, Any] = {"stages": ("rigid",)} if rigid else settings.model_dump()
+    situation = run.result.situation if run.settings else None
+    return RegistrationSettings(
+        **kept | {"similarity": similarity, "situation": situation or "auto", "global_search": False}
+    )
 
 
 class Nudges:

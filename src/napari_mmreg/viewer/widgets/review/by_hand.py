@@ -268,5 +268,5 @@ class HandTab(Tab):
             )
             self.runner.say(f"Run {run.number} lies {edit.mean_mm:.1f} mm from its start, on average.")
 
-        settings = refining(start, rigid=self.how.currentText() == _RIGID)
+        settings = refining(start, self.workspace.models, rigid=self.how.currentText() == _RIGID)
         start_run(self, settings, lambda _: start.transform, done, prepared=prepared)

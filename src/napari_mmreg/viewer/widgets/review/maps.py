@@ -14,7 +14,7 @@ from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.cost_maps import CostMap, CostMaps
 from napari_mmreg.viewer.layers.world import go_to
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.view import Map
+from napari_mmreg.viewer.state.view import Compare, Map
 from napari_mmreg.viewer.widgets.controls import choice, form, listen, one_shot, refill, row, stack, text_label
 from napari_mmreg.viewer.widgets.curve import Curve
 from napari_mmreg.viewer.widgets.panel import column
@@ -27,7 +27,7 @@ _RAW = {"Raw Gabor features": Mahalanobis("gabor"), "Raw patches": Mahalanobis("
 _REFIT_S = 1.5  # during a run; in between, the map follows the alignment with the last fit
 _HINTS = {
     CostMap.OFF: "",
-    CostMap.DISTANCE: "Click or drag on the image. Yellow is where the moving image resembles that point.",
+    CostMap.DISTANCE: "Click or drag on the image. Green is where the moving image resembles that point.",
     CostMap.MISMATCH: "Red is where the images disagree under the alignment on display.",
 }
 
@@ -90,7 +90,9 @@ class MapsTab(Tab):
             self._draw()
             return
         self.display.view.make_grey()
-        self.display.view.show_only(self.display.view.compare)
+        view = self.display.view
+        is_of_moving = self.maps.kind == CostMap.DISTANCE and view.compare == Compare.FIXED
+        view.show_only(Compare.MOVING if is_of_moving else view.compare)
         self._draw()
         self.with_images(self._update)
 
