@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -5,10 +7,11 @@ from qtpy.QtCore import QPoint, QPointF, Qt
 from qtpy.QtGui import QWheelEvent
 from qtpy.QtTest import QTest
 
-from napari_mmreg import io, overlays
+from napari_mmreg import RegistrationSettings, io, overlays
 from napari_mmreg.geometry import Grid, Image, LinearTransform
 from napari_mmreg.viewer.layers import slices
 from napari_mmreg.viewer.layers.crosshair import Crosshair
+from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.images import add_image
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import from_lps, to_lps
@@ -143,3 +146,24 @@ def test_the_picture_for_a_report_has_all_three_planes(viewer, planes):
         > 500
         < (picture[-planes.panes.height() :].min(-1) > 250).sum()
     )
+
+
+def test_three_scans_are_fused_in_a_further_plane_which_follows_a_run_under_way(viewer, planes):
+    workspace, coronal = workspace_of(viewer), planes.panes.panes[1]
+    display, far = workspace.part(Display), LinearTransform.affine(np.eye(3), np.array([25.0, 0, 0]))
+    mr, pet = (add_image(viewer, replace(spot(), modality=modality)) for modality in ("MR", "PT"))
+    pet.contrast_limits = 0, 2
+    for scan in (pet, mr):
+        workspace.assign("moving", scan)
+        run = workspace.add_run(workspace.unregistered()())
+    workspace.part(Crosshair).point = SPOT
+
+    def colour_at(point):
+        return np.array(coronal.grab().toImage().pixelColor(pixel_of(coronal, point + 1.5)).getRgb()[:3])
+
+    assert overlays.fusion_colours(display.pair) == [(0, "green"), (1, "magenta"), (2, "hot")]
+    with_pet, display.view.others = colour_at(SPOT), False
+    assert np.ptp(colour_at(SPOT)) < 5 and (with_pet != colour_at(SPOT)).any()
+    workspace.show(replace(run, number=0, settings=RegistrationSettings(), transform=far))
+    red, green, _ = colour_at(SPOT - (25, 0, 0))
+    assert red > 2 * green

@@ -12,6 +12,7 @@ from psygnal import Signal
 from napari_mmreg import overlays
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.overlays import Legend, Overlaid
+from napari_mmreg.viewer.layers import resolution
 from napari_mmreg.viewer.layers.captions import caption
 from napari_mmreg.viewer.layers.contours import Contours
 from napari_mmreg.viewer.layers.cover import Cover
@@ -22,13 +23,11 @@ from napari_mmreg.viewer.layers.orientation import write_on_canvas
 from napari_mmreg.viewer.layers.overlay_layer import OverlayLayer
 from napari_mmreg.viewer.layers.side_by_side import SideBySide
 from napari_mmreg.viewer.layers.volumes import Volumes
-from napari_mmreg.viewer.layers.world import plane_axes
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.chains import others_of
 from napari_mmreg.viewer.state.view import Colours, Compare, Lines, Map, View
 from napari_mmreg.viewer.state.workspace import Workspace, is_input
 
-_PICTURE_PIXELS, _LINE_PIXELS = 320, 520
 _PARTS = ("compare", "map", "lines", "contours")
 _AFFECTED = {"tiles": "compare", "blend": "compare", "colours": "compare", "map": "map", "lines": "lines"}
 """The one part that each of these choices changes."""
@@ -49,7 +48,7 @@ class Display:
         self._bounds: dict[Transform, Image] = {}
         self._scans: list[Input] = []
         self._followed: list[layers.Layer] = []
-        self._side_by_side, self._cover = SideBySide(), Cover()
+        self._side_by_side, self._cover = SideBySide(), Cover(workspace)
         self._last, self._is_drawing = workspace.shown, False
         self._cursor = np.empty(0)
         smooth, off = {"interpolation2d": "linear"}, partial(partial, setattr, self.view)
@@ -139,7 +138,7 @@ class Display:
             for part in parts:
                 getattr(self, f"_draw_{part}")(self.pair)
             if run and self.view.compare == Compare.SIDE_BY_SIDE and self.compare.layer is not None:
-                self._cover.put_over(())
+                self._cover.lift()
                 self._side_by_side.show(viewer, (run.fixed.layer(), self.compare.layer))
             else:
                 self._side_by_side.end(viewer)
@@ -155,30 +154,17 @@ class Display:
         return next((layer for layer in own if layer is not None and layer.visible), None)
 
     def _cover_scans(self, *, anew: bool = False) -> None:
-        """All images and their labels, but for the fixed scan's mask and what is being painted on it."""
-        workspace, run = self._workspace, self._workspace.shown
-        if self._side_by_side.is_on:
-            return
-
-        def is_replaced(layer: layers.Layer) -> bool:
-            if isinstance(layer, layers.Image):
-                return anew or self._cover.holds(layer)
-            owner = workspace.study.owner_of(layer)
-            if owner and run and owner.layer is run.fixed.layer():
-                return layer in owner.label_layers and layer.mode == "pan_zoom"
-            return owner is not None
-
-        inputs = [] if self._picture() is None else filter(is_input, workspace.viewer.layers)
-        anew |= self._cover.is_lifted
-        self._cover.put_over([layer for layer in inputs if is_replaced(layer)], anew=anew)
+        if self._picture() is None or self._side_by_side.is_on:
+            self._cover.lift()
+        else:
+            self._cover.put_on(anew=anew)
 
     def _write_caption(self) -> None:
         viewer, run, picture, text = self._workspace.viewer, self._workspace.shown, self._picture(), ""
         if run and self.pair and picture is not None and picture in viewer.layers:
             above = [x for x in viewer.layers[viewer.layers.index(picture) :] if x.visible and is_input(x)]
             if not any(isinstance(layer, layers.Image) for layer in above):
-                owners = {layer: self._workspace.study.owner_of(layer) for layer in above}
-                unwarped = [x.name for x, owner in owners.items() if owner and owner.layer is not run.fixed.layer()]
+                unwarped = [layer.name for layer in above if self._cover.unwarped(layer)]
                 view = self.view.model_copy(update={"compare": Compare.FUSION}) if self._is_3d_fusion() else self.view
                 names = [getattr(scan.layer(), "name", scan.image.name) for scan in self._scans]
                 text = caption(run, view, self.pair, names, self.contours.colours, unwarped)
@@ -222,16 +208,8 @@ class Display:
     def _deformation(self, pair: Overlaid) -> Overlaid:
         return pair if self.view.with_pose else overlays.without_pose(pair)
 
-    def _sharp(self, grid: Grid, pixels: int) -> Grid:
-        """Finer only within the plane on show, so that the slider keeps its step."""
-        return overlays.refined(grid, plane_axes(self._workspace.viewer, grid.ndim), pixels)
-
-    def _capped(self, grid: Grid, pair: Overlaid) -> Grid:
-        """For a deformation, which is smooth, and for a run under way, which is drawn several times a second."""
-        return overlays.no_finer(grid, plane_axes(self._workspace.viewer, grid.ndim), pair.extent_mm / _LINE_PIXELS)
-
     def _line_grid(self, pair: Overlaid) -> Grid:
-        return self._capped(self._sharp(overlays.aligned_grid(pair.fixed.grid), _LINE_PIXELS), pair)
+        return resolution.for_lines(self._workspace.viewer, pair.fixed.grid)
 
     def _is_3d(self, pair: Overlaid) -> bool:
         return self._workspace.viewer.dims.ndisplay == pair.fixed.ndim == 3
@@ -241,7 +219,7 @@ class Display:
         return min((x.layer for x in own if x.layer is not None and x.layer in listed), key=listed.index, default=None)
 
     def _draw_compare(self, pair: Overlaid | None) -> None:
-        view, run = self.view, self._workspace.shown
+        viewer, view, run = self._workspace.viewer, self.view, self._workspace.shown
         if run is None or pair is None or view.compare == Compare.OFF:
             self.compare.remove()
             self.volumes.remove()
@@ -269,9 +247,10 @@ class Display:
         if view.compare == Compare.MOVING and not run.number and not run.is_live:
             first, second = second, first  # it may lie far from the fixed image
         render = partial(pictures.get(view.compare, overlays.moving_alone), pair)
-        grid = self._sharp(overlays.grown_over(first, second), _PICTURE_PIXELS)
+        grid = resolution.sharp(viewer, overlays.grown_over(first, second))
+        grid = resolution.capped(viewer, grid) if run.is_live else grid
         above = self._lowest_of(self.map, self.unknown, self.lines, self.contours.overlay)
-        self.compare.draw(view.compare.value, self._capped(grid, pair) if run.is_live else grid, render, below=above)
+        self.compare.draw(view.compare.value, grid, render, below=above)
 
     def _draw_map(self, pair: Overlaid | None) -> None:
         values: Render
@@ -290,7 +269,7 @@ class Display:
                 self.legend = None
                 self.map.remove()
                 return
-        grid = self._capped(overlays.aligned_grid(pair.fixed.grid), pair)
+        grid = resolution.capped(self._workspace.viewer, overlays.aligned_grid(pair.fixed.grid))
         above = self._lowest_of(self.unknown, self.lines, self.contours.overlay)
         self.map.draw(kind.value, grid, lambda block: overlays.within_body(pair, block, values(block)), below=above)
         self.map.colour_by(self.legend)

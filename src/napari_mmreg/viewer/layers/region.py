@@ -14,12 +14,13 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation.figures import thinning
 from napari_mmreg.geometry import Grid, Image, resample
 from napari_mmreg.geometry.grid import apply_affine
+from napari_mmreg.viewer.layers import resolution
 from napari_mmreg.viewer.layers.crosshair import Drag, Press
 from napari_mmreg.viewer.layers.overlay_layer import OverlayLayer
-from napari_mmreg.viewer.layers.world import layer_matrix, plane_axes
+from napari_mmreg.viewer.layers.world import layer_matrix
 from napari_mmreg.viewer.state.workspace import Workspace
 
-_COLOUR, _VOXELS, _LINE_PIXELS = (255, 225, 0), 2_000_000, 520
+_COLOUR, _VOXELS = (255, 225, 0), 2_000_000
 _FEWEST_VOXELS_ACROSS = 4
 
 
@@ -146,9 +147,7 @@ class Region:
         run = self._workspace.shown
         grid = run and overlays.aligned_grid(run.fixed.image.grid)
         if grid and (read := self._shape_on(grid[thinning(grid, _VOXELS)])):
-            axes = plane_axes(self._workspace.viewer, grid.ndim)
-            pixel_mm = (grid.spacing_mm * grid.shape).max() / _LINE_PIXELS
-            fine = overlays.no_finer(overlays.refined(grid, axes, _LINE_PIXELS), axes, pixel_mm)
+            fine = resolution.for_lines(self._workspace.viewer, grid)
             self._outline.draw_lines("Region", fine, partial(overlays.contours, [(read(), None)], colours=[_COLOUR]))
         else:
             self._outline.remove()

@@ -123,6 +123,7 @@ class HandTab(Tab):
         body.widget().layout().insertStretch(0, 1)  # type: ignore[union-attr]
         self.lay_out(body, self.refine_button)
         listen(self, self.workspace.shown_changed, self._follow)
+        listen(self, self.workspace.layers_changed, self._follow)
         listen(self, self.region.changed, self._describe_region)
         listen(self, self._crosshair.changed, self._follow_tool)
         self._has_keys = False
@@ -132,9 +133,8 @@ class HandTab(Tab):
 
     def _tool_button(self, text: str, tip: str, tool: Any) -> QPushButton:
         def take() -> None:
-            self.viewer.dims.ndisplay, self.display.view.before = 2, False
-            if self.display.view.compare in (Compare.OFF, Compare.FIXED):
-                self.display.view.compare = Compare.FUSION
+            self.viewer.dims.ndisplay = 2
+            self._show_moving()
             self._crosshair.tool = tool
             self.setFocus()  # so that the arrow keys reach the viewer
 
@@ -146,6 +146,12 @@ class HandTab(Tab):
         button = self.button(text, tip, toggle)
         button.setCheckable(True)
         return button
+
+    def _show_moving(self) -> None:
+        view = self.display.view
+        view.before = False
+        if view.compare in (Compare.OFF, Compare.FIXED):
+            view.compare = Compare.FUSION
 
     def hideEvent(self, event: QHideEvent | None) -> None:
         """Out of sight, a drag that moves the image would come as a surprise."""
@@ -168,6 +174,7 @@ class HandTab(Tab):
     def _follow(self) -> None:
         run = self.workspace.shown
         if run is None:
+            self._crosshair.tool = None
             self.fields.show_values((0, 0, 0), (0, 0, 0), anatomical=self._orientation.is_anatomical)
         elif not run.is_live:
             pose, is_volume = self.nudges.pose, run.transform.ndim == 3
@@ -192,7 +199,7 @@ class HandTab(Tab):
             pose = self.nudges.pose
             values = list(getattr(pose, name))
             values[min(axis, len(values) - 1)] = value
-            self.display.view.before = False
+            self._show_moving()
             self.nudges.set_pose(replace(pose, **{name: tuple(values)}))  # type: ignore[arg-type]
 
         self.attempt(partial(self.with_images, change))
