@@ -118,7 +118,7 @@ def test_refining_in_a_region_follows_that_region_only(qapp, model, phantom_2d, 
         )
         tab.refine_button.click()
         finish(tab)
-        run, point = workspace.shown, np.array([sign * 70.0, 0])
+        run, point = workspace.shown, sign * np.array([[30.0, 0], [110, 0]])
         assert np.allclose(run.transform.map_points(point) - point, (0, -6 * sign), atol=1)
         assert "in a region" in run.title and "in a region" in run.edits[-1].how
 

@@ -150,7 +150,7 @@ def cells(table):
     }
 
 
-def test_a_structure_that_grew_is_shown_and_predicted_labels_are_not_taken_as_the_check(review, pair_2d, finish):
+def test_a_structure_that_grew_is_shown_and_training_labels_are_not_taken_as_the_check(review, pair_2d, finish):
     tab, run = review.figures, pair_2d.shown
     grown = LinearTransform.affine(np.eye(2) / 1.2).then(run.transform)
     pair_2d.add_run(replace(run, transform=grown))
@@ -160,11 +160,11 @@ def test_a_structure_that_grew_is_shown_and_predicted_labels_are_not_taken_as_th
     assert float(liver["After"]) / float(liver["Before"]) == pytest.approx(1 + float(liver["±"]) / 100, abs=0.01)
     assert float(liver["±"]) > 25 and float(liver["Dice"]) < 0.8 and float(liver["Bound"]) > 0
     assert tab.structures.rows.topLevelItem(0).foreground(3).color().name() == "#e6a117" and tab.anyway.isHidden()
-    pair_2d.roles["moving_labels"].metadata[GUIDED] = "predicted"
+    pair_2d.roles["moving_labels"].metadata[GUIDED] = "trained on"
     tab.measure_button.click()
     finish(tab)
     assert "Dice" not in cells(tab.structures.rows)["liver"] and cells(tab.table)["Dice, mean"]["Run"] == "–*"
-    assert "a model predicted them" in tab.caveats.text()
+    assert "a model was trained on them" in tab.caveats.text()
     tab.anyway.click()
     assert cells(tab.structures.rows)["liver"]["Dice*"] == liver["Dice"]
     tab.structures.rows.setCurrentItem(item := tab.structures.rows.topLevelItem(0))

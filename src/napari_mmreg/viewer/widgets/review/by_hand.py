@@ -264,7 +264,7 @@ class HandTab(Tab):
 
         def prepared(run: Alignment) -> Alignment:
             masks = {**run.masks, "fixed_mask": region(run.masks.get("fixed_mask"))} if region else run.masks
-            return replace(run, masks=masks, edits=start.edits)
+            return replace(run, masks=masks, outlines=start.outlines, edits=start.edits)
 
         def done(run: Alignment) -> None:
             how = "registered again in a region that was drawn by hand" if region else "refined from there"
