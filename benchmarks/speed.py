@@ -28,7 +28,8 @@ from napari_mmreg.similarity import NAMES, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.workflows.demo import phantom_case
 from napari_mmreg.workflows.runs.cases import CaseFiles, read_cases
-from napari_mmreg.workflows.runs.run import WARPED, is_run, run_case
+from napari_mmreg.workflows.runs.record import WARPED, is_run
+from napari_mmreg.workflows.runs.run import run_case
 from napari_mmreg.workflows.training.methods import METHODS
 
 PEERS = {  # the module or program that each needs

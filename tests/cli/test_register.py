@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 import napari_mmreg as mmreg
 from napari_mmreg.workflows.runs import run as runs
+from napari_mmreg.workflows.runs.record import read_record, save_review
 
 
 def contents(folder):
@@ -105,10 +106,10 @@ def test_another_programs_files_are_not_replaced(command, phantom_files, tmp_pat
 def test_a_review_outlives_its_run_but_is_no_verdict_on_another_result(command, phantom_files, tmp_path):
     def review_after(stages):
         command("register", phantom_files["fixed"], phantom_files["moving"], "-o", tmp_path, stages=stages)
-        return (record := runs.read_record(tmp_path)).verdict, record.note
+        return (record := read_record(tmp_path)).verdict, record.note
 
     assert review_after("rigid") == (None, "")
-    runs.save_review(tmp_path, "rejected", "Liver is off.")
+    save_review(tmp_path, "rejected", "Liver is off.")
     assert review_after("rigid") == ("rejected", "Liver is off.")
     for stages in ("affine", "rigid"):
         assert review_after(stages) == (None, "An earlier result was rejected. Liver is off.")

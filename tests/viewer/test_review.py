@@ -20,10 +20,7 @@ from napari_mmreg.viewer.widgets.register.widget import Register
 from napari_mmreg.viewer.widgets.review import sweep as review_sweep
 from napari_mmreg.viewer.widgets.review.widget import Review
 from napari_mmreg.workflows.cohorts import sweep
-from napari_mmreg.workflows.runs.run import (
-    is_run,
-    read_record,
-)
+from napari_mmreg.workflows.runs.record import is_run, read_record
 
 
 @pytest.fixture

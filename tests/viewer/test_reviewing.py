@@ -17,7 +17,8 @@ from napari_mmreg.viewer.widgets.review.widget import Review
 from napari_mmreg.workflows.cohorts.outcomes import Outcome
 from napari_mmreg.workflows.cohorts.summary import write_summary
 from napari_mmreg.workflows.runs.cases import CaseFiles, read_cases
-from napari_mmreg.workflows.runs.run import Run, read_record, save_run
+from napari_mmreg.workflows.runs.record import read_record
+from napari_mmreg.workflows.runs.run import Run, save_run
 
 
 def test_a_run_says_which_situation_and_why_and_another_is_one_click_away(qapp, pair_2d, finish):

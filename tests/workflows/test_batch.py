@@ -20,7 +20,7 @@ import napari_mmreg as mmreg
 from napari_mmreg import InputError
 from napari_mmreg.workflows.cohorts.cluster import connected, run_each
 from napari_mmreg.workflows.runs.facts import Edit
-from napari_mmreg.workflows.runs.run import save_review
+from napari_mmreg.workflows.runs.record import save_review
 
 HEADER = "id,fixed,moving,fixed_labels,moving_labels,site\n"
 IN_PROCESS = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0", "processes": False}

@@ -9,7 +9,7 @@ import napari_mmreg as mmreg
 from napari_mmreg import InputError
 from napari_mmreg.workflows.demo import phantom_case
 from napari_mmreg.workflows.runs.cases import CaseFiles
-from napari_mmreg.workflows.runs.run import read_record
+from napari_mmreg.workflows.runs.record import read_record
 
 
 @pytest.fixture

@@ -31,8 +31,9 @@ def _write_demo(folder: Path) -> None:
     from napari_mmreg.workflows.phantom import phantom
     from napari_mmreg.workflows.runs.cases import CaseFiles
     from napari_mmreg.workflows.runs.destinations import check_destination
+    from napari_mmreg.workflows.runs.record import REPORT
     from napari_mmreg.workflows.runs.report import write_report
-    from napari_mmreg.workflows.runs.run import REPORT, run_case, save_run, with_earlier_review
+    from napari_mmreg.workflows.runs.run import run_case, save_run, with_earlier_review
 
     check_destination(folder, CaseFiles(), [REPORT])
     say("Generating an abdomen in CT and MR, with a known deformation between them.")

@@ -12,7 +12,8 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.io import read_image, read_transform, write_transform
 from napari_mmreg.io.images import has_suffix
 from napari_mmreg.workflows.runs.dicom_export import IDENTITY, export_dicom
-from napari_mmreg.workflows.runs.run import is_run, load_run
+from napari_mmreg.workflows.runs.record import is_run
+from napari_mmreg.workflows.runs.run import load_run
 
 
 def command(

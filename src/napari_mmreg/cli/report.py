@@ -13,8 +13,9 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.workflows.cohorts.review import record_review
 from napari_mmreg.workflows.runs.destinations import MARKS, check_absent, is_marked
 from napari_mmreg.workflows.runs.facts import LEVELS, Assessment, Tolerances
+from napari_mmreg.workflows.runs.record import REPORT
 from napari_mmreg.workflows.runs.report import write_report
-from napari_mmreg.workflows.runs.run import REPORT, load_run
+from napari_mmreg.workflows.runs.run import load_run
 
 _LEVELS = "; ".join(f"{level}: {words.lower()}" for level, words in LEVELS.items())
 

@@ -20,10 +20,7 @@ from napari_mmreg.viewer.layers.images import LayerData, layer_data, origin_of
 from napari_mmreg.viewer.layers.label_objects import LabelObjects, Scans
 from napari_mmreg.viewer.state import snapshot
 from napari_mmreg.warping import looks_like_labels
-from napari_mmreg.workflows.runs.run import (
-    RECORD,
-    is_run,
-)
+from napari_mmreg.workflows.runs.record import RECORD, is_run
 
 
 @dataclass(frozen=True)

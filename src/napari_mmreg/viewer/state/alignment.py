@@ -17,7 +17,7 @@ from napari_mmreg.similarity import Similarity
 from napari_mmreg.viewer.layers.images import Input
 from napari_mmreg.warping import warp
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles
-from napari_mmreg.workflows.runs.facts import Assessment, Edit, Verdict
+from napari_mmreg.workflows.runs.facts import Assessment, Decision, Edit
 
 _OWN_FIELDS = ("transform", "fixed_grid", "settings", "seconds", "warnings")
 
@@ -53,7 +53,7 @@ class Alignment:
     """None if the transform came from another tool."""
     seconds: float = 0.0
     warnings: tuple[str, ...] = ()
-    verdict: Verdict | None = None
+    verdict: Decision | None = None
     note: str = ""
     assessment: Assessment = field(default_factory=Assessment)
     edits: tuple[Edit, ...] = ()

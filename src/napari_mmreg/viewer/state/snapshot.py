@@ -24,10 +24,8 @@ from napari_mmreg.viewer.state.classes import Classes, Survey
 from napari_mmreg.viewer.state.study_record import StudyRecord
 from napari_mmreg.viewer.state.workspace import ROLES, SIDES, Workspace, is_input
 from napari_mmreg.workflows.adaptive import ADAPTIVE
-from napari_mmreg.workflows.runs.run import (
-    LEARNED,
-    load_run,
-)
+from napari_mmreg.workflows.runs.record import LEARNED
+from napari_mmreg.workflows.runs.run import load_run
 from napari_mmreg.workflows.training.labelled import as_labels
 
 Adder = Callable[[Workspace], list[layers.Layer]]

@@ -13,7 +13,8 @@ from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.study import Use, names_of, positions
 from napari_mmreg.viewer.state.workspace import Workspace
 from napari_mmreg.warping import warp
-from napari_mmreg.workflows.runs.run import REPORT, Run, save_run
+from napari_mmreg.workflows.runs.record import REPORT
+from napari_mmreg.workflows.runs.run import Run, save_run
 
 INVERSE, LABELS_BACK = "inverse.h5", "reference_labels_on_scan.nii.gz"
 MASK, POINTS = "warped_mask.nii.gz", "warped_points.csv"

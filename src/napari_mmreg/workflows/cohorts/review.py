@@ -8,7 +8,7 @@ from napari_mmreg.geometry import Transform
 from napari_mmreg.workflows.cohorts.outcomes import Outcome, most_doubtful_first
 from napari_mmreg.workflows.cohorts.summary import MARKS, RESULTS, read_outcomes, write_summary
 from napari_mmreg.workflows.runs.destinations import is_marked
-from napari_mmreg.workflows.runs.facts import Assessment, Verdict
+from napari_mmreg.workflows.runs.facts import Assessment, Decision
 from napari_mmreg.workflows.runs.record import save_review
 from napari_mmreg.workflows.runs.report_review import update_review
 
@@ -42,7 +42,7 @@ class Cohort:
 
 def record_review(
     folder: StrPath,
-    verdict: Verdict | None,
+    verdict: Decision | None,
     note: str,
     assessment: Assessment | None = None,
     *,

@@ -16,7 +16,8 @@ from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.registration import Plan, RegistrationSettings, Result
 from napari_mmreg.registration.settings import Settings
 
-Verdict = Literal["accepted", "rejected"]
+Decision = Literal["accepted", "rejected"]
+"""The reviewer's verdict, as against the program's."""
 
 LEVELS = {
     0: "The whole scan is aligned",
@@ -118,7 +119,7 @@ class RunFacts(BaseModel):
     reason: str = ""
     score: float | None = None
     guides: dict[str, str] = {}
-    verdict: Verdict | None = None
+    verdict: Decision | None = None
     note: str = ""
     assessment: Assessment = Assessment()
     edits: tuple[Edit, ...] = ()

@@ -21,7 +21,7 @@ from napari_mmreg.io.tables import read_text
 from napari_mmreg.io.transforms import RUN_TRANSFORM
 from napari_mmreg.registration import Result
 from napari_mmreg.workflows.runs.cases import CaseFiles
-from napari_mmreg.workflows.runs.facts import Assessment, RunFacts, Verdict
+from napari_mmreg.workflows.runs.facts import Assessment, Decision, RunFacts
 
 RECORD, WARPED, WARPED_LABELS = "run.json", "warped.nii.gz", "warped_labels.nii.gz"
 REPORT, PREVIEW, LEARNED = "report.html", "preview.jpg", "learned.mmreg"
@@ -154,7 +154,7 @@ def update_record(folder: StrPath, of: Transform | None = None, **changes: Any) 
 
 def save_review(
     folder: StrPath,
-    verdict: Verdict | None,
+    verdict: Decision | None,
     note: str,
     assessment: Assessment | None = None,
     *,

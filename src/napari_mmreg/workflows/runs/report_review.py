@@ -9,7 +9,7 @@ from markupsafe import Markup
 from napari_mmreg.files import atomic, locked
 from napari_mmreg.workflows.pages import render
 from napari_mmreg.workflows.runs.destinations import MARKS, is_marked
-from napari_mmreg.workflows.runs.facts import LEVELS, Assessment, Verdict
+from napari_mmreg.workflows.runs.facts import LEVELS, Assessment, Decision
 from napari_mmreg.workflows.runs.record import REPORT
 
 _PARTS = ("review", "snapshots")
@@ -17,7 +17,7 @@ _PARTS = ("review", "snapshots")
 
 class Reviewed(Protocol):
     @property
-    def verdict(self) -> Verdict | None: ...
+    def verdict(self) -> Decision | None: ...
     @property
     def note(self) -> str: ...
     @property

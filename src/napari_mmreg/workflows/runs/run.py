@@ -19,7 +19,7 @@ from napari_mmreg.registration import Result
 from napari_mmreg.warping import looks_like_labels, warp
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles, without_folders
 from napari_mmreg.workflows.runs.destinations import check_folder, check_replaceable, own_files
-from napari_mmreg.workflows.runs.facts import Assessment, Edit, Verdict
+from napari_mmreg.workflows.runs.facts import Assessment, Decision, Edit
 from napari_mmreg.workflows.runs.inputs import find_case, traces
 from napari_mmreg.workflows.runs.record import (
     LEARNED,
@@ -30,29 +30,10 @@ from napari_mmreg.workflows.runs.record import (
     WARPED_LABELS,
     WARPED_SEGMENTS,
     Record,
-    is_run,
     parse,
     read_record,
-    save_review,
     write_record,
 )
-
-__all__ = [
-    "LEARNED",
-    "RECORD",
-    "REPORT",
-    "RUN_TRANSFORM",
-    "WARPED",
-    "WARPED_LABELS",
-    "Run",
-    "Verdict",
-    "is_run",
-    "load_run",
-    "read_record",
-    "run_case",
-    "save_review",
-    "save_run",
-]
 
 _EARLIER = "An earlier result"
 _KEPT = ("before", "after", "verdict", "note", "versions", "assessment", "edits")
@@ -69,7 +50,7 @@ class Run:
     result: Result
     before: Figures
     after: Figures
-    verdict: Verdict | None = None
+    verdict: Decision | None = None
     note: str = ""
     versions: dict[str, str] = field(default_factory=current_versions)
     assessment: Assessment = field(default_factory=Assessment)

@@ -21,12 +21,8 @@ from napari_mmreg.viewer.widgets.review.assessment import AssessmentForm
 from napari_mmreg.viewer.widgets.review.tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.workflows.cohorts.review import is_batch
-from napari_mmreg.workflows.runs.run import (
-    RECORD,
-    REPORT,
-    is_run,
-    save_run,
-)
+from napari_mmreg.workflows.runs.record import RECORD, REPORT, is_run
+from napari_mmreg.workflows.runs.run import save_run
 
 
 class ExportTab(Tab):

@@ -16,7 +16,7 @@ from napari_mmreg.viewer.widgets.exporting import finished_run
 from napari_mmreg.viewer.widgets.panel import column
 from napari_mmreg.viewer.widgets.review.tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
-from napari_mmreg.workflows.cohorts.curves import measured
+from napari_mmreg.workflows.cohorts.curves import NO_CHECK, measured
 from napari_mmreg.workflows.cohorts.sweep import MEASURES, SMOOTHNESS, SweepPoint, sweep_pair
 
 _ABOUT = (
@@ -88,6 +88,8 @@ class SweepTab(Tab):
         self.canvas.draw_idle()
         if key == "nmi_gain":
             self.runner.say("With no labels or check points, this favours too much distortion.", "warning")
+        elif key in points[0].no_check:
+            self.runner.say(NO_CHECK.removeprefix("* "), "warning")
 
     def pick(self, index: int) -> None:
         """Show one of the curve's results, as a run in the list."""
