@@ -35,3 +35,10 @@ def test_local_contrast_is_the_locally_standardised_intensity():
     expected = centred / np.sqrt(ndimage.uniform_filter(centred**2, 5) + 0.02**2)
     inner = (slice(4, -4),) * 3
     assert local_contrast(image, (2,))[..., 0][inner] * (2.5 / 127) == pytest.approx(expected[inner], abs=0.02)
+
+
+def test_thick_slices_are_described_nearly_as_their_resampling_to_cubes_is():
+    thick = ndimage.gaussian_filter(np.random.default_rng(0).random((12, 30, 30), np.float32), (0.5, 1.5, 1.5)) * 9
+    cubes = mind(ndimage.zoom(thick, (34 / 12, 1, 1), order=1))[::3].ravel()
+    aware, unaware = (np.corrcoef(mind(thick, reach=(z, 1, 1)).ravel(), cubes)[0, 1] for z in (1 / 3, 1))
+    assert aware > 0.8 and aware > unaware + 0.1

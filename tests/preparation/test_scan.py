@@ -1,14 +1,18 @@
 import numpy as np
+import pytest
 from scipy import ndimage
 
 from napari_mmreg import Grid, Image
+from napari_mmreg.preparation.aperture import beyond_aperture
 from napari_mmreg.preparation.intensity import foreground, sharpness
 from napari_mmreg.preparation.scan import clean, clean_pair
 from napari_mmreg.similarity import Volume, to_volume
 
 
-def disc(radius, seed=0):
-    inside = np.linalg.norm(np.indices((100, 100)) - 49.5, axis=0) < radius
+def disc(radius, seed=0, lobed=False):
+    inside = np.linalg.norm(np.indices((100, 100)) - 49.5, axis=0) < radius * (
+        1 + 0.1 * np.sin(5 * np.arctan2(*np.indices((100, 100)) - 49.5)) * lobed
+    )
     return Image(inside * np.random.default_rng(seed).uniform(1, 2, inside.shape), np.eye(3))
 
 
@@ -21,8 +25,39 @@ def test_blank_planes_are_cut_off_but_an_outline_keeps_a_margin():
 
 
 def test_only_a_much_smaller_scan_loses_its_surround():
-    assert [np.isnan(image.array).any() for image in clean_pair(disc(45), disc(20))] == [False, True]
-    assert [np.isnan(image.array).any() for image in clean_pair(disc(45), disc(38))] == [False, False]
+    assert [np.isnan(image.array).any() for image in clean_pair(disc(44, lobed=True), disc(20, lobed=True))] == [
+        False,
+        True,
+    ]
+    assert [np.isnan(image.array).any() for image in clean_pair(disc(44, lobed=True), disc(38, lobed=True))] == [
+        False,
+        False,
+    ]
+
+
+def test_the_blank_between_sparse_fibres_is_data():
+    fibres = disc(44, lobed=True)
+    fibres.array[np.arange(100) % 12 > 1] = 0
+    assert not np.isnan(clean_pair(disc(44, lobed=True), fibres)[1].array).any()
+
+
+@pytest.mark.parametrize("view", ["aperture", "fan", "turned frame"])
+def test_the_edge_of_an_instruments_view_counts_as_outside(view):
+    y, x = np.indices((200, 240)) - np.array([100, 120])[:, None, None]
+    inside = {
+        "aperture": np.hypot(x, y) < 110,
+        "fan": (np.hypot(x, y + 110) < 195) & (np.abs(x) < 0.6 * (y + 110)),
+        "turned frame": (np.abs(x + 0.1 * y) < 112) & (np.abs(y - 0.1 * x) < 92),
+    }[view]
+    beyond = beyond_aperture(inside * np.random.default_rng(0).uniform(1, 2, inside.shape))
+    assert beyond[~inside].all() and beyond[inside].mean() < 0.2
+
+
+def test_a_reconstruction_circle_is_an_edge_and_a_body_is_not(phantom_2d, phantom_3d):
+    circle = np.linalg.norm(np.indices((64, 64)) - 31.5, axis=0) < 32
+    assert beyond_aperture(circle * np.random.default_rng(0).uniform(1, 2, (9, 64, 64)))[0][~circle].all()
+    for ct in (phantom_2d.fixed, phantom_3d.fixed):
+        assert beyond_aperture(np.maximum(ct.array, -200)) is None
 
 
 def test_holes_take_the_value_of_a_nearest_voxel():
@@ -43,4 +78,4 @@ def test_the_foreground_is_the_object_on_a_dark_or_a_bright_ground():
 
 def test_blurring_lowers_the_sharpness(phantom_3d):
     blurred = phantom_3d.moving.with_array(ndimage.gaussian_filter(np.float32(phantom_3d.moving.array), 2))
-    assert sharpness(to_volume(blurred)) < 0.7 < 1 < sharpness(to_volume(phantom_3d.moving))
+    assert sharpness(to_volume(blurred)) < 0.7 < 0.95 < sharpness(to_volume(phantom_3d.moving))

@@ -9,6 +9,7 @@ from napari_mmreg import Cancelled, Grid, Image, InputError, LinearTransform, co
 from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.preparation.lookup import Lookup
 from napari_mmreg.registration import uncertainty
+from napari_mmreg.registration.settings import STAGES
 from napari_mmreg.workflows.phantom import phantom
 
 
@@ -54,7 +55,7 @@ def test_the_discrete_search_reaches_what_gradients_cannot(phantom_2d, error, so
     scan, truth = phantom_2d.aligned, LinearTransform.affine(np.eye(2), np.array([32.0, 0.0]))
     arguments = {"moving": resample(scan, scan.grid, truth.inverse()), "similarity": "mind", "solver": solver}
     searched = error(register(scan, stages="deformable", **arguments).transform, phantom_2d, truth)
-    monkeypatch.setattr("napari_mmreg.registration.bspline.stage._SEARCHES", {2: ()})
+    monkeypatch.setattr("napari_mmreg.registration.plan._SEARCHES", {2: ()})
     assert searched < 3 < 10 < error(register(scan, stages="deformable", **arguments).transform, phantom_2d, truth)
 
 
@@ -98,14 +99,14 @@ def test_a_run_frees_its_channels_without_the_garbage_collector(phantom_2d):
 
 def test_progress_rises_to_one_and_carries_the_transform_so_far(phantom_2d, error):
     reports = []
-    register(phantom_2d.fixed, phantom_2d.moving, progress=reports.append)
+    register(phantom_2d.fixed, phantom_2d.moving, stages=STAGES, progress=reports.append)
     fractions = [report.fraction for report in reports]
     assert fractions == sorted(fractions) and fractions[-1] == 1
-    assert list(dict.fromkeys(report.stage for report in reports)) == ["swarm", "rigid", "affine", "deformable"]
+    assert list(dict.fromkeys(report.stage for report in reports)) == ["search", "affine", "deformable"]
     assert error(reports[-1].transform, phantom_2d) < error(reports[0].transform, phantom_2d)
 
 
-@pytest.mark.parametrize("stage", ["swarm", "affine", "deformable"])
+@pytest.mark.parametrize("stage", ["search", "affine", "deformable"])
 def test_cancelling_stops_any_stage(phantom_2d, stage):
     cancel = threading.Event()
     with pytest.raises(Cancelled):
@@ -181,6 +182,10 @@ def test_uncertainty_is_higher_where_there_is_nothing_to_align():
         ({"stages": "rigid", "solver": "fastpd"}, "solver='fastpd' needs the deformable stage"),
         ({"grid_spacing_mm": 0.01}, "too many control points"),
         ({"moving": "scan.nii"}, "moving is a str; give the Image that read_image returns"),
+        ({"situation": "rigid", "smoothness": 2}, "smoothness=2.0 needs a situation that bends"),
+        ({"situation": "rigid", "stages": "deformable"}, "cannot have the deformable stage"),
+        ({"moving": Image(np.eye(30), np.diag([0.1, 500, 1]), "odd")}, "odd has voxels of .* different units"),
+        ({"moving": Image(np.eye(30), np.diag([0.002, 0.002, 1]), "tiny")}, "tiny 0.06 mm; .* wrong unit"),
         ({"smothness": 2}, "smothness"),
     ],
 )

@@ -83,11 +83,11 @@ def test_any_starting_pose_is_found(error, shape, seed):
     assert not result.warnings
 
 
-def test_a_symmetric_pair_is_called_ambiguous_and_is_not_turned_over(phantom_2d, error):
+def test_a_symmetric_pair_is_not_turned_over_and_half_way_round_is_called_ambiguous(phantom_2d, error):
     image = phantom_2d.aligned.with_array(phantom_2d.aligned.array + phantom_2d.aligned.array[::-1, ::-1])
-    result = register(image, image, stages="rigid")
-    assert "ambiguous" in result.warnings[0]
-    assert error(result.transform, phantom_2d, LinearTransform.identity(2)) < 0.1
+    assert error(register(image, image).transform, phantom_2d, LinearTransform.identity(2)) < 0.1
+    across = Image(image.array, LinearTransform.rigid(np.pi / 2).matrix @ image.affine)
+    assert "ambiguous" in register(image, across).warnings[0]
 
 
 def test_without_the_global_search_a_turned_pair_stays_turned(phantom_2d):

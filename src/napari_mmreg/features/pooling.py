@@ -33,30 +33,27 @@ def _pool_values(values: np.ndarray, fz: int, fy: int, fx: int, start: int, stop
 
 
 @kernel
-def _halve_channels(channels: np.ndarray, start: int, stop: int, out: np.ndarray) -> None:
+def _halve_channels(channels: np.ndarray, fz: int, fy: int, fx: int, start: int, stop: int, out: np.ndarray) -> None:
     nz, ny, nx, width = channels.shape
     for row in range(start, stop):
         z, y = divmod(row, out.shape[1])
         for x in range(out.shape[2]):
             for block in range(0, width, LANES):
                 summed = splat(0)
-                for k in (2 * z, min(2 * z + 1, nz - 1)):
-                    for j in (2 * y, min(2 * y + 1, ny - 1)):
-                        for i in (2 * x, min(2 * x + 1, nx - 1)):
+                for k in (fz * z, min(fz * z + fz - 1, nz - 1)):
+                    for j in (fy * y, min(fy * y + fy - 1, ny - 1)):
+                        for i in (fx * x, min(fx * x + fx - 1, nx - 1)):
                             summed += load(channels, ((k * ny + j) * nx + i) * width + block)
                 store(out, (row * out.shape[2] + x) * width + block, summed * 0.125)
 
 
 def pool(values: np.ndarray, factors: tuple[int, ...] = (2, 2, 2)) -> np.ndarray:
-    """Means over blocks of a float32 (z, y, x) array, leaving out NaN. Packed (z, y, x, channel) int8 is halved."""
+    """Means over blocks of a float32 (z, y, x) array, leaving out NaN. Packed channels take factors of 1 or 2."""
     shape = tuple(-(-size // factor) for size, factor in zip(values.shape, factors, strict=False))
     out = np.empty(shape + values.shape[3:], values.dtype)
 
     def work(start: int, stop: int) -> None:
-        if values.ndim == 3:
-            _pool_values(values, *factors, start, stop, out)
-        else:
-            _halve_channels(values, start, stop, out)
+        (_pool_values if values.ndim == 3 else _halve_channels)(values, *factors, start, stop, out)
 
     map_chunks(work, shape[0] * shape[1], _VOXELS_PER_CHUNK // (values.shape[2] * factors[0] * factors[1]))
     return out

@@ -6,13 +6,14 @@ import numpy as np
 from scipy import ndimage
 
 from napari_mmreg.features.normalisation import through_curve
-from napari_mmreg.features.pooling import pool
-from napari_mmreg.preparation.volume import Side, Volume
+from napari_mmreg.preparation.pyramid import Pyramid
+from napari_mmreg.preparation.volume import Volume
 
 _STEPS = 4096
 _BACKGROUND = 0.03
+_COARSEST_GRAIN = 4
 _rescaled: WeakKeyDictionary[Volume, dict[tuple[float, ...], np.ndarray]] = WeakKeyDictionary()
-_sharpness: WeakKeyDictionary[Volume, float] = WeakKeyDictionary()
+_grains: WeakKeyDictionary[Volume, np.ndarray] = WeakKeyDictionary()
 
 
 def intensity_range(volume: Volume) -> tuple[float, float]:
@@ -41,31 +42,30 @@ def rescaled(volume: Volume, *, equalise: float = 0.0, within: tuple[float, floa
 
 def foreground(volume: Volume) -> np.ndarray:
     """At half resolution: 1 in the body, and little in the background, be that dark or, as on a slide, bright."""
-    values = pool(rescaled(volume, equalise=0.5))
+    values = Pyramid(rescaled(volume, equalise=0.5), volume.grid).array(1)
     border = np.concatenate([values.take([0, -1], axis).ravel() for axis in range(3 - volume.grid.ndim, 3)])
     if np.quantile(border, 0.25) > values.mean():
         values = 1 - values
     return np.clip(values / (0.7 * values.mean() + 1e-6), 0, 1) ** 2 * (1 - _BACKGROUND) + _BACKGROUND
 
 
-def sharpness(volume: Volume) -> float:
-    """Second differences over first ones, along the two sharpest axes: 1.7 for noise, 1.2 for CT or MR, 0.6 for PET."""
-    if volume in _sharpness:
-        return _sharpness[volume]
-    values, ratios = rescaled(volume, equalise=0.5), []
-    for axis in range(3):
-        if values.shape[axis] > 2:
-            some = tuple(
+def grain(volume: Volume) -> np.ndarray:
+    """The size of the finest detail in voxels along z, y and x: 1 in sharp CT or MR, and about 2 in PET.
+
+    It is the ratio of first differences to second ones, which is 0.6 for noise and grows in step with any blur.
+    """
+    if volume not in _grains:
+        values, ratios = rescaled(volume, equalise=0.5), np.ones(3)
+        for axis in np.flatnonzero(np.array(values.shape) > 2):
+            some = [
                 slice(None, None, 1 if other == axis else 1 + size // 24) for other, size in enumerate(values.shape)
-            )
-            slopes = np.diff(values[some], axis=axis)
-            ratios.append(float(np.abs(np.diff(slopes, axis=axis)).mean() / (np.abs(slopes).mean() + 1e-12)))
-    return _sharpness.setdefault(volume, float(np.mean(sorted(ratios)[-2:])) if ratios else 1.0)
+            ]
+            slopes = np.diff(values[tuple(some)], axis=axis)
+            ratios[axis] = np.abs(slopes).mean() / (np.abs(np.diff(slopes, axis=axis)).mean() + 1e-12)
+        _grains[volume] = np.clip(ratios, 1, _COARSEST_GRAIN)
+    return _grains[volume]
 
 
-def blurrier_side(fixed: Volume, moving: Volume) -> Side | None:
-    """The scan that is blurred, and much more so than the other, as PET is beside CT or MR."""
-    lower, higher = sorted((sharpness(fixed), sharpness(moving)))
-    if lower >= min(0.95, higher / 1.2):
-        return None
-    return "fixed" if sharpness(fixed) == lower else "moving"
+def sharpness(volume: Volume) -> float:
+    """1 over the `grain` along the two sharpest axes."""
+    return float(np.mean(1 / np.sort(grain(volume)[3 - volume.grid.ndim :])[:2]))

@@ -28,19 +28,27 @@ class Pyramid:
     """An array that is `first` halvings coarser than `grid`. Each further level is made when first asked for."""
 
     def __init__(self, array: np.ndarray, grid: Grid, first: int = 0) -> None:
-        self._grid, self._first = grid, first
+        self._grids, self._first = {0: grid}, first
+        self._waits = np.rint(np.log2(grid.spacing_mm / grid.spacing_mm.min())).astype(int)
         self._levels = {first: np.require(array, np.float32 if array.ndim == 3 else np.int8, ("C", "W"))}
 
     def array(self, level: int) -> np.ndarray:
         for coarser in range(self._first + 1, level + 1):
             if coarser not in self._levels:  # two threads may both make it, and get the same
-                self._levels[coarser] = pool(self._levels[coarser - 1])
+                factors = self.factors(coarser) // self.factors(coarser - 1)
+                self._levels[coarser] = pool(self._levels[coarser - 1], (1, *factors.tolist())[-3:])
         return self._levels[level]
 
+    def factors(self, level: int) -> np.ndarray:
+        """The voxels along each axis that one of a level stands for. Thick slices wait for the others to catch up."""
+        return 2 ** np.maximum(level - self._waits, 0)
+
     def grid(self, level: int) -> Grid:
-        return pooled_grid(self._grid, 2**level)
+        if level not in self._grids:
+            self._grids[level] = pooled_grid(self._grids[0], self.factors(level))
+        return self._grids[level]
 
     def lookup(self, level: int, placing: np.ndarray) -> Lookup:
         """Read a level at points that the (n + 1, 4) matrix `placing` sends into its world."""
-        to_index = index_matrix(self.grid(level))[:, [*range(self._grid.ndim), 3]] @ placing
+        to_index = index_matrix(self.grid(level))[:, [*range(self._grids[0].ndim), 3]] @ placing
         return Lookup(self.array(level), to_index.astype(np.float32))

@@ -1,4 +1,4 @@
-"""Telling a scan's data from its padding, and choosing the working grid."""
+"""Telling a scan's data from its padding."""
 
 from dataclasses import dataclass, field, fields, replace
 
@@ -9,9 +9,10 @@ from skimage.filters import threshold_otsu
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.parallel import map_items
+from napari_mmreg.preparation.aperture import beyond_aperture
+from napari_mmreg.preparation.grids import working_spacing_mm
 from napari_mmreg.preparation.volume import Volume, even_sample
 
-MAX_WORKING_VOXELS = 6_000_000
 _MARGIN_VOXELS = 8
 
 
@@ -85,9 +86,14 @@ def clean_pair(fixed: Image, moving: Image) -> tuple[Image, Image]:
 
     Otherwise blank voxels stay, since the outline of a body against them is worth aligning.
     """
-    fixed, moving = map_items(clean, (fixed, moving))
+    fixed, moving = map_items(lambda image: _within_aperture(clean(image)), (fixed, moving))
     fixed, moving = map_items(lambda sides: _without_surround(*sides), ((fixed, moving), (moving, fixed)))
     return fixed, moving
+
+
+def _within_aperture(image: Image) -> Image:
+    beyond = beyond_aperture(image.array)
+    return image if beyond is None else image.with_array(np.where(beyond, np.float32(np.nan), image.array))
 
 
 def _without_surround(image: Image, other: Image) -> Image:
@@ -102,19 +108,13 @@ def _without_surround(image: Image, other: Image) -> Image:
     ):
         return image
     surround = ndimage.maximum_filter(ndimage.maximum_filter(image.array, 3) <= values.min(), 5)
+    if np.mean(ndimage.minimum_filter(image.array, 3) > values.min()) < 0.5 * np.mean(values > values.min()):
+        return image  # sparse, as fibres or vessels are: the blank between them is data
     return image.with_array(np.where(surround, np.nan, image.array))
 
 
 def _extent(image: Image) -> float:
     return float(image.grid.size * abs(np.linalg.det(image.affine)))
-
-
-def working_spacing_mm(*images: Image, wanted_mm: float | None = None) -> float:
-    """`wanted_mm` or the coarsest image's typical voxel size, raised until each image fits the working grid's cap."""
-    spacing = wanted_mm or max(float(np.sort(image.grid.spacing_mm)[-2]) for image in images)
-    while max(Grid.covering(image.grid.corners(), spacing).size for image in images) > MAX_WORKING_VOXELS:
-        spacing *= 2 ** (1 / 6)
-    return spacing
 
 
 def to_volume(image: Image, spacing_mm: float | None = None) -> Volume:

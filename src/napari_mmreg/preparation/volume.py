@@ -1,4 +1,4 @@
-"""Scans on the working grid: world-aligned, isotropic, and with a record of where they hold data."""
+"""Scans on the working grid: with a record of where they hold data."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -33,7 +33,7 @@ class Volume:
 
     @classmethod
     def of(cls, image: Image, grid: Grid, transform: Transform | None = None) -> "Volume":
-        """A grey image, NaN where it has no data (see `scan.clean`), seen through `transform` on an aligned grid."""
+        """A grey image, NaN where it has no data (see `scan.clean`), seen through `transform` on a grid."""
         intensity = shrink_onto(image, grid, transform, fill=np.nan)
         valid = np.isfinite(intensity)
         if not valid.all():
@@ -43,7 +43,13 @@ class Volume:
 
     @property
     def spacing_mm(self) -> float:
-        return float(self.grid.spacing_mm[0])
+        """The voxels' shortest side. They are cubes unless the similarity has `own_axes`."""
+        return float(self.grid.spacing_mm.min())
+
+    @property
+    def thickness(self) -> np.ndarray:
+        """The voxels' sides along z, y and x, over the shortest."""
+        return np.append(1, self.grid.spacing_mm / self.spacing_mm)[-3:]
 
     @cached_property
     def sorted_values(self) -> np.ndarray:
@@ -76,10 +82,21 @@ def coarsened(image: Image, spacing_mm: float) -> Image:
 
 def shrink_onto(image: Image, grid: Grid, transform: Transform | None = None, *, fill: float = 0.0) -> np.ndarray:
     """`resample` as a (z, y, x) stack, with voxels averaged first where `grid` is much coarser."""
-    image = coarsened(image, grid.spacing_mm[0])
-    if transform is None and image.grid.shape == grid.shape and np.allclose(image.affine, grid.affine, 0, 1e-9):
-        return as_stack(image.array)
+    image = coarsened(image, grid.spacing_mm.min())
+    if transform is None and (same := _rearranged(image, grid)) is not None:
+        return as_stack(same)
     return as_stack(resample(image, grid, transform, fill=fill).array)
+
+
+def _rearranged(image: Image, grid: Grid) -> np.ndarray | None:
+    """The array on `grid`, if that only takes reordering and reversing its axes."""
+    matrix = np.linalg.solve(image.affine, grid.affine)[:-1]
+    order, backwards = np.abs(matrix[:, :-1]).argmax(0), matrix[:, :-1].sum(0) < 0
+    shape = np.array(image.grid.shape)[order]
+    expected = np.column_stack([np.diag(1 - 2 * backwards), backwards * (shape - 1)])
+    if tuple(shape) != grid.shape or not np.allclose(matrix[order], expected, 0, 1e-4):
+        return None
+    return np.flip(image.array.transpose(order), tuple(np.flatnonzero(backwards).tolist()))
 
 
 @kernel

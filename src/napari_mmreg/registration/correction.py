@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from napari_mmreg.geometry import Image, Transform
-from napari_mmreg.registration.pipeline import checked_landmarks, register
+from napari_mmreg.registration.inputs import checked_landmarks
+from napari_mmreg.registration.pipeline import register
 from napari_mmreg.similarity import Similarity
 
 _MOST_VOXELS = 300_000

@@ -1,32 +1,74 @@
-"""How much the scans support an alignment."""
+"""How much the scans support an alignment. The pose, the situation and the verdict are all decided by this.
 
-from typing import NamedTuple
+Each scan's descriptors are compared at pairs of points a short step apart. Where the scans match, the descriptors
+change in the same way over that step; what they share over longer distances, such as an outline's direction or shading,
+cancels. The step follows the blur. The scatter between blocks of the overlap then tells how many independent
+observations there are, so that blur, thick slices and partial views need no rules of their own.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from napari_mmreg.registration.objective import Moved, sample_points
+from napari_mmreg.similarity.classic import MIND
 from napari_mmreg.similarity.pair import Pair
 
-_POINTS, _STEP_VOXELS = 6000, 2.5
+_POINTS, _BLOCKS = 6000, 150
+_STEP = 2.5  # in voxels of the level, or in grains where those are larger
 
 
-class Evidence(NamedTuple):
-    agreement: float
-    significance: float
+@dataclass(frozen=True)
+class Evidence:
+    shares: np.ndarray
+    """Each block's part of the agreement."""
+    overlap: float
+    """The share of the smaller scan that meets the other."""
+
+    @property
+    def agreement(self) -> float:
+        """A correlation: 0 by chance, and 1 for a scan against itself."""
+        return float(self.shares.sum())
+
+    @property
+    def support(self) -> float:
+        """The agreement, weakened as its standard error grows in a smaller overlap."""
+        return max(self.agreement, 0) * self.overlap**0.5
+
+    @property
+    def significance(self) -> float:
+        """The agreement in standard errors."""
+        return _significance(self.shares)
+
+    def lead_over(self, other: "Evidence") -> float:
+        """How much better this alignment agrees than another of the same pair, in standard errors."""
+        return _significance(self.shares - other.shares)
+
+
+def _significance(shares: np.ndarray) -> float:
+    used = shares[shares != 0]
+    return float(used.sum() / (used.std() * len(used) ** 0.5 + 1e-9)) if len(used) > 3 else 0.0
 
 
 def evidence(pair: Pair, level: int, moved: Moved | None = None) -> Evidence:
-    """The correlation between how the two scans' descriptors change over a short step."""
-    rng, term = np.random.default_rng(0), pair.terms(level)[0]
-    points = sample_points(pair.fixed, level, _POINTS, rng, pair.interest(max(level, 1)))[0]
-    steps = rng.standard_normal(points.shape, np.float32) * (np.arange(3) >= 3 - pair.ndim)
-    steps *= _STEP_VOXELS * 2**level / np.linalg.norm(steps, axis=1, keepdims=True)
-    both = np.concatenate([points, points + steps])
-    positions = moved(both) if moved else both
-    weights = pair.at_moving(pair.moving.weights, level).at(positions, zero_outside=True).reshape(2, -1).min(0)
+    """Of the pair's linear transform, after the points have `moved`. No optimiser ever sees these points."""
+    rng, used = np.random.default_rng(0), np.arange(3) >= 3 - pair.ndim
+    points, stood_for = sample_points(pair.fixed, 0, _POINTS, rng, pair.interest(1))
+    steps = rng.standard_normal(points.shape) * used
+    steps *= _STEP * np.maximum(pair.grain, 2**level) / (2 * np.linalg.norm(steps, axis=1, keepdims=True))
+    ends = np.concatenate([points - steps, points + steps], dtype=np.float32)
+    positions, term = moved(ends) if moved else ends, pair.term(MIND, level)
+    here = pair.at_fixed(pair.fixed.weights, level).at(ends, zero_outside=True).reshape(2, -1)
+    there = pair.at_moving(pair.moving.weights, level).at(positions, zero_outside=True).reshape(2, -1)
+    weights = there.min(0) * (here.min(0) > 0)
     fixed, moving = (
         np.subtract(*np.split(values, 2), dtype=np.float32) * weights[:, None]
-        for values in (term.fixed.at(both), term.moving.at(positions))
+        for values in (term.fixed.at(ends), term.moving.at(positions))
     )
-    products = np.sum(fixed * moving, 1) / (np.linalg.norm(fixed) * np.linalg.norm(moving) + 1e-9)
-    return Evidence(float(products.sum()), float(products.sum() / (np.linalg.norm(products) + 1e-9)))
+    products = np.einsum("ij,ij->i", fixed, moving) / (np.linalg.norm(fixed) * np.linalg.norm(moving) + 1e-9)
+    smaller = min(pair.fixed.mass, pair.moving.mass / abs(np.linalg.det(pair.linear.matrix)))
+    side = (min(pair.fixed.mass, pair.moving.mass) / _BLOCKS) ** (1 / pair.ndim)
+    side = max(side, _STEP * 2**level)
+    counts = (np.array(pair.shape) / side).astype(int) + 1
+    blocks = np.ravel_multi_index(tuple((points / side).astype(int).T), counts, mode="clip")
+    return Evidence(np.bincount(blocks, products, counts.prod()), min(1.0, float(stood_for @ there.mean(0)) / smaller))

@@ -9,10 +9,13 @@ import numpy as np
 from napari_mmreg.parallel import kernel, map_chunks, map_items
 from napari_mmreg.preparation.lookup import SAMPLES_PER_CHUNK
 from napari_mmreg.similarity.pair import Pair, Scan
+from napari_mmreg.similarity.terms import WINDOW, WindowTerm
 
 _ESTIMATE_POINTS = 16_000  # enough for a histogram or a correlation
 _SMALLEST_CHUNK = 3000
 _NEARBY_POINTS, _NEARBY_VOXELS = 8000, 4
+_WINDOW_GRAINS = (4.5, 2.7)  # a window's side: a deformation needs more points in each than a linear fit does
+_WINDOW = np.float32(np.outer(np.arange(WINDOW), [7, 1, 5]) % WINDOW / WINDOW)  # a lattice that fills a cube evenly
 
 Moved = Callable[[np.ndarray], np.ndarray]
 
@@ -44,7 +47,8 @@ class Objective(ABC):
     def map(self, work: Callable[[int, int], Any]) -> list[Any]:
         count = len(self.points)
         pairs = -(-count // (2 * SAMPLES_PER_CHUNK))  # of chunks, so that two threads end together
-        return map_chunks(work, count, max(-(-count // (2 * pairs)), _SMALLEST_CHUNK))
+        size = -(-max(-(-count // (2 * pairs)), _SMALLEST_CHUNK) // WINDOW)
+        return map_chunks(lambda a, b: work(a * WINDOW, min(b * WINDOW, count)), -(-count // WINDOW), size)
 
 
 class Matching(Objective):
@@ -52,7 +56,19 @@ class Matching(Objective):
 
     def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator, polish: bool = False) -> None:
         self.terms = pair.terms(level)
-        self.points, self.weights = sample_points(pair.fixed, level, count, rng, pair.interest(max(level, 1)))
+        windows = any(isinstance(term, WindowTerm) for term in self.terms)
+        interest = pair.interest(max(level, 1)) ** (0.5 if polish else 1)  # both sides of an outline
+        self.points, self.weights = sample_points(
+            pair.fixed, level, -(-count // WINDOW) if windows else count, rng, interest
+        )
+        if windows:
+            sides = np.float32(_WINDOW_GRAINS[polish] * pair.grain * 2**level * (np.arange(3) >= 3 - pair.ndim))
+            spread = (rng.random((len(self.points), 1, 3), np.float32) + _WINDOW) % 1 - np.float32(0.5)
+            self.points = (self.points[:, None] + sides * spread).reshape(-1, 3)
+            self.weights = self.weights.repeat(WINDOW) / WINDOW
+            self.weights *= pair.at_fixed(pair.fixed.weights, level).at(self.points, zero_outside=True) + np.float32(
+                1e-6
+            )
         for term in self.terms:
             term.weight *= term.measure.polish if polish else 1
         self._counted = pair.at_fixed(pair.fixed.weights, level), pair.at_moving(pair.moving.weights, level)
@@ -66,23 +82,17 @@ class Matching(Objective):
         for term in self.terms:
             term.reverse()
 
-    def by_chance(self, positions: np.ndarray) -> float:
-        """The similarity's value if the points in the overlap had each other's partners."""
-        inside = np.flatnonzero(self._counted[1].at(positions, zero_outside=True))
-        shuffled = positions.copy()
-        shuffled[inside] = positions[np.random.default_rng(0).permutation(inside)]
-        return self.reestimate(shuffled)
-
     def reestimate(self, positions: np.ndarray) -> float:
         """Points count by where they lie now, and keep that weight as they move, so that leaving gains them nothing."""
         self.fixed = self.fixed or [term.fixed.at(self.points) for term in self.terms]
         weights = self.weights * self._counted[1].at(positions, zero_outside=True)
         self.term_weights = [weights * emphasis for emphasis in self._emphasis]
-        some = slice(None, None, -(-len(positions) // _ESTIMATE_POINTS))
-        at = np.ascontiguousarray(positions[some])
+        stride = -(-len(positions) // _ESTIMATE_POINTS) * WINDOW
+        some = (np.arange(0, len(positions), stride)[:, None] + np.arange(WINDOW)).ravel()
+        at = positions[some := some[some < len(positions)]]
 
         def value(index: int) -> float:
-            term, fixed = self.terms[index], self.fixed[index][some].copy()
+            term, fixed = self.terms[index], self.fixed[index][some]
             weights = self.term_weights[index][some] + np.float32(1e-12)  # finite estimates without any overlap
             return term.weight * term.reestimate(fixed, term.moving.at(at), weights)
 
@@ -126,21 +136,6 @@ class Landmarks(Objective):
         return np.repeat(self.points, 3, axis=0), axes.reshape(-1, 3)
 
 
-class Tether(Landmarks):
-    """Springs that hold points near `homes` while the evidence is faint, and let go once it has moved them far.
-
-    The cost is `depth` × log(1 + mean squared distance / `slack`²).
-    """
-
-    def __init__(self, points: np.ndarray, homes: np.ndarray, depth: float, slack: float) -> None:
-        super().__init__(points, homes, 0.0, insist=False)
-        self._total, self._slack = depth / len(points), slack
-
-    def reestimate(self, positions: np.ndarray) -> float:
-        self.weights[:] = self._total / (self._slack**2 + np.mean(np.sum((positions - self.targets) ** 2, 1)))
-        return 0.0
-
-
 def overlap_share(pair: Pair, level: int) -> float:
     """How much of the smaller scan meets the other under the pair's current alignment, from 0 to 1."""
     points, weights = sample_points(pair.fixed, level, 4000, np.random.default_rng(0), pair.interest(max(level, 1)))
@@ -156,13 +151,13 @@ def sample_points(
     They lie anywhere within their voxel: on the lattice itself, interpolation would favour whole-voxel shifts.
     `interest`, if given, replaces the scan's own at that level, or at level 1 for level 0.
     """
-    coarse, ndim, last = max(level, 1), scan.volume.grid.ndim, np.array(scan.volume.intensity.shape, np.float32) - 1
+    coarse, last = max(level, 1), np.array((1, *scan.grid.shape)[-3:], np.float32) - 1
     interest = scan.interest.array(coarse) if interest is None else interest
-    summed = float(interest.sum(dtype=float))
-    mass = summed * 2 ** (coarse * ndim)
-    count = int(np.clip(count, 200, max(1.5 * mass / 2 ** (level * ndim), 1000)))
+    summed, cell = float(interest.sum(dtype=float)), scan.cell(coarse)
+    mass = summed * cell.prod()
+    count = int(np.clip(count, 200, max(1.5 * mass / scan.cell(level).prod(), 1000)))
     points, phases = rng.random((count, 3), np.float32), rng.random(count, np.float32)
-    _place(interest, summed / count, phases, np.float32(2**coarse), last, points)
+    _place(interest, summed / count, phases, np.array([cell, scan.stretch / 2, last], np.float32), points)
     return points, np.full(count, mass / count, np.float32)
 
 
@@ -174,10 +169,11 @@ def nearby_points(pair: Pair, rng: np.random.Generator) -> np.ndarray:
 
 
 @kernel
-def _place(
-    weights: np.ndarray, share: float, phases: np.ndarray, size: np.float32, last: np.ndarray, points: np.ndarray
-) -> None:
-    """Put one of the `points`, which come as fractions of a voxel, in each `share` of the running sum of weights."""
+def _place(weights: np.ndarray, share: float, phases: np.ndarray, frame: np.ndarray, points: np.ndarray) -> None:
+    """Put one of the `points`, which come as fractions of a voxel, in each `share` of the running sum of weights.
+
+    `frame` holds, for each axis, the voxels' size, where index 0 lies, and the last index.
+    """
     _, ny, nx = weights.shape
     flat, voxel, passed = weights.ravel(), 0, 0.0
     for i in range(len(points)):
@@ -188,4 +184,4 @@ def _place(
         row, x = divmod(np.uint32(voxel), np.uint32(nx))
         z, y = divmod(row, np.uint32(ny))
         for axis, index in enumerate((np.float32(z), np.float32(y), np.float32(x))):
-            points[i, axis] = min(max((index + points[i, axis]) * size - np.float32(0.5), 0), last[axis])
+            points[i, axis] = min(max((index + points[i, axis]) * frame[0, axis] - frame[1, axis], 0), frame[2, axis])

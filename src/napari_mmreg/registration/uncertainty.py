@@ -5,11 +5,13 @@ import threading
 import numpy as np
 from scipy import ndimage, sparse
 
-from napari_mmreg.features.pooling import pool, pooled_grid
+from napari_mmreg.features.pooling import pooled_grid
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.parallel import job, map_items
 from napari_mmreg.preparation.intensity import rescaled
+from napari_mmreg.preparation.pyramid import Pyramid
 from napari_mmreg.registration.objective import Matching, nearby_points
+from napari_mmreg.registration.verdict import follow
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.pair import Pair
 
@@ -26,13 +28,8 @@ def _derivatives(pair: Pair, transform: Transform, grid: Grid) -> tuple[np.ndarr
     """For each cell: the share of it that was sampled, and the gradient and Hessian of its cost per voxel."""
     n, rng = pair.ndim, np.random.default_rng(0)
 
-    def moved(points: np.ndarray) -> np.ndarray:
-        return pair.to_pair(transform.then(pair.linear.inverse()).map_points(pair.to_world(points)))
-
-    nearby = nearby_points(pair, rng)
-    points = pair.to_world(nearby[0])
-    pair.follow(points, transform.map_points(points))
-    pair.hand_over(nearby, moved)
+    moved = follow(pair, transform)
+    pair.hand_over(nearby_points(pair, rng), moved)
     matching = Matching(pair, 0, _POINTS, rng)
     positions, steps = moved(matching.points), _STEP * np.eye(3, dtype=np.float32)[3 - n :]
     matching.reestimate(positions)
@@ -107,7 +104,11 @@ def uncertainty(
         grid = pooled_grid(pair.grid, _CELL)
         sampled, gradients, hessians = _derivatives(pair, transform, grid)
         # Equalising the intensities can make the noise in a CT's air look like foreground.
-        brightness = pool(rescaled(pair.fixed.volume), (_CELL,) * 3).reshape(grid.shape)
+        brightness = (
+            pair.at_fixed(Pyramid(rescaled(pair.fixed.volume), pair.fixed.volume.grid), 2)
+            .at(pair.to_pair(grid.points().reshape(-1, pair.ndim)))
+            .reshape(grid.shape)
+        )
         body = ndimage.binary_dilation((sampled > 0.5 * sampled.max()) & (brightness > 0.25 * brightness.mean()))
         shifts_mm, pulls = np.full(grid.shape, np.nan, np.float32), np.zeros(grid.shape)
         if body.any():

@@ -25,7 +25,6 @@ from napari_mmreg.similarity.interface import (
 from napari_mmreg.similarity.labels import LabelOverlap
 
 _TINY = 1e-7
-_UNRELATED = 0.15  # a correlation
 
 
 @dataclass
@@ -89,11 +88,8 @@ class MutualInformation(_Statistical):
 
 
 class _InformationThenDetail(MutualInformation):
-    """Hands over to `Detail`, unless no curve relates the two scans' detail."""
-
     def successor(self, matches: Matches) -> Measure:
-        detail = Detail(matches)
-        return detail if detail.correlation > _UNRELATED else self
+        return Detail(matches)
 
 
 class LocalCorrelation(VectorMeasure):
@@ -109,7 +105,7 @@ class Mind(VectorMeasure):
     """The distance between self-similarity descriptors."""
 
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
-        return mind(rescaled(volume, equalise=0.5), noise=0.012)
+        return mind(rescaled(volume, equalise=0.5), noise=0.012, reach=(1 / volume.thickness).tolist())
 
 
 @dataclass
@@ -117,10 +113,10 @@ class Classic(Similarity):
     """A built-in similarity, by name."""
 
     name: str
-    grid_voxels, both_ways = 3.0, True
+    grid_voxels, both_ways, own_axes = 3.0, True, True
 
     def __post_init__(self) -> None:
-        self.brisk = _MEASURES.get(self.name) is _AUTO
+        self.descents = 4 if _MEASURES.get(self.name) is _AUTO else self.descents
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         if self.name in ("ssd", "sad"):
@@ -129,7 +125,8 @@ class Classic(Similarity):
         return _MEASURES[self.name]
 
 
-_AUTO = [(1.0, Mind()), (0.6, _InformationThenDetail(equalise=0.5))]
+MIND = Mind()
+_AUTO = [(1.0, MIND), (0.6, _InformationThenDetail(equalise=0.5))]
 _MEASURES: dict[str, list[tuple[float, Measure]]] = {
     "auto": _AUTO,
     "adaptive": _AUTO,  # where it starts; `workflows.adaptive` does the learning
@@ -138,7 +135,7 @@ _MEASURES: dict[str, list[tuple[float, Measure]]] = {
     "mi": [(1.0, MutualInformation(equalise=0.5))],
     "nmi": [(1.0, MutualInformation(equalise=0.5, normalised=True))],
     "cr": [(1.0, CorrelationRatio(equalise=0.5))],
-    "mind": [(1.0, Mind())],
+    "mind": [(1.0, MIND)],
 }
 NAMES = ("auto", "adaptive", "ssd", "sad", "ncc", "lncc", "mi", "nmi", "cr", "mind", "labels")
 

@@ -55,7 +55,7 @@ class Comparison:
         self._pair = pair = Pair(fixed, moving, similarity)
         self.fixed, self.moving = pair.fixed.volume, pair.moving.volume
         chosen = np.random.default_rng(0).choice(np.flatnonzero(self.fixed.valid), _SAMPLES)
-        self._samples = pair.grid.to_world(np.column_stack(np.unravel_index(chosen, pair.grid.shape)))
+        self._samples = self.fixed.grid.to_world(np.column_stack(np.unravel_index(chosen, self.fixed.grid.shape)))
         self._fit(transform or LinearTransform.identity(pair.ndim))
 
     def following(self, transform: Transform) -> "Comparison":

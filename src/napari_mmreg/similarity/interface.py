@@ -22,6 +22,7 @@ class Matches(NamedTuple):
     moving: Volume
     in_fixed: np.ndarray
     in_moving: np.ndarray
+    blurrier: Side
 
 
 class Measure(ABC):
@@ -42,7 +43,7 @@ class Measure(ABC):
         return None
 
     def successor(self, matches: Matches) -> "Measure":
-        """What takes over at the finest level of a deformation. It can learn from the alignment so far."""
+        """What takes over at the finest level. It can learn from the alignment so far."""
         return self
 
 
@@ -69,20 +70,31 @@ class TableMeasure(Measure):
         """
 
 
+class WindowMeasure(Measure):
+    """The correlation of two numbers within small windows that follow the warp. `channels` returns float32 (z, y, x).
+
+    It cannot be judged at single points, so only a `Measure.successor` may be one.
+    """
+
+    oriented = False
+
+
 class Similarity(ABC):
     """A weighted sum of measures."""
 
     name: str
     spacing_mm: float | None = None
     """The working grid's spacing, if the similarity wants its own."""
+    own_axes: bool = False
+    """Whether it takes volumes along the scans' own axes, with thick slices. Otherwise it gets world-aligned cubes."""
     smoothness: float = 1.0
     """Multiplies the user's smoothness."""
     bending: float = 1.0
     """Multiplies the length below which the deformation resists bending more than stretching."""
     grid_voxels: float = 4.0
     """The default distance between the finest control points, in voxels of the working grid."""
-    brisk: bool = False
-    """Whether its gradients are so telling that a 3D refinement needs fewer steps."""
+    descents: int = 7
+    """The steps in each round of a 3D refinement. A similarity with telling gradients needs fewer."""
     both_ways: bool = False
     """Whether to deform each scan to the other and reconcile the two. It cancels bias, and costs the finest detail."""
 

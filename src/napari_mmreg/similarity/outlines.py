@@ -30,7 +30,7 @@ def near_organs(
 class Outlined(Similarity):
     """A similarity of intensities, guided by two label maps in which an id means the same organ."""
 
-    smoothness, brisk = 2.0, True
+    smoothness, descents = 2.0, 4
 
     def __init__(self, intensities: Similarity, fixed: Image, moving: Image) -> None:
         self._intensities, self._labels = intensities, LabelOverlap(fixed, moving)

@@ -6,6 +6,7 @@ position is in the same coordinates, taken before the pair's current linear tran
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, get_args
 
@@ -15,13 +16,14 @@ from scipy import ndimage
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image, LinearTransform, Transform
 from napari_mmreg.parallel import map_items
-from napari_mmreg.preparation.intensity import foreground
+from napari_mmreg.preparation.grids import axes_of, covering_along, in_cubes, working_grid, working_spacing_mm
+from napari_mmreg.preparation.intensity import foreground, grain
 from napari_mmreg.preparation.lookup import Lookup
-from napari_mmreg.preparation.pyramid import Pyramid, to_indices, to_world
-from napari_mmreg.preparation.scan import clean_pair, working_spacing_mm
+from napari_mmreg.preparation.pyramid import Pyramid, lifted, to_indices, to_world
+from napari_mmreg.preparation.scan import clean_pair
 from napari_mmreg.preparation.volume import Volume, shrink_onto
-from napari_mmreg.similarity.interface import Matches, Measure, Side, Similarity, TableMeasure
-from napari_mmreg.similarity.terms import TableTerm, Term, VectorTerm
+from napari_mmreg.similarity.interface import Matches, Measure, Side, Similarity
+from napari_mmreg.similarity.terms import Term, term_for
 
 _MARGIN = 0.125  # of the fixed scan's size: how far beyond it a resampled moving scan is kept
 _FEWEST_MATCHES = 500
@@ -31,8 +33,14 @@ _SMALL_TURN = 0.1  # the largest change of a linear transform's entries that ori
 class Scan:
     """One side of a pair: a volume, and where it counts."""
 
-    def __init__(self, image: Image, grid: Grid, mask: Image | None, transform: Transform | None = None) -> None:
+    def __init__(
+        self, image: Image, grid: Grid, voxel_mm: float, mask: Image | None, transform: Transform | None = None
+    ) -> None:
         self.volume = Volume.of(image, grid, transform)
+        self.grid = in_cubes(grid, voxel_mm)
+        """What the optimisers count in, however thick the volume's slices are."""
+        self.stretch = np.append(1, grid.spacing_mm / voxel_mm)[-3:]
+        """From the volume's (z, y, x) indices to those of `grid`."""
         weights = self.volume.valid.astype(np.float32)
         if not weights.any():
             raise InputError(f"{image.name} does not overlap the other scan under the initial transform")
@@ -55,7 +63,8 @@ class Scan:
     @cached_property
     def _unmasked(self) -> "Scan":
         other = Scan.__new__(Scan)
-        other.volume, other.masked, other.weights = self.volume, False, Pyramid(self.volume.valid, self.volume.grid)
+        other.volume, other.grid, other.stretch = self.volume, self.grid, self.stretch
+        other.masked, other.weights = False, Pyramid(self.volume.valid, self.volume.grid)
         return other
 
     @cached_property
@@ -74,7 +83,11 @@ class Scan:
     @cached_property
     def mass(self) -> float:
         """The number of voxels of interest."""
-        return float(self.interest.array(1).sum(dtype=float)) * 2**self.volume.grid.ndim
+        return float(self.interest.array(1).sum(dtype=float)) * float(self.cell(1).prod())
+
+    def cell(self, level: int) -> np.ndarray:
+        """The size of a level's voxels along z, y and x, in those of `grid`."""
+        return self.stretch * np.append(1, self.weights.factors(level))[-3:]
 
 
 class Pair:
@@ -91,30 +104,66 @@ class Pair:
         initial: Transform | None = None,
     ) -> None:
         self.ndim, self.similarity = fixed.ndim, similarity
+        # A start that magnifies is built into the moving scan, so that the two get voxels of one size.
+        self._zoom = LinearTransform.identity(self.ndim)
+        if isinstance(initial, LinearTransform) and abs(np.log(size := abs(np.linalg.det(initial.matrix)))) > 1:
+            self._zoom = LinearTransform.affine(np.eye(self.ndim) * size ** (1 / self.ndim))
+            back = self._zoom.inverse()
+            moving = replace(moving, affine=back.matrix @ moving.affine)
+            moving_mask = moving_mask and replace(moving_mask, affine=back.matrix @ moving_mask.affine)
+            initial = initial.then(back)
         fixed, self._moving_image = clean_pair(fixed, moving)
-        spacing = working_spacing_mm(fixed, self._moving_image, wanted_mm=similarity.spacing_mm)
-        self.grid = Grid.covering(fixed.grid.corners(), spacing)
+        own = similarity.own_axes
+        self.voxel_mm = working_spacing_mm(fixed, self._moving_image, wanted_mm=similarity.spacing_mm, own_axes=own)
+        grids = [working_grid(image, self.voxel_mm, own_axes=own) for image in (fixed, self._moving_image)]
+        self.grid = in_cubes(grids[0], self.voxel_mm)
         self.shape = (1, *self.grid.shape)[-3:]
-        self._to_world = to_world(self.grid)
+        self._to_world, self._moving_grid = to_world(self.grid), grids[1]
 
         self.linear = initial if isinstance(initial, LinearTransform) else LinearTransform.identity(self.ndim)
         """The alignment so far, which the linear stages update."""
         self._bent = None if initial is self.linear else initial  # built into the moving volume
-        grid = self._surroundings() if self._bent else Grid.covering(self._moving_image.grid.corners(), spacing)
-        sides = (fixed, self.grid, fixed_mask, None), (self._moving_image, grid, moving_mask, self._bent)
-        self.fixed, self.moving = map_items(lambda side: Scan(*side), sides)
+        if self._bent:
+            grids[1] = self._beside_fixed(self._surroundings(), LinearTransform.identity(self.ndim))
+        sides = (fixed, grids[0], fixed_mask, None), (self._moving_image, grids[1], moving_mask, self._bent)
+        self.fixed, self.moving = map_items(lambda side: Scan(*side[:2], self.voxel_mm, *side[2:]), sides)
         # The moving scan as oriented channels see it, and through which transform.
         self._seen, self._view = self.moving.volume, LinearTransform.identity(self.ndim)
-        self._channels: dict[tuple[Side, int], Pyramid] = {}
+        self._channels: dict[tuple[Side, int], tuple[Measure, Pyramid]] = {}  # by the measure's id, which it keeps
+        self._emphases: dict[int, Pyramid | None] = {}
+        self._grains = [grain(scan.volume) * scan.stretch for scan in (self.fixed, self.moving)]
+        self.calibrated = fixed.calibrated and moving.calibrated
+        self.share_frame = fixed.frame is not None and fixed.frame == moving.frame
 
     def unmasked(self, similarity: Similarity) -> "Pair":
         """The same scans and alignment, judged as a whole by another similarity."""
         other = copy.copy(self)
-        other.similarity, other._channels = similarity, {}
+        other.similarity, other._channels = similarity, dict(self._channels)
+        other._emphases = dict(self._emphases)
         other.fixed, other.moving = self.fixed.whole, self.moving.whole
         vars(other).pop("measures", None)
-        vars(other).pop("_emphases", None)
         return other
+
+    def _along_fixed(self, moving: np.ndarray) -> np.ndarray:
+        """Lengths along the moving scan's axes, as lengths along the fixed scan's."""
+        turn = lifted(np.linalg.inv(self.moving.grid.affine) @ self.linear.matrix @ self.grid.affine)[:3, :3]
+        return np.sqrt(moving**2 @ turn**2) / np.sum(turn**2, 0)
+
+    @property
+    def grain(self) -> np.ndarray:
+        """The size of the finest detail that both scans show, in voxels along z, y and x."""
+        return np.maximum(self._grains[0], self._along_fixed(self._grains[1]))
+
+    @property
+    def voxels_per_observation(self) -> float:
+        """Blur makes neighbouring voxels say the same. Thick slices do not, as each is a voxel."""
+        thickness = np.maximum(self.fixed.stretch, self._along_fixed(self.moving.stretch))
+        return max(1.0, float(np.prod(self.grain / thickness)))
+
+    @property
+    def swelling(self) -> float:
+        """The linear transform's change of volume; 1 where it may be a camera's, or that of a slice through a body."""
+        return abs(float(np.linalg.det(self.linear.matrix))) if self.calibrated and self.ndim == 3 else 1.0
 
     @property
     def disparity(self) -> float:
@@ -142,11 +191,6 @@ class Pair:
     def measures(self) -> list[tuple[float, Measure]]:
         return list(self.similarity.measures(self.fixed.volume, self.moving.volume))
 
-    @cached_property
-    def _emphases(self) -> list[Pyramid | None]:
-        weights = [measure.weights(self.fixed.volume) for _, measure in self.measures]
-        return [None if array is None else Pyramid(array, self.grid) for array in weights]
-
     def hand_over(self, nearby: np.ndarray, moved: Callable[[np.ndarray], np.ndarray]) -> None:
         """Replace each measure by its `successor`. `moved` aligns the (2, count, 3) pairs of `nearby` points."""
         points = nearby.reshape(-1, 3)
@@ -156,15 +200,20 @@ class Pair:
         if np.count_nonzero(both) < _FEWEST_MATCHES:
             return
         in_moving = (positions @ moving.to_index[:, :3].T + moving.to_index[:, 3]).reshape(nearby.shape)
-        matches = Matches(self.fixed.volume, self.moving.volume, nearby[:, both], in_moving[:, both])
-        for index, (weight, measure) in enumerate(self.measures):
-            if (successor := measure.successor(matches)) is not measure:
-                self.measures[index] = weight, successor
-                for side in get_args(Side):
-                    self._channels.pop((side, index), None)
+        blurrier: Side = "fixed" if np.prod(self._grains[0]) > np.prod(self._grains[1]) else "moving"
+        in_fixed = nearby[:, both] / np.float32(self.fixed.stretch)
+        matches = Matches(self.fixed.volume, self.moving.volume, in_fixed, in_moving[:, both], blurrier)
+        self.measures = [(weight, measure.successor(matches)) for weight, measure in self.measures]
 
-    def _surroundings(self) -> Grid:
-        return Grid.covering(self.grid.corners(round(_MARGIN * max(self.shape))), self.grid.spacing_mm)
+    def _surroundings(self) -> np.ndarray:
+        return self.grid.corners(round(_MARGIN * max(self.shape)))
+
+    def _beside_fixed(self, points: np.ndarray, linear: LinearTransform) -> Grid:
+        """A grid along the fixed scan's axes, as fine along each as the moving scan is when seen through `linear`."""
+        axes, own = axes_of(self.grid), self._moving_grid
+        steps = np.linalg.solve(own.affine[:-1, :-1], linear.matrix[:-1, :-1] @ axes)
+        thick = self.similarity.own_axes * 0.7 / np.linalg.norm(steps, axis=0)  # finer, as it lies between the slices
+        return covering_along(axes, points, np.maximum(thick, self.voxel_mm))
 
     def at_fixed(self, pyramid: Pyramid, level: int) -> Lookup:
         """Read a pyramid on the fixed scan's grid at pair coordinates."""
@@ -176,41 +225,46 @@ class Pair:
 
     def terms(self, level: int) -> list[Term]:
         """The similarity's costs at a level, under the current linear transform."""
-        self._update_channels(level)
-        terms: list[Term] = []
-        for index, (weight, measure) in enumerate(self.measures):
-            placed = self.linear.then(self._view.inverse()) if measure.oriented else self.linear
-            fixed, emphasis = self.at_fixed(self._channels["fixed", index], level), self._emphases[index]
-            moving = self._channels["moving", index].lookup(level, placed.matrix @ self._to_world)
-            kind: type[Term] = TableTerm if isinstance(measure, TableMeasure) else VectorTerm
-            terms.append(kind(measure, weight, fixed, moving, self.at_fixed(emphasis, level) if emphasis else None))
-        return terms
+        self._update_channels([measure for _, measure in self.measures], level)
+        return [self.term(measure, level, weight) for weight, measure in self.measures]
 
-    def _update_channels(self, level: int) -> None:
+    def term(self, measure: Measure, level: int, weight: float = 1.0) -> Term:
+        """The cost of any measure, be it one of the similarity's or not."""
+        self._update_channels([measure], level)
+        placed = self.linear.then(self._view.inverse()) if measure.oriented else self.linear
+        fixed, emphasis = self.at_fixed(self._channels["fixed", id(measure)][1], level), self._emphases[id(measure)]
+        moving = self._channels["moving", id(measure)][1].lookup(level, placed.matrix @ self._to_world)
+        return term_for(measure)(measure, weight, fixed, moving, self.at_fixed(emphasis, level) if emphasis else None)
+
+    def _update_channels(self, measures: list[Measure], level: int) -> None:
         """Compute the channels that are missing, and again those that the moving scan has turned away from."""
-        oriented = [index for index, (_, measure) in enumerate(self.measures) if measure.oriented]
-        turn = self.linear.then(self._view.inverse()).matrix - np.eye(self.ndim + 1)
-        if oriented and np.abs(turn[:-1, :-1]).max() > _SMALL_TURN:
+        wanted = self.linear.then(self._view.inverse()).matrix[:-1, :-1] @ axes_of(self.grid)
+        wanted /= abs(np.linalg.det(wanted)) ** (0.5 / self.ndim)  # a change of size matters less
+        turn = axes_of(self._seen.grid).T @ wanted - np.eye(self.ndim)
+        if any(measure.oriented for measure in measures) and np.abs(turn).max() > _SMALL_TURN:
             self._view, self._seen = self.linear, self._turned_volume()
-            for index in oriented:
-                self._channels.pop(("moving", index), None)
+            self._channels = {
+                key: kept for key, kept in self._channels.items() if key[0] == "fixed" or not kept[0].oriented
+            }
 
         def describe(side: Side) -> None:
-            for index, (_, measure) in enumerate(self.measures):
-                if (side, index) not in self._channels:
+            for measure in measures:
+                if (side, id(measure)) not in self._channels:
                     volume = self._seen if side == "moving" and measure.oriented else getattr(self, side).volume
-                    self._channels[side, index] = Pyramid(measure.channels(volume, side), volume.grid)
-                    self._channels[side, index].array(level)  # while the sides have a thread each
+                    channels = Pyramid(measure.channels(volume, side), volume.grid)
+                    channels.array(level)  # while the sides have a thread each
+                    self._channels[side, id(measure)] = measure, channels
+                    if side == "fixed":
+                        weights = measure.weights(volume)
+                        self._emphases[id(measure)] = None if weights is None else Pyramid(weights, volume.grid)
 
-        if len(self._channels) < 2 * len(self.measures):
+        if any((side, id(measure)) not in self._channels for side in get_args(Side) for measure in measures):
             map_items(describe, get_args(Side))
 
     def _turned_volume(self) -> Volume:
-        reached, near = (
-            self.linear.inverse().map_points(self.moving.volume.grid.corners()),
-            self._surroundings().corners(),
-        )
-        grid = Grid.covering(np.clip(reached, near.min(0), near.max(0)), self.grid.spacing_mm)
+        reached = self.grid.to_index(self.linear.inverse().map_points(self.moving.volume.grid.corners()))
+        near = self.grid.to_index(self._surroundings())
+        grid = self._beside_fixed(self.grid.to_world(np.clip(reached, near.min(0), near.max(0))), self.linear)
         volume = Volume.of(self._moving_image, grid, self.linear.then(self._bent) if self._bent else self.linear)
         if not volume.valid.any():
             raise InputError(f"{volume.name} does not overlap {self.fixed.volume.name}; add the rigid stage to find it")
@@ -222,6 +276,10 @@ class Pair:
 
     def to_world(self, points: np.ndarray) -> np.ndarray:
         return self.grid.to_world(points[:, 3 - self.ndim :])
+
+    def as_moved(self, first: Transform) -> Callable[[np.ndarray], np.ndarray]:
+        """A transform of the fixed scan's world as a map of pair coordinates."""
+        return lambda points: self.to_pair(first.map_points(self.to_world(points)))
 
     def moving_to_pair(self, world_points: np.ndarray) -> np.ndarray:
         """The pair coordinates of (count, n) points of the moving scan's world."""
@@ -246,4 +304,4 @@ class Pair:
     def transform(self, first: Transform | None = None) -> Transform:
         """The whole map from fixed to moving points, with `first` applied before the current alignment."""
         transform = first.then(self.linear) if first else self.linear
-        return transform.then(self._bent) if self._bent else transform
+        return transform.then(self._bent) if self._bent else transform.then(self._zoom)

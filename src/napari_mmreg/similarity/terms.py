@@ -1,7 +1,7 @@
 """The two kinds of pointwise cost, as the optimisers use them."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -9,9 +9,12 @@ from napari_mmreg.geometry.bspline import cubic_weights
 from napari_mmreg.parallel import inline, kernel
 from napari_mmreg.preparation.lookup import Lookup, add_gradient, cell_of, index_of, value_in, vector_in
 from napari_mmreg.simd import LANES, load, splat, store, total
-from napari_mmreg.similarity.interface import BINS, Measure, TableMeasure, VectorMeasure
+from napari_mmreg.similarity.interface import BINS, Measure, TableMeasure, VectorMeasure, WindowMeasure
 
 _DEGREES_OF_FREEDOM = 4  # about how many independent numbers a descriptor holds
+WINDOW = 16
+"""The number of consecutive points that make a window."""
+_WINDOW_WEIGHT, _FLOOR = 4.0, 0.1  # variance below this share of the usual is noise
 AnyMeasure = TypeVar("AnyMeasure", bound=Measure)
 
 
@@ -96,6 +99,72 @@ class TableTerm(Term[TableMeasure]):
 
     def add_candidates(self, candidates: Candidates, out: np.ndarray) -> None:
         _table_candidates(candidates, self._table, out)
+
+
+class WindowTerm(Term[WindowMeasure]):
+    """−(a r + b r²) for each window's correlation r. The windows' agreement on its sign decides between the two."""
+
+    def reestimate(self, fixed: np.ndarray, moving: np.ndarray, weights: np.ndarray) -> float:
+        f, m, w = (values.reshape(-1, WINDOW) for values in (fixed, moving, weights))
+        f, m, shares = f - f.mean(1, keepdims=True), m - m.mean(1, keepdims=True), w.sum(1) / w.sum()
+        ff, mm, fm = (np.einsum("ij,ij->i", a, b) / WINDOW for a, b in ((f, f), (m, m), (f, m)))
+        floors = [_FLOOR * (shares @ np.sqrt(variances)) ** 2 + 1e-12 for variances in (ff, mm)]
+        r = fm / np.sqrt((ff + floors[0]) * (mm + floors[1]))
+        mean, square = float(shares @ r), float(shares @ r**2)
+        gains = 2 * mean / (1 - mean**2), square / (1 - square)
+        self._numbers = np.array([*floors, *(_WINDOW_WEIGHT * self.weight * gain for gain in gains)], np.float32)
+        return -square
+
+    def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
+        return _window_gradients(fixed, self._numbers, self.moving.array, self.moving.to_index, positions, weights, out)
+
+    def add_candidates(self, candidates: Candidates, out: np.ndarray) -> None:
+        raise TypeError("windows have no cost at single points")
+
+
+def term_for(measure: Measure) -> type[Term]:
+    if isinstance(measure, WindowMeasure):
+        return WindowTerm
+    return TableTerm if isinstance(measure, TableMeasure) else VectorTerm
+
+
+@inline
+def _centred(values: Any, shares: Any) -> Any:
+    return values - total(shares * values)
+
+
+@kernel
+def _window_gradients(
+    fixed: np.ndarray,
+    numbers: np.ndarray,
+    moving: np.ndarray,
+    to_index: np.ndarray,
+    positions: np.ndarray,
+    weights: np.ndarray,
+    out: np.ndarray,
+) -> float:
+    flat, cost, read = moving.ravel(), 0.0, np.empty((4, WINDOW), np.float32)
+    floor_f, floor_m, linear, quadratic = numbers
+    for first in range(0, len(positions), WINDOW):
+        w = load(weights, first)
+        weight = total(w)
+        if weight < 1e-4:
+            continue
+        for k in range(WINDOW):
+            at, steps, fractions = cell_of(moving.shape, 1, index_of(to_index, positions, first + k))
+            value, dz, dy, dx = value_in(flat, at, steps, fractions)
+            read[0, k], read[1, k], read[2, k], read[3, k] = value, dz, dy, dx
+        shares = w * (np.float32(1) / weight)
+        f, m = _centred(load(fixed, first), shares), _centred(load(read, 0), shares)
+        variance = total(shares * m * m) + floor_m
+        scale = np.float32(1) / np.sqrt((total(shares * f * f) + floor_f) * variance)
+        r = total(shares * f * m) * scale
+        cost -= weight * r * (linear + quadratic * r)
+        store(read, 0, w * (m * (r / variance) - f * scale) * (linear + np.float32(2) * quadratic * r))
+        for k in range(WINDOW):
+            slope = read[0, k]
+            add_gradient(to_index, slope * read[1, k], slope * read[2, k], slope * read[3, k], out, first + k)
+    return cost
 
 
 @kernel

@@ -1,6 +1,6 @@
 """Deforming each scan to the other, and reconciling the two after every search and refinement.
 
-A similarity favours spreading what matches well. Context both ways, that bias largely cancels.
+A similarity favours spreading what matches well. Run both ways, that bias largely cancels.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,14 +14,14 @@ from napari_mmreg.registration.bspline.folding import unfolded
 from napari_mmreg.registration.bspline.lattice import Lattice
 from napari_mmreg.registration.bspline.refine import Refinement
 from napari_mmreg.registration.bspline.search import search
-from napari_mmreg.registration.bspline.stiffness import Stiffness
+from napari_mmreg.registration.bspline.stiffness import Stiffness, broad_slopes
+from napari_mmreg.registration.bspline.tissue import Tissue
 from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.objective import Objective, sample_points
+from napari_mmreg.registration.plan import Step
 
 Output = TypeVar("Output")
-_SEARCH_POINTS = 16_000
 _ROUNDS, _ROUNDS_WITH_LANDMARKS = 2, 8
-_STEPS, _BRISK_STEPS = 7, 4  # of each round
 
 
 class BothWays:
@@ -31,8 +31,9 @@ class BothWays:
     """
 
     def __init__(self, run: Context, spacing: float) -> None:
-        self._run, self._stiffness = run, Stiffness.of(run.pair, run.settings.smoothness)
-        self._probes = sample_points(run.pair.fixed, run.top, 1000, run.rng)[0]
+        self._run = run
+        self._tissue: Tissue | None = None
+        self.probes = sample_points(run.pair.fixed, run.top, 1000, run.rng)[0]
         self._lattices = [Lattice.at_rest(run.pair.shape, spacing, run.pair.ndim)] * (1 + run.pair.similarity.both_ways)
 
     @property
@@ -42,10 +43,14 @@ class BothWays:
     @property
     def largest_move(self) -> float:
         """In voxels along an axis, outliers aside."""
-        return float(np.quantile(np.abs(self.forward.moved(self._probes) - self._probes).max(1), 0.95))
+        return float(np.quantile(np.abs(self.forward.moved(self.probes) - self.probes).max(1), 0.95))
+
+    def _felt(self, step: Step) -> Stiffness:
+        found = float(np.sum(broad_slopes(self.forward, self.probes) ** 2)) / len(self.probes)
+        return Stiffness.of(step.prior, self._run.pair, found)
 
     def _each_way(
-        self, work: Callable[[Lattice, list[Objective]], Output], level: int, count: int, *, insist: bool
+        self, work: Callable[[Lattice, list[Objective], bool], Output], level: int, count: int, *, insist: bool
     ) -> list[Output]:
         """The ways share `count` points."""
         run, ways = self._run, len(self._lattices)
@@ -54,9 +59,11 @@ class BothWays:
 
         def one_way(way: int) -> Output:
             objectives = run.objectives(level, count // ways, insist=insist, rng=rngs[way])
+            if self._tissue:
+                objectives[0].weights *= self._tissue.shared(objectives[0].points)
             for objective in objectives if way else ():
                 objective.reverse(self.forward.moved)
-            return work(self._lattices[way], objectives)
+            return work(self._lattices[way], objectives, bool(way))
 
         return map_items(one_way, range(ways)[::-1])[::-1]
 
@@ -67,37 +74,43 @@ class BothWays:
         else:
             self._lattices = [unfolded(self.forward)]
 
-    def search(self, level: int, spacing: float, *, first: bool) -> None:
-        run = self._run
-        felt = self._stiffness.at(level) if first else self._stiffness.adapted(self.forward, self._probes, level)
+    def search(self, step: Step, *, first: bool) -> None:
+        run, spacing = self._run, step.spacing_mm / self._run.pair.voxel_mm
+        felt = Stiffness.of(step.prior, run.pair, None) if first else self._felt(step)
 
-        def work(lattice: Lattice, objectives: list[Objective]) -> Lattice:
+        def work(lattice: Lattice, objectives: list[Objective], backward: bool) -> Lattice:
             lattice = lattice.respaced(min(spacing, lattice.spacing))
-            return search(run.pair, lattice, objectives, 2**level, spacing, felt, run.settings.solver)
+            return search(run.pair, lattice, objectives, 2**step.level, spacing, felt, run.settings.solver)
 
-        self._lattices = self._each_way(work, level, _SEARCH_POINTS, insist=False)
+        self._lattices = self._each_way(work, step.level, step.points, insist=False)
         self._reconcile()
 
-    def refine(self, level: int, spacing: float, count: int) -> Iterator[float]:
+    def refine(self, step: Step) -> Iterator[float]:
         """Yields the share that is done, whenever `forward` has moved. After level 0, only `forward` is left."""
-        felt = self._stiffness.adapted(self.forward, self._probes, level)
-        rounds = _ROUNDS_WITH_LANDMARKS if self._run.landmarks else _ROUNDS
-        if level == 0 and self._run.landmarks:  # reconciling would lose them again
+        run, felt = self._run, self._felt(step)
+        rounds = _ROUNDS_WITH_LANDMARKS if run.landmarks else _ROUNDS
+        if not step.both_ways or (step.level == 0 and run.landmarks):  # reconciling would lose them again
             self._lattices = [self.forward]
 
-        def start(lattice: Lattice, objectives: list[Objective]) -> Refinement:
-            return Refinement(lattice.respaced(spacing), objectives, felt, 2**level)
+        if felt.bone and self._tissue is None and not run.landmarks:  # the user's points outrank it
+            self._tissue = Tissue(run.pair, self.forward, max(run.top - 1, 1))
+        tissue = self._tissue
 
-        fits = self._each_way(start, level, count, insist=True)
-        steps = _BRISK_STEPS if self.forward.ndim == 3 and self._run.pair.similarity.brisk else _STEPS
-        descents = [fit.rounds(rounds, steps) for fit in fits]
-        stride = 1 if self._run.progress else rounds * steps  # the ways wait for each other only to be shown
+        def start(lattice: Lattice, objectives: list[Objective], backward: bool) -> Refinement:
+            lattice = lattice.respaced(step.spacing_mm / run.pair.voxel_mm)
+            return Refinement(
+                lattice, objectives, felt, 2**step.level, tissue.around(lattice, backward=backward) if tissue else None
+            )
+
+        fits = self._each_way(start, step.level, step.points, insist=True)
+        descents, count = [fit.rounds(rounds, step.descents) for fit in fits], rounds * step.descents
+        stride = 1 if run.progress else count  # the ways wait for each other only to be shown
         # This thread takes the backward way, which is slower, since only a thread of the pool helps out when done.
-        for step in range(0, rounds * steps, stride):
+        for done in range(0, count, stride):
             map_items(lambda descent: list(islice(descent, stride)), descents[::-1])
             self._lattices = [fit.lattice for fit in fits]
-            yield step / (rounds * steps)
-        if level:
+            yield done / count
+        if step.level:
             self._reconcile()
         elif len(fits) > 1:
             self._lattices = [self.forward.reconciled(self._lattices[1])]

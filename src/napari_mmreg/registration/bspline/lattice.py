@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from napari_mmreg.features.pooling import separable
-from napari_mmreg.geometry import BSplineTransform, Grid, Image
+from napari_mmreg.geometry import BSplineTransform, Grid, Image, LinearTransform
 from napari_mmreg.geometry.bspline import displacement_at, spread_at
 from napari_mmreg.parallel import inline, kernel, map_chunks
 from napari_mmreg.preparation.lookup import SAMPLES_PER_CHUNK
@@ -103,9 +103,9 @@ class Lattice:
     def in_world(self, grid: Grid) -> BSplineTransform:
         """The deformation as a transform, given the working grid."""
         n, voxel_mm = self.ndim, float(grid.spacing_mm[0])
-        vectors = (self.controls[..., 2::-1][..., :n] * voxel_mm).reshape(*self.controls.shape[3 - n : 3], n)
-        lattice = Grid.aligned(vectors.shape[:n], self.spacing * voxel_mm, grid.to_world(self.origin[3 - n :]))
-        return BSplineTransform(Image(vectors, lattice.affine), voxel_mm)
+        vectors = self.controls[..., 3 - n : 3].reshape(*self.controls.shape[3 - n : 3], n) @ grid.affine[:-1, :-1].T
+        lattice = LinearTransform.affine(self.spacing * np.eye(n), self.origin[3 - n :])
+        return BSplineTransform(Image(vectors, grid.affine @ lattice.matrix), voxel_mm)
 
 
 @inline

@@ -13,6 +13,7 @@ from napari_mmreg.parallel import together
 from napari_mmreg.registration.bspline.folding import resist_folds
 from napari_mmreg.registration.bspline.lattice import Lattice, move, spread
 from napari_mmreg.registration.bspline.stiffness import Stiffness
+from napari_mmreg.registration.bspline.tissue import resist_strain
 from napari_mmreg.registration.objective import Objective
 from napari_mmreg.registration.optimisers.lbfgs import Descent
 
@@ -25,7 +26,15 @@ class Refinement:
     There both penalties are diagonal, so the variables can be scaled to make every wavelength converge at one pace.
     """
 
-    def __init__(self, lattice: Lattice, objectives: Sequence[Objective], stiffness: Stiffness, voxel: float) -> None:
+    def __init__(
+        self,
+        lattice: Lattice,
+        objectives: Sequence[Objective],
+        stiffness: Stiffness,
+        voxel: float,
+        tissue: np.ndarray | None = None,
+    ) -> None:
+        """`tissue` is what `Tissue.around` gives, where the scans are of one person."""
         self.lattice, self.objectives, self._frame = lattice, objectives, lattice.frame
         counts, self._cell = lattice.controls.shape[:3], lattice.spacing**lattice.ndim
         self._cosines = [dct(np.eye(count, dtype=np.float32), axis=0, norm="ortho") for count in counts]
@@ -35,6 +44,12 @@ class Refinement:
 
         roots = objectives[0].curvatures(self._reestimate()[0])[1]
         data = 0.4 * float(np.vdot(roots, roots)) / lattice.ndim / np.prod(counts) + 1e-6 * prior.max()
+        self._resistance, weight = None, np.float32(self._cell * stiffness.strength)
+        if tissue is not None:
+            self._resistance = (
+                weight * (stiffness.volume + stiffness.finding * tissue[0]),
+                weight * stiffness.bone * tissue[1],
+            )
         response = np.prod(np.broadcast_arrays(*((2 + np.cos(angle)) / 3 for angle in angles)), 0)[..., None]
         scale = 1 / np.sqrt(data * response + prior)
         self._scale, self._prior = (np.repeat(part, 4, axis=3).astype(np.float32) for part in (scale, prior * scale**2))
@@ -72,6 +87,8 @@ class Refinement:
         controls = self._tried.controls
         gradient, lowest = np.zeros_like(controls), np.ones(controls.shape[:3], np.float32)
         cost = resist_folds(controls, self.lattice.spacing, self._fold_weight, gradient, lowest, 0, len(controls))
+        if self._resistance is not None:
+            cost += resist_strain(controls, self.lattice.spacing, *self._resistance, gradient)
         return [(cost, gradient)]
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:

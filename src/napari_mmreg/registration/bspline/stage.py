@@ -2,59 +2,34 @@
 
 from functools import partial
 
-from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import Grid, Transform
-from napari_mmreg.preparation.intensity import blurrier_side
+from napari_mmreg.geometry import Transform
 from napari_mmreg.registration.bspline.both_ways import BothWays
 from napari_mmreg.registration.bspline.folding import faded_out
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.objective import nearby_points
-
-MAX_CONTROL_POINTS = 4_000_000
-# Each search's number of levels below the coarsest, and that level's voxels between its control points.
-_SEARCHES = {2: ((0, 6), (0, 6), (1, 8)), 3: ((0, 3), (0, 3), (1, 4))}
-_POINTS_PER_CELL = 22
-_BLURRED_SPACING = 8  # a scan like PET shows no finer motion
-_DENSE_PIXELS = 1_500_000
+from napari_mmreg.registration.plan import Plan, Step
 
 
-def deform(run: Context) -> Transform:
+def deform_coarsely(run: Context, plan: Plan) -> BothWays:
+    """The searches and the first refinement: enough to tell the situation by."""
+    ways = BothWays(run, max(4 * 2**run.top, plan.refinements[-1].spacing_mm / plan.voxel_mm))
+    for index, step in enumerate(plan.searches):
+        if index and step.level == plan.searches[index - 1].level and ways.largest_move < 2**step.level:
+            continue  # the search before came nowhere near the end of its range
+        ways.search(step, first=not index)
+        run.report(0.3 * (index + 1) / len(plan.searches), partial(ways.forward.in_world, run.pair.grid))
+    _refine(run, ways, plan.refinements[:-1], 0.3, 0.6)
+    return ways
+
+
+def deform_finely(run: Context, plan: Plan, ways: BothWays) -> Transform:
     """The deformation to apply before `run.pair.transform()`."""
-    pair, finest = run.pair, _finest_spacing(run)
-    ways = BothWays(run, max(4 * 2**run.top, finest))
-    searches, refinements = _SEARCHES[pair.ndim], _refinements(run.top, finest)
-    for index, (down, size) in enumerate(searches):
-        level = max(run.top - down, 0)
-        if index and not down and ways.largest_move < 2**level:
-            continue  # the first search came nowhere near the end of its range
-        ways.search(level, max(size * 2**level, finest), first=not index)
-        run.report(0.3 * (index + 1) / len(searches), partial(ways.forward.in_world, pair.grid))
-    for index, (level, spacing, cell) in enumerate(refinements):
-        if level == 0:
-            pair.hand_over(nearby_points(pair, run.rng), ways.forward.moved)
-        cells = pair.fixed.mass / max(cell, _sparseness(pair.grid) * min(cell, 4)) ** pair.ndim
-        for done in ways.refine(level, spacing, int(_POINTS_PER_CELL * cells)):
-            run.report(0.3 + 0.7 * (index + done) / len(refinements), partial(ways.forward.in_world, pair.grid))
-    return faded_out(ways.forward).in_world(pair.grid)
+    run.hand_over(ways.forward.moved)
+    _refine(run, ways, plan.refinements[-1:], 0.6, 1)
+    return faded_out(ways.forward).in_world(run.pair.grid)
 
 
-def _sparseness(grid: Grid) -> float:
-    """How much further apart the finest control points and samples lie, lest a huge 2D scan cost more than 3D."""
-    return max(1.0, (grid.size / _DENSE_PIXELS) ** 0.5) if grid.ndim == 2 else 1.0
-
-
-def _finest_spacing(run: Context) -> float:
-    """In voxels of the working grid."""
-    grid, wanted_mm = run.pair.grid, run.settings.grid_spacing_mm
-    spacing = wanted_mm / grid.spacing_mm[0] if wanted_mm else run.pair.similarity.grid_voxels * _sparseness(grid)
-    if not wanted_mm and not run.landmarks and blurrier_side(run.pair.fixed.volume, run.pair.moving.volume):
-        spacing = max(spacing, _BLURRED_SPACING)
-    if grid.size / spacing**grid.ndim > MAX_CONTROL_POINTS:
-        raise InputError(f"a grid spacing of {wanted_mm} mm needs too many control points; raise it")
-    return spacing
-
-
-def _refinements(top: int, finest: float) -> list[tuple[int, float, float]]:
-    """Each refinement's level, its control points' spacing, and the side of the cells that count its points."""
-    coarse = [(level, max(4 * 2**level, finest), 4 * 2**level) for level in range(top - 1, 0, -1)]
-    return [*coarse, (0, finest, 3.2 if finest < 3 else max(4, 0.7 * finest))]
+def _refine(run: Context, ways: BothWays, steps: tuple[Step, ...], start: float, stop: float) -> None:
+    for index, step in enumerate(steps):
+        for done in ways.refine(step):
+            share = (index + done) / len(steps)
+            run.report(start + (stop - start) * share, partial(ways.forward.in_world, run.pair.grid))

@@ -9,8 +9,8 @@ from scipy.linalg import cholesky, solve_triangular
 from napari_mmreg.geometry import Transform
 from napari_mmreg.geometry.cosine import CosineTransform, node_bound, node_counts, node_gradients, warp_points
 from napari_mmreg.parallel import map_items
-from napari_mmreg.registration.bspline.stiffness import partial_view
 from napari_mmreg.registration.context import Context
+from napari_mmreg.registration.evidence import evidence
 from napari_mmreg.registration.linear.fit import moved
 from napari_mmreg.registration.linear.overlap import OverlapNMI, small_copy
 from napari_mmreg.registration.objective import Objective, sample_points
@@ -21,7 +21,7 @@ from napari_mmreg.similarity.pair import Pair
 _AFFINE_BOUND = 0.15  # on each entry's change, and on the shift as a share of the size; below 1 / 3, so never singular
 _LEAST_SHARE = 0.01  # of the motion that a node gives when points fill its cells
 _STIFFNESS = (0.1, 0.001)  # per voxel, at the coarsest level and at the finest
-_EVIDENCE, _DOUBT_POWER = (0.5, 1.6), 5  # from PET against CT, to a scan against itself
+_EVIDENCE, _DOUBT_POWER = (0.15, 0.5), 5  # from PET against CT, to a scan against itself
 _WAITING = 1000  # times the stiffness, on grids whose turn has not come
 _POINTS, _FINEST_POINTS, _HESSIAN_POINTS = 8000, 40_000, 3000
 _ROUNDS, _STEPS = 4, 25
@@ -137,18 +137,18 @@ def fit_cosine_grids(run: Context) -> Transform:
     nmi = overlap_nmi(pair, run.top, sample_points(pair.fixed, run.top, 1500, run.rng)[0], 12)
     # Among hundreds of random parameters no particle is any good, so they start near rest, and the first one at it.
     start = run.rng.uniform(-0.2, 0.2, (swarm.particles, model.count)) * np.linspace(0, 1, swarm.particles)[:, None]
-    for step, (x, cost) in enumerate(model.swarm_search(nmi, swarm, steps * swarm.particles, run.rng, start)):
-        run.report(0.3 * step / steps, partial(model.transform, x), float(cost), "cosine swarm")
+    for step, (x, _) in enumerate(model.swarm_search(nmi, swarm, steps * swarm.particles, run.rng, start)):
+        run.report(0.3 * step / steps, partial(model.transform, x), "cosine swarm")
     # On the smallest copies the coarse grids go first; otherwise the fine ones settle in the nearest false minimum.
     schedule = [(run.top + 1, 2), (run.top + 1, 3), (run.top, 3)]
     schedule += [(level, model.levels) for level in (*range(run.top, -1, -1), 0)]
     softening = np.geomspace(*_STIFFNESS, run.top + 2)
-    scale = pair.fixed.mass * run.settings.smoothness * pair.similarity.smoothness * partial_view(pair)
+    scale = pair.fixed.mass * run.settings.smoothness * pair.similarity.smoothness
     for index, (level, grids) in enumerate(schedule):
         objectives = run.objectives(level, _POINTS if level else _FINEST_POINTS, polish=level == 0, insist=True)
         # Scans that hardly match cannot hold the warp in place, nor its affine part, which is otherwise free.
-        evidence = run.evidence(pair, partial(model.positions, x))
-        doubt = (_EVIDENCE[1] / np.clip(evidence, *_EVIDENCE)) ** _DOUBT_POWER
+        agreement = evidence(pair, max(run.top - 1, 0), partial(model.positions, x)).agreement
+        doubt = (_EVIDENCE[1] / np.clip(agreement, *_EVIDENCE)) ** _DOUBT_POWER
         roughness = np.where(model.grids < 0, 1 - 1 / doubt, 0.5 ** (model.grids * pair.ndim))
         stiffness = scale * max(softening[max(index - 3, 0)], doubt * softening[-1]) * roughness
         stiffness[model.grids >= grids] *= _WAITING

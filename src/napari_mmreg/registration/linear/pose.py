@@ -1,5 +1,6 @@
-"""The opening of the rigid stage: choosing between the pose that the run starts from and those that swarms find."""
+"""The opening of the rigid stage: choosing between the pose that the run starts from and those that a search finds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,103 +8,133 @@ import numpy as np
 
 from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.linear.pose_swarm import PARTIAL_VIEW, UNTURNED_SWARMS, PoseSwarms
+from napari_mmreg.registration.evidence import Evidence, evidence
+from napari_mmreg.registration.linear.correlation import PoseCorrelation
+from napari_mmreg.registration.linear.pose_swarm import UNTURNED_SWARMS, PoseSwarms
+from napari_mmreg.registration.linear.stage import fit_at
 from napari_mmreg.registration.objective import overlap_share, sample_points
 from napari_mmreg.similarity import named
-from napari_mmreg.similarity.pair import Pair
 
 AMBIGUOUS = (
     "The pose is ambiguous: a quite different one fits almost as well. Check the result; if it is wrong, give an "
     "initial transform or landmarks."
 )
-_SAME_POSE = 0.25  # of the scan's radius: poses that differ by less lie in one basin
-_RIVAL = 0.6  # of the best evidence: weaker poses are not worth a closer look
+_SAME_POSE = {2: 0.08, 3: 0.25}  # of the scan's radius: poses that differ by less lie in one basin
+_QUITE_DIFFERENT = 3  # basins: bending does not make up for so much
 _CLEAR_LEAD = 1.12
-_TINY_MASK_VOXELS = 1000
-# How many times more evidence a pose needs than the start, and than the best pose that is not turned from it.
-_TO_LEAVE_START, _TO_TURN = 1.6, 1.5
+_TO_LEAVE, _TO_TURN = 1.2, 1.5  # how many times more support a pose needs for leaving the start, and for turning
+_TURNED = 0.5  # radians
+_CERTAIN, _VOUCHED = 10.0, 5.0  # standard errors that end the search; fewer if the headers share a frame of reference
+_UNRIVALLED = 0.45  # an agreement that no wrong pose reaches
 
 
 @dataclass(frozen=True)
 class _Pose:
     linear: LinearTransform
-    evidence: float
-    """How much better than chance it fits."""
-    origin: LinearTransform
-    """What it was refined from."""
+    score: float
+    evidence: Evidence | None = None
 
 
-def find_pose(run: Context) -> None:
-    """Move `run.pair.linear` into the basin of the best pose, or leave it if no pose is decisively better."""
-    pair, contest = run.pair, _Contest(run)
-    start, centred = pair.linear, pair.centred()
-    # Masks can leave too little to tell one pose from another, so only the last comparison has them.
-    whole = pair.unmasked(named("nmi"))
-    swarms, near = PoseSwarms(whole, run.top, run.rng), contest.refined(whole, start)
+def find_pose(run: Context, *, rigid: bool) -> None:
+    """Move `run.pair.linear` into the basin of the likeliest pose."""
+    contest = _Contest(run, rigid)
+    best, *rivals = contest.winners()
+    run.warnings += [AMBIGUOUS for rival in rivals if not contest.alike(best, rival, _QUITE_DIFFERENT)]
+    run.pair.linear = best.linear
 
-    def change(matrix: np.ndarray) -> LinearTransform:
-        return swarms.as_linear(matrix).then(start.inverse())
 
-    for step, (matrices, costs) in enumerate(swarms.search(), 1):
-        run.report(0.4 * step / swarms.steps, partial(change, matrices[costs.argmin()]), float(costs.min()), "swarm")
-        if step in (swarms.steps // 4, swarms.steps):
-            found = [
-                _Pose(pose, -1 - cost, pose) for pose, cost in zip(map(swarms.as_linear, matrices), costs, strict=True)
-            ]
-            unturned = contest.leaders(found[-UNTURNED_SWARMS:], 3, 0) if pair.disparity > PARTIAL_VIEW else []
-            found = contest.leaders(found, 6 if step == swarms.steps else 4, 0.4)
-            few = contest.leaders([near, *(contest.refined(whole, pose.linear) for pose in found)], 3)
-            if all(contest.alike(pose, near) for pose in few):
-                return  # the start is far ahead, as when the headers are right
-
-    masked = any(scan.masked for scan in (pair.fixed, pair.moving))
-    if len(few) == 1 and not masked:
-        pair.linear = few[0].linear
-        return
-    judge = whole if masked and min(pair.fixed.mass, pair.moving.mass) < _TINY_MASK_VOXELS else pair
-    judged = partial(contest.refined, judge, rigid="affine" not in (run.settings.stages or ()))
-    turned = [judged(pose.linear) for pose in few if not contest.alike(pose, near)]
-    shifted = max(map(judged, [*(pose.linear for pose in unturned), centred]), key=lambda pose: pose.evidence)
-    kept = judged(start, spared=True)
-    best, *rivals = contest.leaders([kept, shifted, *turned], 2)
-    chosen = shifted if _TO_TURN * shifted.evidence >= best.evidence else best
-    chosen = kept if _TO_LEAVE_START * kept.evidence > best.evidence else chosen
-    if any(
-        chosen.evidence < _CLEAR_LEAD * other.evidence and not contest.alike(chosen, other) for other in (best, *rivals)
-    ):
-        run.warnings.append(AMBIGUOUS)
-    pair.linear = chosen.origin
+def better_pose(run: Context, found: Evidence) -> bool:
+    """Whether another pose, unbent, has more support than a finished alignment."""
+    pair = run.pair.unmasked(named("auto"))
+    contest = _Contest(Context(pair, run.settings), rigid=pair.ndim == 3)
+    best = contest.winners()[0]
+    return (
+        best.evidence is not None
+        and not contest.alike(best, _Pose(run.pair.linear, 0), 2)
+        and best.evidence.support > found.support
+    )
 
 
 class _Contest:
-    def __init__(self, run: Context) -> None:
-        self._run = run
+    def __init__(self, run: Context, rigid: bool) -> None:
+        self._run, self._start, self._rigid = run, run.pair.linear, rigid
+        # Masks can leave too little to tell one pose from another.
+        self._whole = run.pair.unmasked(named("nmi"))
         self._probes = run.pair.to_world(sample_points(run.pair.fixed.whole, run.top, 200, run.rng)[0])
-        self._near_mm = _SAME_POSE * np.sqrt(self._probes.var(0).sum())
+        self._near_mm = _SAME_POSE[run.pair.ndim] * np.sqrt(self._probes.var(0).sum())
 
-    def alike(self, one: _Pose, other: _Pose) -> bool:
+    def winners(self) -> list[_Pose]:
+        """The likeliest pose, and any rival to it. The search goes only as far as doubt remains."""
+        pair = self._run.pair
+        poses = winners = [self.judged(self._start)]
+        searches = self.by_swarms() if pair.ndim == 3 else self.by_correlation()
+        for enough in (_VOUCHED if pair.share_frame else np.inf, _CERTAIN):
+            found = winners[0].evidence
+            if found and len(winners) == 1 and (found.significance > enough or found.agreement > _UNRIVALLED):
+                break
+            new = [pose for pose in next(searches) if not any(self.alike(pose, known) for known in poses)]
+            poses = poses + [self.judged(pose.linear) for pose in new]
+            winners = self.leaders(poses, 2, 1 / _CLEAR_LEAD)
+        return winners
+
+    def by_correlation(self) -> Iterator[list[_Pose]]:
+        self._whole.linear = self._start
+        zoom = 1 if self._rigid else 1.17 if self._run.pair.calibrated else 2
+        for found in PoseCorrelation(self._whole, zoom).rounds():
+            self._run.report(0.2, lambda: None, "search")
+            yield self.leaders([_Pose(*pose) for pose in sorted(found, key=lambda pose: -pose[1])[:60]], 4, 0.75)
+
+    def by_swarms(self) -> Iterator[list[_Pose]]:
+        run, whole = self._run, self._whole
+        whole.linear = self._start
+        swarms = PoseSwarms(whole, run.top, run.rng)
+
+        def change(matrix: np.ndarray) -> LinearTransform:
+            return swarms.as_linear(matrix).then(run.pair.linear.inverse())
+
+        for step, (matrices, costs) in enumerate(swarms.search(), 1):
+            run.report(0.4 * step / swarms.steps, partial(change, matrices[costs.argmin()]), "search")
+            if step in (swarms.steps // 4, swarms.steps):
+                found = [
+                    _Pose(swarms.as_linear(matrix), -1 - cost) for matrix, cost in zip(matrices, costs, strict=True)
+                ]
+                settled = [self._settled(swarms, pose.linear) for pose in self.leaders(found, 6, 0.4)]
+                whole.linear = self._start
+                centred = [_Pose(whole.centred(), 0)] * (step == swarms.steps)
+                yield [*self.leaders(settled, 3, 0.6), *self.leaders(found[-UNTURNED_SWARMS:], 1, 0), *centred]
+
+    def _settled(self, swarms: PoseSwarms, linear: LinearTransform) -> _Pose:
+        """The nearest optimum of the swarms' own measure, which is cheap at any turn."""
+        whole = self._whole
+        whole.linear = linear
+        if overlap_share(whole, self._run.top) > 0.05:
+            fit_at(self._run, whole, self._run.top, 2000, rigid=True)
+        return _Pose(whole.linear, swarms.score(whole.linear))
+
+    def alike(self, one: _Pose, other: _Pose, basins: float = 1) -> bool:
         gaps = one.linear.map_chunk(self._probes) - other.linear.map_chunk(self._probes)
-        return bool(np.linalg.norm(gaps, axis=1).mean() < self._near_mm)
+        return bool(np.linalg.norm(gaps, axis=1).mean() < basins * self._near_mm)
 
-    def leaders(self, poses: list[_Pose], most: int, rival: float = _RIVAL) -> list[_Pose]:
-        """The best pose of each basin, best first: up to `most` that rival the first."""
+    def leaders(self, poses: list[_Pose], most: int, rival: float) -> list[_Pose]:
+        """The best pose of each basin, best first: up to `most` that have that share of the first one's score."""
         kept: list[_Pose] = []
-        for pose in sorted(poses, key=lambda pose: -pose.evidence):
-            if kept and (len(kept) == most or pose.evidence < rival * kept[0].evidence):
+        for pose in sorted(poses, key=lambda pose: -pose.score):
+            if kept and (len(kept) == most or pose.score <= rival * kept[0].score):
                 break
             if not any(self.alike(pose, other) for other in kept):
                 kept.append(pose)
         return kept
 
-    def refined(self, pair: Pair, linear: LinearTransform, *, rigid: bool = True, spared: bool = False) -> _Pose:
-        """The nearest optimum of the pair's similarity. A partial overlap weakens its evidence, unless `spared`."""
-        run, level = self._run, self._run.top
-        pair.linear = run.home = linear
-        if overlap_share(pair, level) < 0.05:
-            return _Pose(linear, 0.0, linear)
-        fit = run.linear_fit(pair, level, 2000, rigid=rigid)
-        for _ in fit.rounds(3 if rigid else 5, 5, 0.05):
-            pass
-        pair.linear = pair.in_world(fit.matrix).then(linear)
-        overlap = min(1.0, overlap_share(pair, level) * (3 if spared else 1))
-        return _Pose(pair.linear, run.evidence(pair) * overlap**0.5, linear)
+    def judged(self, linear: LinearTransform) -> _Pose:
+        """The nearest optimum of the run's similarity, scored by the evidence and by how little surprise it is."""
+        run, pair = self._run, self._run.pair
+        pair.linear = linear
+        if overlap_share(pair, run.top) < 0.05:
+            return _Pose(linear, 0.0)
+        for level in range(run.top, max(run.top - 1 - (pair.ndim == 2), -1), -1):
+            fit_at(run, pair, level, 2000, rigid=self._rigid)
+        found, pose = evidence(pair, max(run.top - 1, 0)), _Pose(pair.linear, 0.0)
+        turn = pair.linear.then(self._start.inverse()).matrix[:-1, :-1]
+        turned = np.trace(turn) / abs(np.linalg.det(turn)) ** (1 / pair.ndim) < pair.ndim - 2 + 2 * np.cos(_TURNED)
+        surprise = (1 if linear is self._start else _TO_LEAVE) * (_TO_TURN if turned else 1)
+        return _Pose(pose.linear, found.support / surprise, found)

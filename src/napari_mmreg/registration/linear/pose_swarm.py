@@ -28,25 +28,22 @@ class PoseSwarms:
         self._rng, n = rng, pair.ndim
         self._swapped = pair.moving.mass < 0.8 * pair.fixed.mass
         small, large = (pair.moving, pair.fixed) if self._swapped else (pair.fixed, pair.moving)
-        self._affines = small.volume.grid.affine, large.volume.grid.affine
+        self._affines = small.grid.affine, large.grid.affine
         level = max(0, level - int(np.log2(pair.fixed.mass / small.mass) / n))
         # The square root lets in some background, so that the outline counts.
         points, places = (
             sample_points(s, level, _POINTS, rng, np.sqrt(s.interest.array(max(level, 1))))[0] for s in (small, large)
         )
-        own, other = (small_copy(s, level).lookup(level, to_world(s.volume.grid)) for s in (small, large))
+        own, other = (small_copy(s, level).lookup(level, to_world(s.grid)) for s in (small, large))
         if pair.disparity > PARTIAL_VIEW:  # it lies within the body, though the body's outline would correlate best
-            near_body = large.interest.lookup(level + 1, to_world(large.volume.grid))
+            near_body = large.interest.lookup(level + 1, to_world(large.grid))
             voxels = large.weights.grid(level).points().reshape(-1, n)
-            inside = near_body.at(to_indices(large.volume.grid, voxels)).reshape(other.array.shape) > 0.3
+            inside = near_body.at(to_indices(large.grid, voxels)).reshape(other.array.shape) > 0.3
             other.array[~inside] = np.nan
         self._nmi = OverlapNMI(points, np.nan_to_num(own.at(points)), other, _BINS)
         self._centres, radius = (points.mean(0), places.mean(0)), np.sqrt(points.var(0).sum())
 
-        if n == 3:
-            turns, angles = Rotation.create_group("O"), [0.8, 0.8, 0.8]
-        else:
-            turns, angles = Rotation.from_rotvec(np.outer(np.arange(8) * np.pi / 4, [1, 0, 0])), [0.5, 0, 0]
+        turns, angles = Rotation.create_group("O"), [0.8, 0.8, 0.8]
         # Turning the starting pose keeps an initial transform's scaling and mirroring.
         self._bases = self._as_matrix(pair.linear)[:3, :3] @ np.concatenate(
             [turns.as_matrix(), [np.eye(3)] * UNTURNED_SWARMS]
@@ -75,6 +72,10 @@ class PoseSwarms:
         small, large = self._affines
         linear = LinearTransform(large @ matrix[-len(large) :, -len(large) :] @ np.linalg.inv(small))
         return linear.inverse() if self._swapped else linear
+
+    def score(self, linear: LinearTransform) -> float:
+        """How much better than chance a pose fits."""
+        return float(-1 - self._nmi.costs(self._as_matrix(linear)))
 
     def search(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """After each step, every swarm's best pose and its cost, which is −1 by chance and lower for a better fit."""

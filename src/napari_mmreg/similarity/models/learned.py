@@ -147,7 +147,7 @@ class ProjectionModel(PairModel):
 class EmbeddingModel(ProjectionModel):
     """Unit vectors from each side's network, then descriptors: the teacher's own, or the student's imitation."""
 
-    brisk = True
+    descents = 4
 
     @property
     def blend(self) -> dict[str, float]:

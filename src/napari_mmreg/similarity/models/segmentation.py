@@ -79,7 +79,7 @@ class Classified(NamedTuple):
 class SegmentationModel(Model):
     """`arrays` holds each side's `Segmenter`, under keys that start with the side's name."""
 
-    brisk = True
+    descents = 4
 
     @property
     def parameters(self) -> SegmentationParameters:

@@ -11,7 +11,7 @@ from napari_mmreg.geometry import Grid, Image, resample
 from napari_mmreg.io import read_table
 from napari_mmreg.io.labels import Labels
 from napari_mmreg.parallel import map_chunks
-from napari_mmreg.preparation.scan import working_spacing_mm
+from napari_mmreg.preparation.grids import working_spacing_mm
 from napari_mmreg.similarity.models.model import SIDES
 
 BACKGROUND = "background"

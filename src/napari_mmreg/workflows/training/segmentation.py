@@ -17,7 +17,8 @@ from napari_mmreg.learning.augment import Labelled
 from napari_mmreg.learning.segmenter import MAX_CIRCLES
 from napari_mmreg.learning.segmenter_training import train_segmenter
 from napari_mmreg.parallel import Progress, check_cancelled
-from napari_mmreg.preparation.scan import clean, to_volume, working_spacing_mm
+from napari_mmreg.preparation.grids import working_spacing_mm
+from napari_mmreg.preparation.scan import clean, to_volume
 from napari_mmreg.registration.settings import Settings
 from napari_mmreg.similarity.interface import Side
 from napari_mmreg.similarity.models.colour import chroma, in_colour

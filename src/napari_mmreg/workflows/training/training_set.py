@@ -16,7 +16,8 @@ from napari_mmreg.files import StrPath
 from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.io import read_image, read_table
 from napari_mmreg.parallel import check_cancelled
-from napari_mmreg.preparation.scan import clean_pair, working_spacing_mm
+from napari_mmreg.preparation.grids import working_spacing_mm
+from napari_mmreg.preparation.scan import clean_pair
 from napari_mmreg.preparation.volume import Volume, coarsened, shrink_onto
 from napari_mmreg.registration import register
 from napari_mmreg.similarity.models.colour import CHROMA, chroma, in_colour

@@ -1,0 +1,36 @@
+"""Bringing the scans close enough for local optimisers."""
+
+import numpy as np
+from skimage.transform import EuclideanTransform, SimilarityTransform
+
+from napari_mmreg.errors import InputError
+from napari_mmreg.geometry import LinearTransform
+from napari_mmreg.registration.context import Context
+from napari_mmreg.registration.linear.pose import find_pose
+from napari_mmreg.registration.objective import overlap_share
+
+_NO_OVERLAP = 0.01
+
+
+def start(run: Context, *, rigid: bool) -> bool:
+    """By the landmarks if they fix a pose, or else by the global search. Returns whether either has set the pose."""
+    pair, posed = run.pair, False
+    if run.landmarks and run.stage != "deformable":
+        fixed, targets = run.landmarks[0], pair.transform().inverse().map_points(run.landmarks[1])
+        spreads = np.linalg.svd(fixed - fixed.mean(0), compute_uv=False)
+        posed = bool(np.sum(spreads > 5 * pair.voxel_mm) >= pair.ndim - 1)
+        kind = EuclideanTransform if rigid or pair.calibrated else SimilarityTransform
+        fitted = posed and kind.from_estimate(fixed, targets)
+        shifted = LinearTransform.affine(np.eye(pair.ndim), (targets - fixed).mean(0))
+        pair.linear = (LinearTransform(fitted.params) if fitted else shifted).then(pair.linear)
+    if run.stage == "rigid" and run.settings.global_search and not posed:
+        find_pose(run, rigid=rigid)
+        posed = True
+    overlap = overlap_share(pair, run.top)
+    if overlap < _NO_OVERLAP and run.stage != "deformable":
+        pair.linear = pair.centred()
+        overlap = overlap_share(pair, run.top)
+    if overlap < _NO_OVERLAP:
+        names = f"{pair.fixed.volume.name} and {pair.moving.volume.name}"
+        raise InputError(f"{names} do not overlap; add the rigid stage, or give an initial transform")
+    return posed
