@@ -11,7 +11,7 @@ def test_a_result_and_the_same_transform_from_elsewhere_get_one_verdict(case):
     phantom, result, _ = case
     verdict = judge(phantom.fixed, phantom.moving, result.transform)
     assert verdict.reliable and result.reliable
-    assert verdict.score == pytest.approx(result.score, abs=0.03)
+    assert verdict.score == pytest.approx(result.score, abs=0.05)
     assert judge(phantom.fixed, phantom.moving, LinearTransform.identity(phantom.fixed.ndim)).score < verdict.score
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from napari_mmreg.geometry import LinearTransform, Transform
 from napari_mmreg.parallel import check_cancelled
@@ -15,6 +16,7 @@ from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.registration.settings import RegistrationSettings, Stage
 from napari_mmreg.similarity.pair import Pair
 
+_OUTRANKED_VOXELS = 8
 _REPORT_INTERVAL_S = 0.05
 _SHARES = {"rigid": (0, 0.3), "affine": (0.3, 0.4), "deformable": (0.4, 1)}
 
@@ -48,6 +50,9 @@ class Context:
         objectives: list[Objective] = [Matching(pair, level, count, rng or self.rng, polish)]
         if self.landmarks:
             fixed, moving = pair.to_pair(self.landmarks[0]), pair.moving_to_pair(self.landmarks[1])
+            if insist:  # near a landmark the user outranks the images, which would otherwise pull it into a fold
+                away = KDTree(fixed).query(objectives[0].points)[0] / _OUTRANKED_VOXELS
+                objectives[0].weights *= np.clip(away**2, 1e-3, 1).astype(np.float32)
             stiffness = max(0.02 * self.pair.fixed.mass / len(fixed), 8 * (4 * 2**level) ** self.pair.ndim * insist)
             objectives.append(Landmarks(fixed, moving, stiffness, insist))
         return objectives

@@ -15,7 +15,7 @@ _SEARCH_POINTS, _POINTS_PER_CELL = 16_000, 22
 _MOST_CELLS = {2: 60_000, 3: 250_000}  # of the finest control points, unless the user asks for more
 _STRENGTH = {2: 0.4, 3: 0.3}  # a control point has fewer voxels to go by in 2D
 _LENGTH, _REACH = {2: 0.07, 3: 0.03}, 0.7  # as shares of the scan's size
-_VOLUME, _FINDING, _BONE = 0.1, 20.0, 20.0  # for one person
+_VOLUME, _FINDING, _BONE = 0.1, 20.0, 40.0  # for one person
 # Two people differ down to the finest detail. There the deformation bends more freely, and the better their scans
 # agree, the closer its control points lie.
 _OWN_DETAIL, _USUAL_AGREEMENT = 0.2, 0.19
