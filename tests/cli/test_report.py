@@ -81,7 +81,7 @@ def test_an_image_that_has_moved_is_named(command, true_run, phantom_files):
 def test_without_a_display_the_demo_writes_a_report_of_three_planes(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("napari_mmreg.viewer.launch.has_display", lambda: False)
-    monkeypatch.setattr("napari_mmreg.workflows.demo.DEMO_SHAPE", (32, 32, 40))
+    monkeypatch.setattr("napari_mmreg.workflows.demo.DEMO_SHAPE", (40, 40, 50))
     assert command("demo").code == 0
     page, run = Page(tmp_path / "mmreg-demo/report.html"), mmreg.load_run(tmp_path / "mmreg-demo")
     assert run.after.summary()["dice"] > run.before.summary()["dice"] + 0.1
