@@ -8,6 +8,7 @@ from skimage.transform import EuclideanTransform
 from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.geometry import Grid, LinearTransform
 from napari_mmreg.overlays.legends import arrows_legend
+from napari_mmreg.overlays.outlines import rim_of
 from napari_mmreg.overlays.pair import Overlaid
 from napari_mmreg.overlays.planes import coordinates_mm, shown_axes
 from napari_mmreg.parallel import job
@@ -87,4 +88,5 @@ def arrows(pair: Overlaid, block: Grid, count: int = 18) -> np.ndarray:
     colours = legend.rgba(np.linalg.norm(moves, axis=1))
     picture = np.zeros((*block.shape, 4), np.uint8)
     picture[tuple(index[kept].T)] = colours[np.nonzero(kept)[0]]
+    picture[rim_of(picture[..., 3] > 0, shown), 3] = 160
     return picture

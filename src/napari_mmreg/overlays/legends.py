@@ -27,7 +27,8 @@ class Legend:
         """RGBA, from 0 to 1, at these shares of the way along the bar."""
         from matplotlib import colormaps
 
-        colours = colormaps[self.colormap](np.nan_to_num(shares))
+        # A ratio has only its two ends' colours, which fade: paler ones between would draw false edges on dark tissue.
+        colours = colormaps[self.colormap](np.nan_to_num(np.round(shares) if self.is_ratio else shares))
         opacities = np.interp(shares, np.linspace(0, 1, len(self.opacities)), self.opacities)
         colours[..., 3] = np.nan_to_num(opacities)
         return colours
@@ -71,7 +72,7 @@ def jacobian_legend() -> Legend:
     A determinant of 2 packs twice the moving tissue into the same space, so the moving image shrinks there.
     """
     title, words = "Size change of the moving image (Jacobian)", ("½ expands", "1 keeps its size", "2 shrinks")
-    return Legend(title, "bwr", (0.5, 2), words, opacities=(0.65, 0.6, 0.5, 0, 0.5, 0.6, 0.65), is_ratio=True)
+    return Legend(title, "bwr", (0.5, 2), words, opacities=(0.55, 0, 0.55), is_ratio=True)
 
 
 def distance_legend() -> Legend:

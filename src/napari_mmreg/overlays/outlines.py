@@ -32,6 +32,11 @@ def _differs(values: np.ndarray, axes: Sequence[int], *, both_sides: bool) -> np
     return found
 
 
+def rim_of(lines: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+    """The pixels beside lines. Drawn dark, they make these show on any picture."""
+    return _differs(lines, axes, both_sides=True) & ~lines
+
+
 def contours(sets: Sequence[Outlined], block: Grid, colours: Sequence[tuple[int, int, int]] = ()) -> np.ndarray:
     """The borders of each set's structures in its colour, as RGBA; white where those of two colours coincide."""
     colours = colours or [*OUTLINE_COLOURS.values()]
@@ -44,5 +49,5 @@ def contours(sets: Sequence[Outlined], block: Grid, colours: Sequence[tuple[int,
             border = _differs(ids, axes, both_sides=False)
         own = 3 + colours.index(colour)
         drawn[border] = np.where(np.isin(drawn[border], (0, own)), own, 2)
-    drawn[_differs(drawn, axes, both_sides=True) & (drawn == 0)] = 1  # a dark rim shows them on any picture
+    drawn[rim_of(drawn > 0, axes)] = 1
     return palette.view(np.uint32).ravel().take(drawn)[..., None].view(np.uint8)
