@@ -92,7 +92,7 @@ def batch(phantom_2d, tmp_path):
     return tmp_path / "out"
 
 
-def test_a_batch_is_reviewed_by_key_the_most_doubtful_first(viewer, dock, batch, qtbot, finish):
+def test_a_batch_is_reviewed_by_key_the_most_doubtful_first(viewer, dock, batch, qtbot, finish, answer):
     dock("Load").open([batch])
     review, seen = dock("Review"), []
     for key in "raa":
@@ -106,6 +106,14 @@ def test_a_batch_is_reviewed_by_key_the_most_doubtful_first(viewer, dock, batch,
     review.workspace.part(Reviews).wait()
     with (batch / "results.csv").open(encoding="utf-8-sig") as file:
         assert [row["verdict"] for row in csv.DictReader(file)] == ["accepted", "rejected", "accepted"]
+    review.workspace.add_run(replace(review.workspace.shown, folder=None, verdict=None))  # as a correction does
+    qtbot.keyClick(review.runs, "a")
+    assert "is not the batch's" in finish(review.cohort)
+    answer(batch / "a", agree=True)
+    review.export.run_button.click()
+    finish(review.export)
+    with (batch / "results.csv").open(encoding="utf-8-sig") as file:
+        assert next(csv.DictReader(file))["verdict"] == "" and (batch / "a" / "report.html").exists()
     (batch / "a" / "run.json").unlink()
     qtbot.keyClick(review.runs, "r")
     qtbot.waitUntil(lambda: "Your review is not saved" in review.unsaved.text())

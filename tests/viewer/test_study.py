@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import nibabel
 import numpy as np
+import PIL.Image
 import pytest
 from napari.components import ViewerModel
 from qtpy.QtCore import Qt, QTimer
@@ -24,6 +25,7 @@ from napari_mmreg.viewer.state.workspace import is_input, workspace_of
 from napari_mmreg.viewer.storage import study_export
 from napari_mmreg.viewer.storage.workspace_file import read_snapshot, write_snapshot
 from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.widgets.load.arranging import arrange
 from napari_mmreg.viewer.widgets.load.widget import Load
 from napari_mmreg.viewer.widgets.register.widget import Register
 from napari_mmreg.viewer.widgets.review.export import ExportTab
@@ -279,3 +281,21 @@ def test_load_says_what_it_took_for_labels_and_whose_they_are(qapp, model, finis
     load.open(sorted(tmp_path.glob("*.nii")))
     assert finish(load) == "a.nii is the reference.\nb_seg.nii opened as labels of b.nii."
     assert load.workspace.roles["moving_labels"].name == "b_seg.nii"
+
+
+def test_a_mask_without_a_pixel_size_is_laid_on_its_scan(qapp, model, finish, phantom_2d, tmp_path):
+    io.write_image(phantom_2d.fixed, tmp_path / "ct.nii")
+    PIL.Image.fromarray((phantom_2d.fixed_labels.array > 0) * np.uint8(255)).save(tmp_path / "mask.png")
+    load = Load(model)
+    for name in ("ct.nii", "mask.png"):
+        load.open([tmp_path / name])
+        said = finish(load)
+    assert "laid on ct.nii" in said
+    assert np.allclose(load.workspace.snapshot("fixed_labels")().image.affine, phantom_2d.fixed.affine, atol=1e-4)
+
+
+def test_scans_that_come_one_by_one_get_their_parts(model):
+    workspace = workspace_of(model)
+    for image in (scan("PT", 4.0, frame="a"), scan("MR", 1.0, frame="b"), scan("CT", 2.0, frame="a")):
+        arrange(workspace, [add_image(model, replace(image, name=image.modality))])
+    assert [layer.name for layer in workspace.study.chain(model.layers["PT"])] == ["PT", "CT", "MR"]

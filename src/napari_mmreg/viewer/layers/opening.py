@@ -11,14 +11,17 @@ from napari import layers
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
+from napari_mmreg.geometry import Image
 from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.labels import has_legend
+from napari_mmreg.io.placing import on_its_scan
 from napari_mmreg.io.source import Notify, size_text
 from napari_mmreg.overlays import PLANES
 from napari_mmreg.parallel import Progress, check_cancelled
-from napari_mmreg.viewer.layers.images import LayerData, layer_data, origin_of
+from napari_mmreg.viewer.layers.images import LayerData, layer_data, origin_in, origin_of
 from napari_mmreg.viewer.layers.label_objects import LabelObjects, Scans
 from napari_mmreg.viewer.state import snapshot
+from napari_mmreg.viewer.state.proposing import owner_among
 from napari_mmreg.warping import looks_like_labels
 from napari_mmreg.workflows.runs.record import RECORD, is_run
 
@@ -40,8 +43,12 @@ def open_all(
     *,
     labels: bool | None,
     scans: Scans = (),
+    images: Sequence[Image] = (),
 ) -> Opened:
-    """Read images and run folders. Of several, one that fails is only mentioned. `scans` are open already."""
+    """Read images and run folders. Of several, one that fails is only mentioned.
+
+    `images` are open already, and `scans` are those of them that came from DICOM.
+    """
     objects = LabelObjects(scans)
     opened = Opened(unopened=objects.unopened)
     for index, item in enumerate(items):
@@ -61,8 +68,19 @@ def open_all(
                 raise
             notify(str(error))
         check_cancelled()
+    images = [origin_in(made).image for made in opened.layers if made[2] == "image"] or images
+    opened.layers[:] = [_on_its_scan(made, images, notify) for made in opened.layers]
     opened.layers.extend(objects.layers(notify))
     return opened
+
+
+def _on_its_scan(made: LayerData, images: Sequence[Image], notify: Notify) -> LayerData:
+    """Labels whose file lost their scan's position get it back."""
+    origin = origin_in(made)
+    if made[2] != "labels" or (index := owner_among(origin.image, images, anywhere=True)) is None:
+        return made
+    placed = on_its_scan(origin.image, images[index], notify)
+    return made if placed is origin.image else layer_data(placed, origin.source)
 
 
 def sources_in(path: Path, objects: LabelObjects) -> list[io.Source]:

@@ -41,13 +41,13 @@ def link_among(image: Image, others: Sequence[Image]) -> int | None:
     return others.index(same[reference_among(same)]) if same else None
 
 
-def owner_among(labels: Image, images: Sequence[Image]) -> int | None:
-    """The index of the one scan that labels belong to, by their grid and, among several, by their file's name."""
-    on_grid = [
-        image
-        for image in images
-        if image.grid.shape == labels.grid.shape and np.allclose(image.affine, labels.affine, atol=1e-3)
-    ]
-    if len(on_grid) > 1:
-        on_grid = [image for image in on_grid if labels.name.startswith(image.name.partition(".")[0])]
-    return images.index(on_grid[0]) if len(on_grid) == 1 else None
+def owner_among(labels: Image, images: Sequence[Image], *, anywhere: bool = False) -> int | None:
+    """The index of the one scan that labels belong to, by their grid and, among several, by their file's name.
+
+    `anywhere`, a scan of their size will do if they lie on none.
+    """
+    sized = [image for image in images if image.grid.shape == labels.grid.shape]
+    found = [image for image in sized if np.allclose(image.affine, labels.affine, atol=1e-3)] or sized * anywhere
+    if len(found) > 1:
+        found = [image for image in found if labels.name.startswith(image.name.partition(".")[0])]
+    return images.index(found[0]) if len(found) == 1 else None

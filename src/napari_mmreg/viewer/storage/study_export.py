@@ -13,7 +13,9 @@ from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.study import Use, names_of, positions
 from napari_mmreg.viewer.state.workspace import Workspace
 from napari_mmreg.warping import warp
-from napari_mmreg.workflows.runs.record import REPORT
+from napari_mmreg.workflows.cohorts.review import is_batch
+from napari_mmreg.workflows.cohorts.summary import write_summary
+from napari_mmreg.workflows.runs.record import PREVIEW, REPORT
 from napari_mmreg.workflows.runs.run import Run, save_run
 
 INVERSE, LABELS_BACK = "inverse.h5", "reference_labels_on_scan.nii.gz"
@@ -35,6 +37,18 @@ def recorded(workspace: Workspace, run: Alignment) -> Callable[[], Run]:
     read = workspace.measurable(run)
     review = {name: getattr(run, name) for name in ("verdict", "note", "assessment", "edits")}
     return lambda: replace(Run.of(run.in_files(read()), run.file_result), **review)
+
+
+def save_in(folder: Path, run: Run) -> None:
+    """`save_run`. If the folder is a case of a batch, its pages, results.csv and the index follow."""
+    from napari_mmreg.workflows.runs.report import write_report
+    from napari_mmreg.workflows.runs.report_pictures import write_preview
+
+    save_run(run, folder)
+    if is_batch(folder.parent):
+        write_preview(run, folder / PREVIEW)
+        write_report(run, folder / REPORT)
+        write_summary(None, folder.parent)
 
 
 def plan(workspace: Workspace) -> list[Export]:

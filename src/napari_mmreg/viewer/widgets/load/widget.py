@@ -14,7 +14,7 @@ from napari_mmreg.errors import InputError
 from napari_mmreg.io.source import size_text
 from napari_mmreg.viewer import contributions, launch
 from napari_mmreg.viewer.layers import label_objects, opening
-from napari_mmreg.viewer.layers.images import add_layer, title_of
+from napari_mmreg.viewer.layers.images import add_layer, origin_of, title_of
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import look_at
 from napari_mmreg.viewer.state import chains, snapshot
@@ -113,7 +113,8 @@ class Load(Panel):
 
     def _read(self, find: Callable[[], Sequence[Path | io.Source]], *, in_order: bool = False) -> None:
         labels, add = _OPEN_AS[self.open_as.currentText()], partial(self._add, in_order=in_order)
-        read = partial(opening.open_all, labels=labels, scans=label_objects.open_scans(self.viewer))
+        images = [origin.image for scan in self.workspace.study.scans if (origin := origin_of(scan.layer))]
+        read = partial(opening.open_all, labels=labels, images=images, scans=label_objects.open_scans(self.viewer))
         self.runner.start("Opening", lambda job: read(find(), job.report, job.notify), add)
 
     def _add(self, opened: opening.Opened, *, in_order: bool = False) -> None:

@@ -13,7 +13,7 @@ from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.storage.reviews import Reviews
-from napari_mmreg.viewer.storage.study_export import recorded
+from napari_mmreg.viewer.storage.study_export import recorded, save_in
 from napari_mmreg.viewer.widgets import dialogs, dicom, exporting
 from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, heading, row
 from napari_mmreg.viewer.widgets.panel import column
@@ -22,7 +22,6 @@ from napari_mmreg.viewer.widgets.review.tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.workflows.cohorts.review import is_batch
 from napari_mmreg.workflows.runs.record import RECORD, REPORT, is_run
-from napari_mmreg.workflows.runs.run import save_run
 
 
 class ExportTab(Tab):
@@ -124,7 +123,7 @@ class ExportTab(Tab):
 
         def work(job: Job) -> None:
             reviews.wait(folder)
-            save_run(record(), folder)
+            save_in(folder, record())
 
         reviews = self.workspace.part(Reviews)
         self.runner.start("Saving the run", work, done)
