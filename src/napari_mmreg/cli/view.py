@@ -10,10 +10,10 @@ from napari_mmreg.errors import InputError
 
 
 def command(
-    paths: Annotated[list[Path] | None, typer.Argument(help="Images, DICOM folders, runs or a workspace.")] = None,
+    paths: Annotated[list[Path] | None, typer.Argument(help="Images, DICOM folders, runs, a batch or a workspace.")] = None,
     threads: Threads = None,
 ) -> None:
-    """Open napari with the plugin's widgets. The first two images become the fixed and the moving one."""
+    """Open napari with the plugin's widgets. Of several images, the first is the reference."""
     from napari_mmreg.viewer.launch import has_display, view
 
     for path in paths or []:
