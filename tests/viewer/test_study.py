@@ -15,12 +15,15 @@ from napari_mmreg import InputError, RegistrationSettings, Result, io
 from napari_mmreg.errors import Cancelled
 from napari_mmreg.geometry import Grid, Image, LinearTransform, resample
 from napari_mmreg.io import Labels
+from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.images import SEE_THROUGH, add_image, add_layer, layer_data, snapshot
+from napari_mmreg.viewer.layers.see_through import SeeThrough
 from napari_mmreg.viewer.state import chains, proposing
 from napari_mmreg.viewer.state.classes import Classes
 from napari_mmreg.viewer.state.snapshot import capture, prepare
 from napari_mmreg.viewer.state.study import PointPair
 from napari_mmreg.viewer.state.study_record import StudyRecord
+from napari_mmreg.viewer.state.view import Compare
 from napari_mmreg.viewer.state.workspace import is_input, workspace_of
 from napari_mmreg.viewer.storage import study_export
 from napari_mmreg.viewer.storage.workspace_file import read_snapshot, write_snapshot
@@ -134,6 +137,20 @@ def test_cancel_ends_register_all_on_a_finished_run(registered, monkeypatch, fin
     widget.all_button.click()
     assert finish(widget) == "Cancelled. The runs that were finished are kept."
     assert len(registered.runs) == 3 and registered.shown.number
+
+
+def test_another_scans_run_reuses_the_overlay_and_leaves_its_pair_beneath(registered):
+    display, listed = registered.part(Display), registered.viewer.layers
+    registered.restore_run(registered.runs[0])
+    display.view.compare = Compare.OFF
+    registered.part(SeeThrough).show_pair()
+    display.view.compare = Compare.FUSION
+    overlay = display.compare.layer
+    registered.restore_run(registered.runs[2])
+    assert display.compare.layer is overlay and not any(scan.layer.visible for scan in registered.study.scans)
+    display.view.compare = Compare.OFF
+    assert [scan.layer.name for scan in registered.study.scans if scan.layer.visible] == ["CT", "PET"]
+    assert listed["PET"].colormap.name == "magenta"
 
 
 def test_a_chain_lapses_with_its_links(registered):

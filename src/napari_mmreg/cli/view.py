@@ -10,7 +10,9 @@ from napari_mmreg.errors import InputError
 
 
 def command(
-    paths: Annotated[list[Path] | None, typer.Argument(help="Images, DICOM folders, runs, a batch or a workspace.")] = None,
+    paths: Annotated[
+        list[Path] | None, typer.Argument(help="Images, DICOM folders, runs, a batch or a workspace.")
+    ] = None,
     threads: Threads = None,
 ) -> None:
     """Open napari with the plugin's widgets. Of several images, the first is the reference."""

@@ -2,6 +2,7 @@
 
 from napari import layers
 
+from napari_mmreg.viewer.layers.cover import COVERED
 from napari_mmreg.viewer.layers.images import SEE_THROUGH, grey_of
 from napari_mmreg.viewer.state.workspace import SIDES, Workspace
 
@@ -31,10 +32,14 @@ class SeeThrough:
         fixed, moving = (workspace.roles[side] for side in SIDES)
         if not isinstance(fixed, layers.Image) or not isinstance(moving, layers.Image):
             return
+        is_covered = any(COVERED in scan.layer.metadata for scan in workspace.study.scans)
         for layer in (scan.layer for scan in workspace.study.scans if isinstance(scan.layer, layers.Image)):
             if layer is not moving and _is_see_through(layer):
                 layer.colormap, layer.opacity = grey_of(layer), 1
-            if layer.visible != (layer in (fixed, moving)):
+            if is_covered and not layer.visible:  # so that the pair shows when the overlay goes
+                layer.metadata.pop(COVERED, None)
+                layer.metadata.update({COVERED: True} if layer in (fixed, moving) else {})
+            elif layer.visible != (layer in (fixed, moving)):
                 layer.visible = not layer.visible
         if moving.colormap.name == grey_of(moving) and moving.opacity == 1:
             moving.colormap, moving.opacity = SEE_THROUGH["colormap"], SEE_THROUGH["opacity"]

@@ -155,7 +155,7 @@ def prepare(snapshot: Snapshot) -> Adder:
         added = [_layer(workspace, shown.scan, data) for shown, data in zip(snapshot.layers, made, strict=True)]
         for layer, shown in zip(added, snapshot.layers, strict=True):
             layer.metadata.update({GUIDED: shown.guided} if shown.guided else {})
-        snapshot.study.restore(workspace, added)
+        snapshot.study.restore(workspace, added, run_follows=snapshot.shown is not None)
         _resume_painting(workspace, {added[index]: survey for index, survey in surveys.items()})
         for name, model in snapshot.models.items():
             workspace.add_model(name, model)

@@ -98,7 +98,7 @@ class StudyRecord(Stored):
             if not all(own is None or are_labels[own] for own in (scan.labels, scan.strokes, *scan.beneath)):
                 raise ValueError("it gives a scan an image for labels")
 
-    def restore(self, workspace: Workspace, added: Sequence[layers.Layer]) -> None:
+    def restore(self, workspace: Workspace, added: Sequence[layers.Layer], *, run_follows: bool) -> None:
         """Make it the workspace's study. Scans that were there before stay, left out; they lose nothing."""
         study = workspace.study
         at: dict[int | None, layers.Layer] = dict(enumerate(added))
@@ -119,5 +119,5 @@ class StudyRecord(Stored):
                 study.set_points(added[other], added[index], (*known, *new))
         before = workspace.roles
         fixed, moving = (at.get(getattr(self, side), before[side]) for side in SIDES)
-        workspace.choose(fixed, None if moving is fixed else moving)
+        workspace.choose(fixed, None if moving is fixed else moving, run_follows=run_follows)
         workspace.points_changed.emit()

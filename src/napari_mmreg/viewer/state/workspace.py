@@ -189,14 +189,17 @@ class Workspace:
         first, *beneath = [x for x in same if isinstance(x, layers.Labels)] or [labels]
         self.study.update(image, labels=first, beneath=tuple(beneath))
 
-    def choose(self, fixed: layers.Layer | None, moving: layers.Layer | None) -> None:
-        """Work on this pair of scans, each with its own labels, mask and points. The reference stays."""
+    def choose(self, fixed: layers.Layer | None, moving: layers.Layer | None, *, run_follows: bool = False) -> None:
+        """Work on this pair of scans, each with its own labels, mask and points. The reference stays.
+
+        If a `run_follows` at once, the display waits for it: napari takes a second to remove and add its layers.
+        """
         if (chosen := {"fixed": fixed, "moving": moving}) == self._chosen:
             return
         self._chosen = chosen
         if self.study.reference is None:
             self.study.set_reference(fixed)
-        if self.shown and not self.is_current(self.shown):
+        if self.shown and not self.is_current(self.shown) and not run_follows:
             self.show(None)
         self.pair_changed.emit()
         self.points_changed.emit()
@@ -325,7 +328,7 @@ class Workspace:
         """Show a run, and choose its images again where their layers remain."""
         remaining = zip(self.layers_of(run), self._chosen.values(), strict=True)
         fixed, moving = (chosen if layer is None else layer for layer, chosen in remaining)
-        self.choose(fixed, None if moving is fixed else moving)
+        self.choose(fixed, None if moving is fixed else moving, run_follows=True)
         self.show(run)
 
     def delete_run(self, run: Alignment) -> None:

@@ -60,7 +60,11 @@ def plan(workspace: Workspace) -> list[Export]:
 
 def _folder_name(number: int, run: Alignment) -> str:
     image = run.moving.image
-    name = run.assessment.names[1] or image.modality or image.name.partition(".")[0]
+    name = (
+        run.assessment.names[1]
+        or {"PT": "PET"}.get(image.modality or "", image.modality)
+        or image.name.partition(".")[0]
+    )
     return f"{number}_{re.sub(r'[^a-zA-Z0-9-]+', '_', name)[:40]}".rstrip("_")
 
 

@@ -33,7 +33,7 @@ class AllScans:
             if any(run.verdict == "accepted" for run in chains.runs_between(workspace, target, scan)):
                 self._said.append(f"{scan.name} keeps its accepted run.")
                 continue
-            workspace.choose(target, scan)
+            workspace.choose(target, scan, run_follows=True)
             outcomes = partial(self._on_run, scan), partial(self._on_refusal, scan)
             start_run(self._panel, self._settings, from_points(workspace), *outcomes)
             return
@@ -65,6 +65,8 @@ class AllScans:
                 workspace.restore_run(
                     min(listed, key=lambda run: (not run.warnings, run.moving.image.modality in FUNCTIONAL))
                 )
+            elif workspace.shown and not workspace.is_current(workspace.shown):
+                workspace.show(None)
             self._panel.runner.say("\n".join(self._said), "info" if self._all_well else "warning")
 
         if unlisted:

@@ -16,7 +16,7 @@ from napari_mmreg.viewer.state.predicting import with_outlines
 from napari_mmreg.viewer.state.view import Compare
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.widgets import dialogs, exporting
-from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, heading, listen, row, stack
+from napari_mmreg.viewer.widgets.controls import RoleChoice, choice, folded, form, listen, row, stack
 from napari_mmreg.viewer.widgets.panel import Panel, column
 from napari_mmreg.viewer.widgets.register.all_scans import AllScans
 from napari_mmreg.viewer.widgets.register.running import Start, from_points, start_run, summary
@@ -60,7 +60,6 @@ class Register(Panel):
         self._outcome = stack(
             self.verdict,
             self.situation,
-            heading("Show"),
             self.views,
             form({"Blend": blend_slider(self.display), "Lines": lines}),
             saving,
