@@ -81,7 +81,8 @@ def test_an_organ_outside_the_scan_is_absent(trained, phantom_2d):
     part = replace(image, array=image.array[kept], affine=image.grid[kept].affine)
     found = trained.segment(part).array
     assert 4 not in found and dice(truth[kept], found, [1])[1] > 0.7
-    assert mmreg.register(part, phantom_2d.moving, similarity=trained.insisting()).transform.ndim == 2
+    warped = mmreg.register(part, phantom_2d.moving, similarity=trained.insisting()).warp(phantom_2d.moving_labels)
+    assert dice(truth[kept], warped.array, [1])[1] > 0.85
 
 
 @pytest.mark.parametrize(("start", "stays"), [(2, True), (0, False)])

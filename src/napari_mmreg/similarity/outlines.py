@@ -12,7 +12,7 @@ from napari_mmreg.similarity.interface import Measure, Similarity
 from napari_mmreg.similarity.labels import LabelOverlap
 
 _ELSEWHERE = 0.2  # how much intensities count outside the organs, so that the rest of the body follows too
-_OF_OUTLINES, _OF_INTENSITIES = 1.0, 3.0
+_OF_OUTLINES, _OF_INTENSITIES = 1.0, 6.0
 
 
 def near_organs(
@@ -30,7 +30,7 @@ def near_organs(
 class Outlined(Similarity):
     """A similarity of intensities, guided by two label maps in which an id means the same organ."""
 
-    smoothness, descents = 2.0, 4
+    smoothness, descents, grid_voxels = 6.0, 12, 3.0
 
     def __init__(self, intensities: Similarity, fixed: Image, moving: Image) -> None:
         self._intensities, self._labels = intensities, LabelOverlap(fixed, moving)

@@ -48,7 +48,7 @@ from napari_mmreg.workflows.training.methods import Method
 from napari_mmreg.workflows.training.segmentation_scores import Witness, scored
 
 _TYPICAL_VOXELS = 1_200_000
-_SMOOTHNESS = 2.0
+_SMOOTHNESS = 5.0
 _SUMMED = 0.4, 6.0  # the classes bring the organs together, and the intensities forgive a classifier's mistakes
 
 
