@@ -23,7 +23,11 @@ def test_outlines_align_what_intensities_cannot_and_pair_by_name(phantom_2d, out
     noise = phantom_2d.moving.with_array(np.random.default_rng(0).random(phantom_2d.moving.array.shape))
     swap = np.array([0, 4, 2, 3, 1, 5])
     other = replace(outlines[1], array=swap[outlines[1].array], names={int(swap[k]): v for k, v in ORGANS.items()})
-    assert overlap(phantom_2d, mmreg.register(phantom_2d.fixed, noise, outlines=(outlines[0], other))) > 0.85
+    far = mmreg.LinearTransform.rigid(2.5).matrix @ noise.affine + 400 * np.eye(3, k=2)
+    noise, other, truth = (replace(x, affine=far) for x in (noise, other, phantom_2d.moving_labels))
+    result = mmreg.register(phantom_2d.fixed, noise, outlines=(outlines[0], other))
+    assert overlap(replace(phantom_2d, moving_labels=truth), result) > 0.85
+    assert result.settings == mmreg.RegistrationSettings()
 
 
 def test_intensities_align_what_is_not_outlined(phantom_2d, outlines):

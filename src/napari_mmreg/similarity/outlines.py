@@ -12,7 +12,8 @@ from napari_mmreg.similarity.interface import Measure, Similarity
 from napari_mmreg.similarity.labels import LabelOverlap
 
 _ELSEWHERE = 0.2  # how much intensities count outside the organs, so that the rest of the body follows too
-_OF_OUTLINES, _OF_INTENSITIES = 1.0, 6.0
+_OF_INTENSITIES = 6.0
+_OF_DRAWN, _OF_PREDICTED = 1.0, 0.25  # the weight of outlines; predicted ones can lack a whole part of an organ
 
 
 def near_organs(
@@ -30,12 +31,13 @@ def near_organs(
 class Outlined(Similarity):
     """A similarity of intensities, guided by two label maps in which an id means the same organ."""
 
-    smoothness, descents, grid_voxels = 6.0, 12, 3.0
+    smoothness, descents, grid_voxels = 5.0, 12, 3.0
 
-    def __init__(self, intensities: Similarity, fixed: Image, moving: Image) -> None:
+    def __init__(self, intensities: Similarity, fixed: Image, moving: Image, *, predicted: bool = False) -> None:
+        self._weight = _OF_PREDICTED if predicted else _OF_DRAWN
         self._intensities, self._labels = intensities, LabelOverlap(fixed, moving)
         self.name, self.spacing_mm = intensities.name, intensities.spacing_mm
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         match, organs = self._labels.match(fixed, moving)
-        return [(_OF_OUTLINES, match), *near_organs(self._intensities.measures(fixed, moving), organs, _OF_INTENSITIES)]
+        return [(self._weight, match), *near_organs(self._intensities.measures(fixed, moving), organs, _OF_INTENSITIES)]

@@ -5,10 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from skimage.transform import EuclideanTransform
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration import correct
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.by_hand import edited, is_settled, judged_by_hand
@@ -17,13 +15,6 @@ from napari_mmreg.viewer.state.workspace import Workspace
 from napari_mmreg.workflows.guides import guides_of
 
 _MET_WITHIN = 0.25  # voxels
-
-
-def fitted_pose(fixed: np.ndarray, moving: np.ndarray) -> LinearTransform:
-    """The turn and shift that bring the points closest or, if they are too few to fix a turn, the shift."""
-    if pose := EuclideanTransform.from_estimate(fixed, moving) if len(fixed) >= fixed.shape[1] else None:
-        return LinearTransform(pose.params)
-    return LinearTransform.affine(np.eye(fixed.shape[1]), (moving - fixed).mean(0))
 
 
 def residuals_mm(pairs: Sequence[PointPair], run: Alignment | None) -> np.ndarray:

@@ -49,7 +49,7 @@ from napari_mmreg.workflows.training.segmentation_scores import Witness, scored
 
 _TYPICAL_VOXELS = 1_200_000
 _SMOOTHNESS = 5.0
-_SUMMED = 0.4, 6.0  # the classes bring the organs together, and the intensities forgive a classifier's mistakes
+_SUMMED = 0.3, 6.0  # the classes bring the organs together, and the intensities forgive a classifier's mistakes
 
 
 class SegmentationSettings(Settings):

@@ -16,12 +16,12 @@ from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.cost_maps import CostMap, CostMaps
 from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.matching_points import fitted_pose
 from napari_mmreg.viewer.state.study import names_of
 from napari_mmreg.viewer.state.view import Compare, Map
 from napari_mmreg.viewer.state.workspace import SIDES, Workspace
 from napari_mmreg.viewer.widgets.panel import Panel
 from napari_mmreg.viewer.widgets.runner import Job
+from napari_mmreg.workflows.guides import fitted_pose
 
 Start = Callable[[Alignment], Transform | None]
 """Gives a worker the transform to start from."""
