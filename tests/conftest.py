@@ -65,6 +65,11 @@ def embedding(aligned_pairs):
 
 @pytest.fixture
 def brief_learning(monkeypatch):
-    """Shortens the similarity `adaptive` to one brief round."""
+    """Shortens the similarity `adaptive`."""
     monkeypatch.setattr("napari_mmreg.workflows.adaptive._STEPS", 150)
-    monkeypatch.setattr("napari_mmreg.workflows.adaptive._ROUNDS", 1)
+
+
+@pytest.fixture
+def unblended(monkeypatch):
+    """Gives a call after which models register by what they learned alone. With `auto` added, any model would pass."""
+    return lambda: monkeypatch.setattr("napari_mmreg.similarity.models.learned.PairModel.blended", lambda *_: [])

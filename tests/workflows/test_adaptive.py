@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import napari_mmreg as mmreg
-from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.workflows import adaptive
 from napari_mmreg.workflows.phantom import phantom
 
@@ -12,14 +11,13 @@ def brief(monkeypatch):
     monkeypatch.setattr(adaptive, "_STEPS", 150)
 
 
-def error_alone_mm(case, model):
-    """By the learned channels alone: with `auto` blended in or standing by, a model that learned nothing would pass."""
-    alone = model.with_info(parameters=model.info.parameters | {"blend": {}}, smoothness=SOFT).insisting()
-    points, result = case.organ_points(), mmreg.register(case.fixed, case.moving, similarity=alone)
+def error_mm(case, model):
+    result = mmreg.register(case.fixed, case.moving, similarity=model.insisting(), situation="same-person")
+    points = case.organ_points()
     return np.linalg.norm(result.transform.map_points(points) - case.transform.map_points(points), axis=1).mean()
 
 
-def test_adaptive_aligns_a_pair_and_its_model_aligns_another(phantom_2d, tmp_path):
+def test_adaptive_aligns_a_pair_and_its_model_aligns_another(phantom_2d, tmp_path, unblended):
     reports, points = [], phantom_2d.organ_points()
     result = mmreg.register(phantom_2d.fixed, phantom_2d.moving, similarity="adaptive", progress=reports.append)
     assert (
@@ -32,7 +30,8 @@ def test_adaptive_aligns_a_pair_and_its_model_aligns_another(phantom_2d, tmp_pat
     assert fractions == sorted(fractions) and fractions[-1] == pytest.approx(1)
     assert any(report.stage == "learning" and report.transform for report in reports)
     result.model.save(tmp_path / "kept.mmreg")
-    assert error_alone_mm(phantom((96, 120), seed=5), mmreg.load_model(tmp_path / "kept.mmreg")) < 3
+    unblended()
+    assert error_mm(phantom((96, 120), seed=5), mmreg.load_model(tmp_path / "kept.mmreg")) < 3
 
 
 def test_nothing_is_learned_outside_a_mask(phantom_2d):
@@ -48,6 +47,8 @@ def test_a_pair_too_small_to_learn_from_keeps_the_untrained_result(phantom_2d):
     assert result.model is None and "too little to learn" in result.notes[0]
 
 
-def test_a_model_learns_from_pairs_that_are_not_aligned(phantom_2d):
+def test_a_model_learns_from_pairs_that_are_not_aligned(phantom_2d, unblended):
     pairs = [(case.fixed, case.moving) for case in (phantom((96, 120), seed=seed) for seed in (1, 2))]
-    assert error_alone_mm(phantom_2d, mmreg.train("embedding", pairs, unaligned=True, steps=200)) < 2.5
+    model = mmreg.train("embedding", pairs, unaligned=True, steps=150)
+    unblended()
+    assert error_mm(phantom_2d, model) < 2.5

@@ -12,7 +12,6 @@ from napari_mmreg import Grid, Image, InputError, LinearTransform
 from napari_mmreg.features.choice import Features
 from napari_mmreg.preparation.scan import to_volume
 from napari_mmreg.similarity import TableMeasure
-from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.similarity.models.verdict import MIND_ERROR, MODEL_ERROR, doubts
 from napari_mmreg.workflows.training import training_set
 from napari_mmreg.workflows.training.training_set import Registered, TrainingSet
@@ -50,16 +49,16 @@ def test_the_tutorial_runs(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("method", QUICK)
-def test_each_method_registers_a_new_person_after_saving_and_loading(method, aligned_pairs, phantom_2d, tmp_path):
+def test_each_method_registers_a_new_person_after_saving_and_loading(
+    method, aligned_pairs, phantom_2d, tmp_path, unblended
+):
     reports, fixed = [], phantom_2d.fixed
     if method in ("hashing", "lmca", "bmm"):  # which need contrasts that are roughly linear in each other
         fixed, aligned_pairs = other_sequence(phantom_2d.aligned), [(other_sequence(mr), mr) for _, mr in aligned_pairs]
     mmreg.train(method, aligned_pairs, progress=reports.append, **QUICK[method]).save(tmp_path / "model.mmreg")
     model = mmreg.load_model(tmp_path / "model.mmreg")
-    # With a built-in similarity blended in or standing by, a model that had learned nothing would pass.
-    alone = model.with_info(parameters=model.info.parameters | {"blend": {}}).insisting()
-    alone = alone.with_info(smoothness=SOFT) if method == "embedding" else alone
-    result = mmreg.register(fixed, phantom_2d.moving, similarity=alone)
+    unblended()
+    result = mmreg.register(fixed, phantom_2d.moving, similarity=model.insisting(), situation="same-person")
     assert error_mm(phantom_2d, result.transform) < 0.6 * error_mm(phantom_2d, LinearTransform.identity(2))
     assert (model.info.method, result.settings.similarity) == (method, "model")
     assert 0 < model.info.scores[MODEL_ERROR] < 50 and "pair 3, held out" in model.info.validated_on

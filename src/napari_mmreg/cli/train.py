@@ -48,7 +48,7 @@ def command(
         examples = method_named(method).read(table)
         model = train(method, examples, insist=insist, progress=progress, **given)
     model.save(output)
-    show_table(["Validation", ""], [*model.info.scores.items(), ("Stored smoothness", model.smoothness)])
+    show_table(["Validation", ""], [*model.info.scores.items(), ("Stored smoothness", model.info.smoothness)])
     say(f"Measured on {model.info.validated_on}. {comparison(model.info)}".strip())
     warn(doubts(model, examples))
     say(f"Saved {output}")

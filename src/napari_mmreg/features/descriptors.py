@@ -11,6 +11,7 @@ from napari_mmreg.parallel import kernel, map_chunks
 
 DESCRIPTORS = 16
 _SELF_SIMILARITIES = 12
+_MIDDLE = 0.6  # the normalised intensity that is described as 0
 _FLAT = 0.03  # contrast below this is taken for noise
 
 
@@ -32,7 +33,7 @@ def descriptors(normalised: np.ndarray) -> np.ndarray:
         a, b, scale = values.ravel(), variances.ravel(), np.float32(127 * gain)
         map_chunks(lambda i, j: _write_ratios(a[i:j], b[i:j], scale, channel, rows[i:j]), len(rows), 65536)
 
-    write(_SELF_SIMILARITIES, normalised - 0.6, np.ones_like(normalised), 1.0)
+    write(_SELF_SIMILARITIES, normalised - _MIDDLE, np.ones_like(normalised), 1.0)
     mean = normalised
     for scale in range(3):
         mean = blurred(mean, 1 << scale)
@@ -42,6 +43,12 @@ def descriptors(normalised: np.ndarray) -> np.ndarray:
             variance = blurred(variance, 1 << finer)
         write(_SELF_SIMILARITIES + 1 + scale, contrast, variance, 1 / 3)
     return out
+
+
+def intensity_of(described: np.ndarray) -> np.ndarray:
+    """The intensity that descriptors hold, as float32 from 0 to 1."""
+    values = described[..., _SELF_SIMILARITIES] * np.float32(1 / 127) + np.float32(_MIDDLE)
+    return np.maximum(values, 0) / np.float32(1 + _MIDDLE)
 
 
 @cache

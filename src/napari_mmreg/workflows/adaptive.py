@@ -1,7 +1,8 @@
-"""Learning without aligned pairs: register, learn from the confident matches, and repeat (Michel 2013, section 7.2)."""
+"""Learning without aligned pairs, from the confident matches of a first registration (Michel 2013, section 7.2)."""
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any
@@ -28,8 +29,7 @@ from napari_mmreg.workflows.training.training_set import Example, Registered, as
 
 ADAPTIVE = "adaptive"
 
-_ROUNDS = 2
-_STEPS = 250  # of each round's training on one pair
+_STEPS = 300  # of training on one pair
 _TRUSTED = 0.9  # the share of the overlap that is learned from
 _BLEND = {"auto": 0.5}
 _WORTH_USING = 40.0  # a model with a higher equal error rate, in percent, only amplifies the errors it learned from
@@ -97,23 +97,19 @@ def _as_registration(progress: Report, transform: Transform, report: Progress) -
 def register_adaptively(fixed: Image, moving: Image, **options: Any) -> AdaptiveResult:
     """Register by `auto`, then by what can be learned from the result. `options` are those of `register`."""
     started, progress, model = time.perf_counter(), options.pop("progress", None), None
-    count = 2 * _ROUNDS + 1
-    parts = (within(progress, index / count, (index + 1) / count) for index in range(count))
     masks = [options.get("fixed_mask"), options.get("moving_mask")]
     with job(options.get("cancel")):
-        result = registration.register(fixed, moving, progress=next(parts), **options)
+        result = registration.register(fixed, moving, progress=within(progress, 0, 0.2), **options)
         settings = EmbeddingSettings(steps=_STEPS, seed=result.settings.seed)
-        for _ in range(_ROUNDS):
-            example = confident(fixed, moving, result.transform, masks)
-            try:
-                learned = _interim([example], settings, partial(_as_registration, next(parts), result.transform))
-            except TooFewSamples:
-                learned = None
-            if learned is None:
-                break
-            model = replace(learned, name=ADAPTIVE)
+        learning = partial(_as_registration, within(progress, 0.2, 0.6), result.transform)
+        with suppress(TooFewSamples):
+            model = _interim([confident(fixed, moving, result.transform, masks)], settings, learning)
+        if model:
+            model = replace(model, name=ADAPTIVE)
             known = model.with_sides(swapped=False)
-            result = registration.register(fixed, moving, similarity=known, progress=next(parts), **options)
+            result = registration.register(
+                fixed, moving, similarity=known, progress=within(progress, 0.6, 1), **options
+            )
     notes = () if model else ("This pair has too little to learn from, so the result is that of auto.",)
     changes: dict[str, Any] = {
         "settings": result.settings.model_copy(update={"similarity": ADAPTIVE}),

@@ -3,19 +3,29 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 from napari_mmreg.features.choice import Features
-from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors
+from napari_mmreg.features.descriptors import DESCRIPTORS, descriptors, intensity_of
 from napari_mmreg.features.maps import FeatureMaps, between_rows, forward
 from napari_mmreg.features.normalisation import LEVELS, Equalisation, Normalisation
 from napari_mmreg.learning.embedding import CONTRASTIVE
 from napari_mmreg.preparation.intensity import sharpness
 from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.similarity.classic import named
-from napari_mmreg.similarity.interface import Measure, Side, VectorMeasure, pack
+from napari_mmreg.similarity.interface import (
+    Matches,
+    Measure,
+    Side,
+    TableMeasure,
+    VectorMeasure,
+    WindowMeasure,
+    correlation_table,
+    pack,
+)
 from napari_mmreg.similarity.models.colour import CHROMA, chroma
 from napari_mmreg.similarity.models.modalities import profile_of
 from napari_mmreg.similarity.models.model import SIDES, Model, require_shape, trained_side
@@ -23,8 +33,9 @@ from napari_mmreg.similarity.models.model import SIDES, Model, require_shape, tr
 MAX_WIDTH = 512
 SOFT = 0.15
 """The stored smoothness of a model that is reliable voxel by voxel."""
+_IMITATED, _STEADYING = 0.5, 0.4  # the weights of the imitated intensity and of auto, beside an embedding's channels
 _BACKGROUND = 0.1  # normalised intensities below this are noise, far from anything that a network was trained on
-_BLURRED = 0.85  # the sharpness below which a scan, such as PET, holds no detail that every other row would miss
+BLURRED = 0.95  # the sharpness below which a scan, such as PET, holds no detail that every other row would miss
 
 
 class PairParameters(BaseModel):
@@ -106,6 +117,32 @@ class LearnedChannels(VectorMeasure):
         return self.emphasis
 
 
+@dataclass
+class ImitatedIntensity(TableMeasure):
+    """The correlation between one scan and the other's imitation of it. At the finest level, within small windows."""
+
+    describe: Callable[[Volume, Side], np.ndarray]
+    swapped: bool
+    sided = False
+
+    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+        return self.describe(volume, trained_side(side, self.swapped))
+
+    def table(self, joint: np.ndarray) -> tuple[np.ndarray, float]:
+        return correlation_table(joint)
+
+    def successor(self, matches: Matches) -> Measure:
+        return _InWindows(self)
+
+
+@dataclass
+class _InWindows(WindowMeasure):
+    whole: Measure
+
+    def channels(self, volume: Volume, side: Side) -> np.ndarray:
+        return self.whole.channels(volume, side)
+
+
 class ProjectionModel(PairModel):
     """Each side's features go through its layers, `arrays["fixed_0"]` and so on, into one Euclidean space."""
 
@@ -149,10 +186,32 @@ class EmbeddingModel(ProjectionModel):
 
     descents = 4
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.both_ways = True
+        if self.info.smoothness < 2 * SOFT:
+            self.smoothness *= 1 + _IMITATED + _STEADYING  # so that more measures do not mean less stiffness
+
     @property
     def blend(self) -> dict[str, float]:
-        """A model that needs stiffness is unsure voxel by voxel, and the untrained default steadies it."""
-        return super().blend or ({"auto": 1.0} if self.smoothness > 2 * SOFT else {})
+        """The untrained default steadies a model, the more so if that needs stiffness, being unsure voxel by voxel."""
+        return super().blend or {"auto": _STEADYING if self.info.smoothness < 2 * SOFT else 1.0}
+
+    def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
+        intensities: WeakKeyDictionary[Volume, np.ndarray] = WeakKeyDictionary()
+
+        def describe(volume: Volume, side: Side) -> np.ndarray:
+            channels = self.channels(volume, side)
+            intensities[volume] = intensity_of(channels[..., CONTRASTIVE:])
+            return channels
+
+        def imitate(volume: Volume, side: Side) -> np.ndarray:
+            if volume not in intensities:
+                describe(volume, side)
+            return intensities[volume]
+
+        own = [(1.0, LearnedChannels(describe, swapped)), (_IMITATED, ImitatedIntensity(imitate, swapped))]
+        return [*own, *self.blended(fixed, moving)]
 
     def check(self) -> None:
         PairModel.check(self)
@@ -170,7 +229,7 @@ class EmbeddingModel(ProjectionModel):
         faint = _BACKGROUND * features.count(self.info.ndim) / len(maps) if features.patches else 0.0
         # The unit vectors count for less than the descriptors, as they tell less about another person.
         scales = np.where(np.arange(self.width(side)) < CONTRASTIVE, np.float32(0.5), np.float32(1))
-        blurred = volume.grid.ndim == 3 and sharpness(volume) < _BLURRED
+        blurred = volume.grid.ndim == 3 and sharpness(volume) < BLURRED
         channels = (maps.every_other_row() if blurred else maps).project(
             self.layers(side), unit=CONTRASTIVE, faint=faint, finish=lambda outputs: pack(outputs * scales)
         )

@@ -44,7 +44,8 @@ class TrainingJob:
             colour=colour,
             loaded=lambda fraction: progress(Progress("reading the pairs", 0.1 * fraction)),
         )
-        return cls(data, Sampler(features, data.ndim, settings.near_voxels, settings.far_voxels), progress)
+        near = settings.near_voxels or min(1.0 + data.blurred, settings.far_voxels)
+        return cls(data, Sampler(features, data.ndim, near, settings.far_voxels), progress)
 
     def report(self, stage: str, fraction: float, value: float | None = None) -> None:
         self.progress(Progress(stage, 0.1 + 0.75 * fraction, value))

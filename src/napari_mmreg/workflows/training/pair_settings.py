@@ -29,8 +29,9 @@ class PairSettings(Settings):
     max_offset_voxels: float = Field(
         default=0.5, ge=0, le=20, description="First correct each pair rigidly, if that moves it no further than this."
     )
-    near_voxels: float = Field(
-        default=1.0, ge=1, le=100, description="Mismatches lie at least this far from the match."
+    near_voxels: Annotated[float, Field(ge=1, le=100)] | None = Field(
+        default=None,
+        description="Mismatches lie at least this far from the match: by default 1, or 2 for blurred scans.",
     )
     far_voxels: float = _far(10.0)
     smoothness: Annotated[float, Field(ge=0.01, le=100)] | None = Field(
@@ -40,7 +41,7 @@ class PairSettings(Settings):
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
-        if self.far_voxels < self.near_voxels:
+        if self.far_voxels < (self.near_voxels or 1):
             raise ValueError("far_voxels must be at least near_voxels")
         return self
 

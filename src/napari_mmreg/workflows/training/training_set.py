@@ -17,10 +17,12 @@ from napari_mmreg.geometry import Grid, Image, Transform
 from napari_mmreg.io import read_image, read_table
 from napari_mmreg.parallel import check_cancelled
 from napari_mmreg.preparation.grids import working_spacing_mm
-from napari_mmreg.preparation.scan import clean_pair
+from napari_mmreg.preparation.intensity import sharpness
+from napari_mmreg.preparation.scan import clean_pair, to_volume
 from napari_mmreg.preparation.volume import Volume, coarsened, shrink_onto
 from napari_mmreg.registration import register
 from napari_mmreg.similarity.models.colour import CHROMA, chroma, in_colour
+from napari_mmreg.similarity.models.learned import BLURRED
 from napari_mmreg.similarity.models.modalities import profile_of, side_statistics, signature
 from napari_mmreg.similarity.models.model import SIDES, ModelInfo
 from napari_mmreg.workflows.training.matching import Sketch, unmatched
@@ -175,7 +177,7 @@ class TrainingSet:
         if not examples:
             raise InputError("there are no pairs to train on; add at least one")
         self.features, self.rng, pairs = features, np.random.default_rng(seed), []
-        transforms, registered = [], False
+        transforms, blurred, registered = [], [], False
         for index, pair in enumerate(examples):
             example, suited_mm = _prepared(pair, self.spacing_mm if index else spacing_mm)
             if index == 0:
@@ -185,7 +187,9 @@ class TrainingSet:
                 raise InputError(
                     f"{example.fixed.name} is {example.fixed.ndim}D, unlike the first pair; train on one kind"
                 )
-            if max_offset_voxels and example.transform is None:
+            blurred.append(min(sharpness(to_volume(image, self.spacing_mm)) for image in example[:2]) < BLURRED)
+            # No fit of a blurred scan is sure to within a voxel.
+            if max_offset_voxels > blurred[-1] and example.transform is None:
                 example = _without_offset(example, max_offset_voxels * self.spacing_mm)
             planes = sum(1 + CHROMA * (colour and in_colour(image).has_channels) for image in example[:2])
             voxels = _BYTES / (planes * features.bytes_per_voxel(self.ndim) + _BYTES_PER_VOXEL) / len(examples)
@@ -206,6 +210,8 @@ class TrainingSet:
         pairs = [pairs[index] for index in self.used]
         self._validation = [(examples[index], transforms[index]) for index in self.used[-held_out:]]
         self._colour = tuple(side for index, side in enumerate(SIDES) if all(pair.chroma[index] for pair in pairs))
+        self.blurred = bool(np.mean(blurred) > 0.5)
+        """Whether one side is as blurred as PET."""
         self._sides = side_statistics(*([pair.signatures[side] for pair in pairs] for side in (0, 1)))
         self._modalities = pairs[0].modalities if len({pair.modalities for pair in pairs}) == 1 else (None, None)
         self._normalisations = [

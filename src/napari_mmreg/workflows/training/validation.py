@@ -13,7 +13,7 @@ from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.interface import Measure, Side
 from napari_mmreg.similarity.models.colour import in_colour
-from napari_mmreg.similarity.models.learned import SOFT, LearnedChannels
+from napari_mmreg.similarity.models.learned import SOFT, ImitatedIntensity, LearnedChannels
 from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.similarity.models.verdict import AUTO_MISS, MIND_ERROR, MODEL_ERROR, MODEL_MISS
 from napari_mmreg.workflows.training.samples import Sampler
@@ -21,7 +21,7 @@ from napari_mmreg.workflows.training.training_set import TrainingSet
 
 _SAMPLES = 20_000
 _LADDER = (SOFT, 0.7, 2.0, 6.0)
-_BETTER, _CLEARLY_BETTER = 0.9, 0.8  # ratios of errors
+_BETTER = 0.9  # a ratio of errors
 
 
 def _in_world(grid: Grid, voxels: np.ndarray) -> np.ndarray:
@@ -53,14 +53,16 @@ class _Remembering(Similarity):
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         def remembered(index: int, measure: Measure) -> Measure:
+            if not isinstance(measure, LearnedChannels | ImitatedIntensity):
+                return measure
+            compute = measure.describe
+
             def describe(volume: Volume, side: Side) -> np.ndarray:
                 if (index, side) not in self._known:
-                    self._known[index, side] = measure.channels(volume, side)
+                    self._known[index, side] = compute(volume, side)
                 return self._known[index, side]
 
-            return (
-                replace(measure, describe=describe, swapped=False) if isinstance(measure, LearnedChannels) else measure
-            )
+            return replace(measure, describe=describe)
 
         return [
             (weight, remembered(k, measure)) for k, (weight, measure) in enumerate(self._model.measures(fixed, moving))
@@ -86,7 +88,7 @@ def trial(
 ) -> tuple[float, dict[str, float]]:
     """Undo known warps of the held-out pairs with the model and with `auto`: the model's smoothness, and both errors.
 
-    Without a `smoothness`, the softest is kept unless another is clearly better, because two people differ far more
+    Without a `smoothness`, a softer one is kept unless the next is clearly better, because two people differ far more
     roughly than any known warp.
     """
     cases = []
@@ -103,7 +105,9 @@ def trial(
         misses = []
         for fixed, moving, known, points, warp in cases:
             similarity = _Remembering(model.with_info(smoothness=smoothness), known) if smoothness else named("auto")
-            found = register(fixed, moving, similarity=similarity, stages=("deformable",)).transform
+            found = register(
+                fixed, moving, similarity=similarity, situation="same-person", stages=("deformable",)
+            ).transform
             misses.append(np.linalg.norm(warp.map_points(found.map_points(points)) - points, axis=1).mean())
         return float(np.mean(misses))
 
@@ -115,5 +119,4 @@ def trial(
         if rung != best and errors[rung] > _BETTER * errors[best]:
             break
         best = rung
-    best = best if errors[best] < _CLEARLY_BETTER * errors[ladder[0]] else ladder[0]
     return best, {MODEL_MISS: errors[best], AUTO_MISS: error(None)}
