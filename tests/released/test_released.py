@@ -89,7 +89,7 @@ def test_a_workspace_has_its_layers_and_shows_the_same_alignment(stored, name, l
 def test_a_model_of_format_2_still_aligns_the_phantom(phantom_2d, method):
     """Each was trained on other people's 2D phantoms, and brought 12.7 mm down to 2.3 or less, or LMCA to 4.8."""
     model, points = mmreg.load_model(STORED / f"{method}.mmreg"), phantom_2d.organ_points()
-    result = mmreg.register(phantom_2d.fixed, phantom_2d.moving, similarity=model.insisting())
+    result = mmreg.register(phantom_2d.fixed, phantom_2d.moving, similarity=model.insisting(), situation="same-person")
     errors = np.linalg.norm(result.transform.map_points(points) - phantom_2d.transform.map_points(points), axis=1)
     assert model.info.method == method and errors.mean() < (6 if method == "lmca" else 3)
 

@@ -80,8 +80,9 @@ def test_the_published_forms_register_in_either_order(method, published, aligned
     volumes = [to_volume(image) for image in aligned_pairs[0]]
     ((_, measure),) = model.measures(*volumes)
     assert isinstance(measure, TableMeasure) == (method != "distance")
-    forward = mmreg.register(phantom_2d.fixed, phantom_2d.moving, similarity=model).transform
-    backward = mmreg.register(phantom_2d.moving, phantom_2d.fixed, similarity=model).transform.inverse()
+    options = {"similarity": model, "situation": "same-person"}
+    forward = mmreg.register(phantom_2d.fixed, phantom_2d.moving, **options).transform
+    backward = mmreg.register(phantom_2d.moving, phantom_2d.fixed, **options).transform.inverse()
     before = error_mm(phantom_2d, LinearTransform.identity(2))
     assert (
         max(error_mm(phantom_2d, forward), error_mm(phantom_2d, backward))

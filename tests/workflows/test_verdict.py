@@ -41,7 +41,7 @@ def test_training_registers_a_held_out_pair_with_the_model_and_with_auto(embeddi
 
 def test_a_model_that_learned_nothing_loses_its_trial(aligned_pairs, monkeypatch):
     monkeypatch.setattr("napari_mmreg.learning.networks._RATE", 0)
-    model = mmreg.train("embedding", aligned_pairs, steps=20, smoothness=0.15)
+    model = mmreg.train("distance", aligned_pairs, steps=20, smoothness=0.15)
     assert "worse than auto, so it will step aside" in verdict.doubts(model)[0]
 
 

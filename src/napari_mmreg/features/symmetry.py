@@ -14,7 +14,7 @@ class Symmetry(NamedTuple):
 
     def __call__(self, array: np.ndarray, start: int = 0) -> np.ndarray:
         """An array whose three axes from `start` on are z, y and x, as this shows it."""
-        array = np.flip(array, [start + axis for axis in self.flipped])
+        array = np.flip(array, tuple(start + axis for axis in self.flipped))
         return array.swapaxes(start + 1, start + 2) if self.transposed else array
 
 

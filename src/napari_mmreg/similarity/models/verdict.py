@@ -37,10 +37,11 @@ def weakness(info: ModelInfo) -> tuple[str, str] | None:
     if comparison(info):
         worse = scores.get(MODEL_MISS, 0) > (1 + _TOLERATED) * scores.get(AUTO_MISS, float("inf"))
         worse |= scores.get(MODEL_DICE, 1) < (1 - _TOLERATED) * scores.get(AUTO_DICE, 0)
-        return ("registered its held-out scans worse than auto", more) if worse else None
-    if scores.get(MODEL_ERROR, 0) > _CHANCE:
+        if worse:
+            return "registered its held-out scans worse than auto", more
+    if scores.get(MODEL_ERROR, 0) > _CHANCE and scores.get(MODEL_MISS, 0) >= scores.get(AUTO_MISS, 0):
         return "does little better than chance", "Check that the pairs are aligned, with one modality a side."
-    if scores.get(MODEL_ERROR, 0) >= scores.get(MIND_ERROR, 100):
+    if not comparison(info) and scores.get(MODEL_ERROR, 0) >= scores.get(MIND_ERROR, 100):
         return "does no better than MIND, which needs no training", more
     return None
 

@@ -12,7 +12,7 @@ from napari_mmreg.learning.statistics import equal_error_rate
 from napari_mmreg.parallel import Progress
 from napari_mmreg.similarity.interface import Side
 from napari_mmreg.similarity.models.model import Model
-from napari_mmreg.similarity.models.verdict import AUTO_MISS, MODEL_MISS
+from napari_mmreg.similarity.models.verdict import MIND_ERROR, MODEL_ERROR
 from napari_mmreg.workflows.training import pair_settings as options
 from napari_mmreg.workflows.training.samples import Sampled, Sampler
 from napari_mmreg.workflows.training.training_set import TrainingSet
@@ -20,7 +20,7 @@ from napari_mmreg.workflows.training.validation import error_rates, trial
 
 ERROR_RATE = "held-out equal error rate (%)"
 _VALIDATION_SAMPLES = 10_000
-_CONVINCING = 0.7  # of the error of auto
+_CONVINCING = 0.7  # of MIND's equal error rate
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class TrainingJob:
             lambda done, error: self.report("error by smoothness (mm)", 1 + done / 5, error),
         )
         found: dict[str, Any] = {"scores": scores | misses, "smoothness": smoothness}
-        if not model.info.left_out and misses[MODEL_MISS] < _CONVINCING * misses[AUTO_MISS]:
+        if not model.info.left_out and scores.get(MODEL_ERROR, 50) < _CONVINCING * scores.get(MIND_ERROR, 0):
             found["unmatched"] = ()  # the pairs do match, in a way that only learning can see
         return found
 

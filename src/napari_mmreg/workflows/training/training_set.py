@@ -87,9 +87,7 @@ class _Loaded:
     intensities: list[np.ndarray]
     chroma: list[list[np.ndarray]]
     usable: np.ndarray
-    sketches: list[Sketch]
     profiles: list[Profile]
-    signatures: list[np.ndarray]
     modalities: tuple[str | None, str | None]
     names: str
 
@@ -138,7 +136,7 @@ def _load(example: Example, spacing_mm: float, voxels: float, colour: bool, rng:
     usable = fixed.valid & moving.valid
     if example.trusted is not None:
         usable &= shrink_onto(example.trusted, grid) > 0.5
-    signatures, modalities = [signature(volume) for volume in whole], (fixed.modality, moving.modality)
+    modalities = (fixed.modality, moving.modality)
     intensities, colours = (
         [fixed.intensity, moving.intensity],
         [chroma(side) if colour else [] for side in (fixed, moving)],
@@ -148,9 +146,7 @@ def _load(example: Example, spacing_mm: float, voxels: float, colour: bool, rng:
         intensities,
         colours,
         usable,
-        list(map(Sketch.of, (fixed, moving), colours)),
         profiles,
-        signatures,
         modalities,
         names,
     )
@@ -177,9 +173,10 @@ class TrainingSet:
         if not examples:
             raise InputError("there are no pairs to train on; add at least one")
         self.features, self.rng, pairs = features, np.random.default_rng(seed), []
-        transforms, blurred, registered = [], [], False
+        transforms, signatures, sketches, blurred, registered = [], [], [], [], False
         for index, pair in enumerate(examples):
-            example, suited_mm = _prepared(pair, self.spacing_mm if index else spacing_mm)
+            given = as_example(pair)
+            example, suited_mm = _prepared(given, self.spacing_mm if index else spacing_mm)
             if index == 0:
                 self.ndim, self.spacing_mm = example.fixed.ndim, suited_mm
                 self._voxels = Grid.covering(example.fixed.grid.corners(), suited_mm).size
@@ -187,7 +184,9 @@ class TrainingSet:
                 raise InputError(
                     f"{example.fixed.name} is {example.fixed.ndim}D, unlike the first pair; train on one kind"
                 )
-            blurred.append(min(sharpness(to_volume(image, self.spacing_mm)) for image in example[:2]) < BLURRED)
+            alone = [to_volume(image, self.spacing_mm) for image in given[:2]]  # as a model will first meet a scan
+            signatures.append([signature(volume) for volume in alone])
+            blurred.append(min(map(sharpness, alone)) < BLURRED)
             # No fit of a blurred scan is sure to within a voxel.
             if max_offset_voxels > blurred[-1] and example.transform is None:
                 example = _without_offset(example, max_offset_voxels * self.spacing_mm)
@@ -195,10 +194,12 @@ class TrainingSet:
             voxels = _BYTES / (planes * features.bytes_per_voxel(self.ndim) + _BYTES_PER_VOXEL) / len(examples)
             pairs.append(_load(example, self.spacing_mm, voxels, colour, self.rng))
             transforms.append(example.transform)
+            laid = alone[0], Volume.of(alone[1].source or given.moving, alone[0].grid, example.transform)
+            sketches.append([Sketch.of(volume, chroma(volume) if colour else []) for volume in laid])
             registered |= example.trusted is not None
             loaded((index + 1) / len(examples))
         # Pairs that we registered ourselves may well be of two people.
-        odd = [] if registered else unmatched([pair.sketches for pair in pairs], [pair.signatures for pair in pairs])
+        odd = [] if registered else unmatched(sketches, signatures)
         left_out = bool(odd) and len(pairs) - len(odd) >= min(3, len(pairs) / 2)
         self._findings: dict[str, Any] = {"unmatched": tuple(index + 1 for index in odd), "left_out": left_out}
         kept = [index for index in range(len(pairs)) if not (left_out and index in odd)]
@@ -212,7 +213,7 @@ class TrainingSet:
         self._colour = tuple(side for index, side in enumerate(SIDES) if all(pair.chroma[index] for pair in pairs))
         self.blurred = bool(np.mean(blurred) > 0.5)
         """Whether one side is as blurred as PET."""
-        self._sides = side_statistics(*([pair.signatures[side] for pair in pairs] for side in (0, 1)))
+        self._sides = side_statistics(*([signatures[index][side] for index in kept] for side in (0, 1)))
         self._modalities = pairs[0].modalities if len({pair.modalities for pair in pairs}) == 1 else (None, None)
         self._normalisations = [
             Normalisation.fit([pair.profiles[side] for pair in pairs], equalisation, usual_equalisation)
