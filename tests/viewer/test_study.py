@@ -15,6 +15,7 @@ from napari_mmreg import InputError, RegistrationSettings, Result, io
 from napari_mmreg.errors import Cancelled
 from napari_mmreg.geometry import Grid, Image, LinearTransform, resample
 from napari_mmreg.io import Labels
+from napari_mmreg.viewer import launch
 from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.images import SEE_THROUGH, add_image, add_layer, layer_data, snapshot
 from napari_mmreg.viewer.layers.see_through import SeeThrough
@@ -316,3 +317,11 @@ def test_scans_that_come_one_by_one_get_their_parts(model):
     for image in (scan("PT", 4.0, frame="a"), scan("MR", 1.0, frame="b"), scan("CT", 2.0, frame="a")):
         arrange(workspace, [add_image(model, replace(image, name=image.modality))])
     assert [layer.name for layer in workspace.study.chain(model.layers["PT"])] == ["PT", "CT", "MR"]
+
+
+def test_an_image_without_a_pixel_size_has_no_scale_bar(model, phantom_2d):
+    launch.show_scale_bar(model)
+    add_image(model, replace(phantom_2d.fixed, calibrated=False))
+    assert not model.canvas.overlays["scale_bar"].visible
+    workspace_of(model).assign("fixed", add_image(model, phantom_2d.moving))
+    assert model.canvas.overlays["scale_bar"].visible

@@ -29,13 +29,28 @@ def open_widget(viewer: Any, name: str) -> Any:
     return widget
 
 
+def show_scale_bar(viewer: Any) -> None:
+    """Except while the fixed image has no pixel size, when the bar would call its pixels millimetres."""
+    from napari_mmreg.viewer.layers.images import origin_of
+    from napari_mmreg.viewer.state.workspace import workspace_of
+
+    workspace, bar = workspace_of(viewer), viewer.canvas.overlays["scale_bar"]
+
+    def follow() -> None:
+        origin = None if (fixed := workspace.roles["fixed"]) is None else origin_of(fixed)
+        bar.visible = origin is None or origin.image.calibrated
+
+    workspace.pair_changed.connect(follow)
+    follow()
+
+
 def workstation(widgets: Sequence[str] = ("Load", "Register", "Review")) -> Any:
     """A viewer with these widgets as tabs."""
     import napari
     from qtpy.QtWidgets import QApplication
 
     viewer = napari.Viewer(title="mmreg")
-    viewer.canvas.overlays["scale_bar"].visible = True
+    show_scale_bar(viewer)
     for name in widgets:
         open_widget(viewer, name)
     _, _, width, height = viewer.window.geometry()
