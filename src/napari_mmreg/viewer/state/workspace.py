@@ -174,7 +174,7 @@ class Workspace:
             return
         other, before = SIDES[side == "fixed"], dict(self._chosen)
         swap = {other: before[side]} if layer is not None and before[other] is layer else {}
-        self.choose(**before | swap | {side: layer})
+        self.choose(*(before | swap | {side: layer}).values())
         fixed = self._chosen["fixed"]
         is_link = any(scan.through is fixed for scan in self.study.known) and self.study.reference is not None
         if fixed is not None and fixed is not before["fixed"] and not is_link:

@@ -191,7 +191,7 @@ def wrap_column(rows: QTreeWidget, column: int, resized: Callable[[], object]) -
     rows.setWordWrap(True)
     rows.setTextElideMode(Qt.TextElideMode.ElideMiddle)
     rows.setItemDelegateForColumn(column, _Wrapping(rows))
-    timer = one_shot(rows, rows.doItemsLayout)
+    timer = one_shot(rows, rows.doItemsLayout)  # type: ignore[attr-defined]
     timer.timeout.connect(resized)
     if header := rows.header():
         header.setStretchLastSection(False)
