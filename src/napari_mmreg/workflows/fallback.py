@@ -17,6 +17,7 @@ from napari_mmreg.workflows.progress import within
 _FAMILIAR, _FOREIGN = 1.15, 2.2  # of `strangeness`
 _ONE_MODALITY = 0.4  # the `sidedness` below which both scans may be of one of the model's modalities
 _SUPPORTED = 0.95  # the least share of the score of auto's result that a model's must reach
+_NOISE = 0.02  # of a score: against PET, auto gains that much by fitting noise
 _UNLIKE = "was trained on scans unlike these"
 
 
@@ -57,6 +58,6 @@ def _safer(fixed: Image, moving: Image, model: Model, options: dict[str, Any]) -
         return run(model), None
     untrained, own = run("auto", 0, 0.4), run(model, 0.4, 1)
     # The score is that of an untrained measure, so it can speak against a model only where that measure finds a match.
-    if untrained.reliable and (own.score or 0) < _SUPPORTED * (untrained.score or 0):
+    if untrained.reliable and (own.score or 0) < _SUPPORTED * (untrained.score or 0) - _NOISE:
         return untrained, _UNLIKE
     return own, None
