@@ -111,6 +111,15 @@ def test_on_half_familiar_scans_a_model_is_kept_only_if_its_result_holds_up(soun
     assert "scans unlike these" in mapped(phantom_2d, similarity=broken)[1].notes[0]
 
 
+def test_a_model_whose_result_is_doubted_steps_aside_if_that_of_auto_is_not(sound, phantom_2d, monkeypatch):
+    def register(*images, similarity, real=fallback.registration.register, **options):
+        return replace(real(*images, similarity=similarity, **options), warnings=("lost",) * (similarity != "auto"))
+
+    monkeypatch.setattr(fallback.registration, "register", register)
+    result = mapped(phantom_2d, similarity=sound)[1]
+    assert result.reliable and "could not be trusted" in result.notes[0]
+
+
 def stained(seed):
     """A grey image, and a colour image that shows its pattern in hue alone, over another pattern in brightness."""
     rng = np.random.default_rng(seed)
