@@ -1,6 +1,6 @@
 """Score registration methods side by side on real images, with code that shares nothing with the product.
 
-python benchmarks/accuracy.py DATA brain-inter mmreg greedy-nmi [--each]
+python benchmarks/accuracy.py DATA brain-inter mmreg greedy-nmi [--hands-off] [--each]
 """
 
 import argparse
@@ -16,7 +16,6 @@ from peers import METHODS
 from tasks import TASKS, Case
 
 LATERAL_VENTRICLES, LIVER = (51, 52), (1,)
-SUCCESS_MM = 3.0
 
 
 def dice(a: np.ndarray, b: np.ndarray) -> float:
@@ -28,15 +27,18 @@ def score(case: Case, transform: sitk.Transform) -> dict[str, float]:
     if case.points:
         mapped = np.array([transform.TransformPoint(point.tolist()) for point in case.points[0]])
         figures["error_mm"] = float(np.linalg.norm(mapped - case.points[1], axis=1).mean())
-    if case.stages == ("rigid",):
-        return {**figures, "success": float(figures["error_mm"] < SUCCESS_MM)}
+    if case.found_within:
+        figures["success"] = float(figures["error_mm"] < case.found_within)
+    if case.stages == ("rigid",) and not case.hands_off:
+        return figures
     if case.labels:
         truth = sitk.GetArrayFromImage(case.labels[0])
         moved = sitk.GetArrayFromImage(sitk.Resample(case.labels[1], fixed, transform, sitk.sitkNearestNeighbor))
         regions = [k for k in np.flatnonzero(np.bincount(truth.ravel()) >= 100) if k]
         figures["dice"] = float(np.mean([dice(truth == k, moved == k) for k in regions]))
-        name, key = ("ventricles", LATERAL_VENTRICLES) if len(regions) > 4 else ("liver", LIVER)
-        figures[name] = dice(np.isin(truth, key), np.isin(moved, key))
+        if not case.hands_off:
+            name, key = ("ventricles", LATERAL_VENTRICLES) if len(regions) > 4 else ("liver", LIVER)
+            figures[name] = dice(np.isin(truth, key), np.isin(moved, key))
     vectors = sitk.GetArrayFromImage(
         sitk.TransformToDisplacementField(
             transform,
@@ -74,7 +76,7 @@ def judge(task: str, method: str, data: Path, seed: int = 0, limit: int | None =
 
 
 def summary(rows: list[dict]) -> dict[str, float]:
-    """Means over the cases, except the median for seconds and for a rigid task's error."""
+    """Means over the cases, except the median for seconds, and for the error of a task that counts successes."""
     middle = {"seconds"} | ({"error_mm"} if "success" in rows[0] else set())
     return {
         key: float(f"{(np.nanmedian if key in middle else np.mean)([row[key] for row in rows]):.4g}")
@@ -90,12 +92,13 @@ def main() -> None:
     parser.add_argument("methods", nargs="+", choices=METHODS)
     parser.add_argument("--model", type=Path, help="a trained model for mmreg")
     parser.add_argument("--options", type=json.loads, default={}, help="keywords for register(), as JSON")
+    parser.add_argument("--hands-off", action="store_true", help="never tell mmreg the stages")
     parser.add_argument("--seed", type=int, default=0, help="other seeds give other pairings and deformations")
     parser.add_argument("--limit", type=int, help="stop after this many cases")
     parser.add_argument("--each", action="store_true", help="print every case too")
     args = parser.parse_args()
     for method in args.methods:
-        options = {"model": args.model, **args.options} if method == "mmreg" else {}
+        options = {"model": args.model, "hands_off": args.hands_off, **args.options} if method == "mmreg" else {}
         rows = judge(args.task, method, args.data, args.seed, args.limit, **options)
         for row in rows * args.each:
             print("  ", row["case"], summary([row]))

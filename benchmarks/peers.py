@@ -45,9 +45,9 @@ def field(vectors: np.ndarray, like: sitk.Image) -> sitk.Transform:
     return sitk.DisplacementFieldTransform(image)
 
 
-def ras_matrix(path: Path) -> sitk.Transform:
+def ras_matrix(path: Path, n: int) -> sitk.Transform:
     matrix = np.loadtxt(path)
-    n = len(matrix) - 1
+    matrix = matrix[np.ix_(*[[*range(n), -1]] * 2)]  # NiftyReg writes 4 x 4 in 2D too
     flip = np.diag([-1.0, -1.0] + [1.0] * (n - 1))
     matrix = flip @ matrix @ flip
     return sitk.AffineTransform(matrix[:n, :n].ravel().tolist(), matrix[:n, n].tolist())
@@ -57,13 +57,14 @@ def unregistered(case: Case, work: Path) -> Outcome:
     return sitk.Transform(case.fixed.GetDimension(), sitk.sitkIdentity), 0.0
 
 
-def mmreg(case: Case, work: Path, model: Path | None = None, **options: Any) -> Outcome:
+def mmreg(case: Case, work: Path, model: Path | None = None, hands_off: bool = False, **options: Any) -> Outcome:
     import napari_mmreg
 
-    fixed, moving = map(napari_mmreg.read_image, save(case, work))
+    fixed, moving = map(napari_mmreg.read_image, case.files or save(case, work))
     if model:
         options["similarity"] = napari_mmreg.load_model(model)
-    options.setdefault("stages", case.stages)
+    if not (hands_off or case.hands_off):
+        options.setdefault("stages", case.stages)
     return timed(lambda: napari_mmreg.register(fixed, moving, **options).transform.to_sitk())
 
 
@@ -72,6 +73,10 @@ def ants(case: Case, work: Path) -> Outcome:
 
     fixed, moving = map(ants.image_read, save(case, work))
     common = {"outprefix": str(work / "ants"), "random_seed": 1}
+    if case.hands_off and "deformable" not in case.stages:
+        start = {"initial_transform": "identity"} if case.stages == ("rigid",) else {}
+        out, seconds = timed(ants.registration, fixed, moving, case.stages[0].title(), **start, **common)
+        return sitk.ReadTransform(out["fwdtransforms"][0]), seconds
     if case.stages == ("rigid",):
         start, search = timed(
             ants.affine_initializer, fixed, moving, search_factor=60, radian_fraction=1.0, txfn=str(work / "start.mat")
@@ -101,7 +106,7 @@ def elastix(case: Case, work: Path) -> Outcome:
     for stage in case.stages:
         settings = maps.GetDefaultParameterMap("bspline" if stage == "deformable" else stage)
         settings["WriteResultImage"] = ["false"]
-        if stage != "deformable":
+        if stage != "deformable" and not (case.hands_off and stage == "rigid"):
             settings["AutomaticTransformInitialization"] = ["true"]
         maps.AddParameterMap(settings)
     job = itk.ElastixRegistrationMethod.New(fixed, moving, parameter_object=maps, log_to_console=False)
@@ -126,11 +131,13 @@ def greedy(case: Case, work: Path, metric: str) -> Outcome:
 
     matrix, warp, parts, seconds = work / "linear.mat", work / "warp.nii", [], 0.0
     if "rigid" in case.stages:
-        seconds += execute("Greedy", metric, f"-a -dof 6 -ia-image-centers -search 1000 any 30 -o {matrix}")
-    if "affine" in case.stages:  # always by NCC: its affine NMI diverges on the abdomen
-        seconds += execute("Greedy", "WNCC", f"-a -dof 12 -ia-identity -o {matrix}")
+        start = "-ia-identity" if case.hands_off else "-ia-image-centers -search 1000 any 30"
+        seconds += execute("Greedy", metric, f"-a -dof 6 {start} -o {matrix}")
+    if "affine" in case.stages:  # in 3D always by NCC: its affine NMI diverges on the abdomen
+        linear = metric if case.hands_off and n == 2 else "WNCC"
+        seconds += execute("Greedy", linear, f"-a -dof 12 -ia-identity -o {matrix}")
     if case.stages != ("deformable",):
-        parts.append(ras_matrix(matrix))
+        parts.append(ras_matrix(matrix, n))
     if "deformable" in case.stages:
         seconds += execute(
             "GreedyFloat" if metric == "NMI" else "Greedy", metric, f"-it {matrix} " * len(parts) + f"-o {warp} -wp 0"
@@ -147,7 +154,7 @@ def niftyreg(case: Case, work: Path, grid_mm: float = -5) -> Outcome:
         seconds += timed(run, "reg_aladin", *common, "-aff", matrix, *["-rigOnly"] * (case.stages == ("rigid",)))[1]
         start = ["-aff", matrix]
     if "deformable" not in case.stages:
-        return ras_matrix(matrix), seconds
+        return ras_matrix(matrix, case.fixed.GetDimension()), seconds
     seconds += timed(run, "reg_f3d", *common, *start, "-sx", grid_mm, "-cpp", grid)[1]
     run("reg_transform", "-ref", fixed, "-disp", grid, work / "field.nii")
     import nibabel

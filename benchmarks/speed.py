@@ -19,11 +19,13 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from strokes import strokes_on
 from timing import HEADER, measure, show, watched_memory
 
 import napari_mmreg as mmreg
 from napari_mmreg import Run, overlays
 from napari_mmreg.io import write_table
+from napari_mmreg.registration.settings import SITUATIONS, STAGES
 from napari_mmreg.similarity import NAMES, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.workflows.demo import phantom_case
@@ -75,13 +77,19 @@ def files(run: Run, folder: Path, work: Path) -> None:
 
 
 def stages(run: Run, folder: Path, work: Path) -> None:
-    time_registration("all stages", run)
-    for stage in run.result.settings.stages:
+    time_registration("all stages", run, stages=STAGES)
+    for stage in STAGES:
         time_registration(f"{stage} alone", run, stages=(stage,))
-    time_registration("all stages, Fast-PD", run, solver="fastpd")
-    time_registration("all stages, cosine grids", run, deformation="cosine")
+    time_registration("all stages, Fast-PD", run, stages=STAGES, solver="fastpd")
+    time_registration("all stages, cosine grids", run, stages=STAGES, deformation="cosine")
     mmreg.set_threads(1)
-    time_registration("all stages, one thread", run)
+    time_registration("all stages, one thread", run, stages=STAGES)
+
+
+def situations(run: Run, folder: Path, work: Path) -> None:
+    for situation in SITUATIONS:
+        time_registration(situation, run, situation=situation)
+    measure("judge a transform", partial(mmreg.judge, run.case.fixed, run.case.moving, run.result.transform))
 
 
 def similarities(run: Run, folder: Path, work: Path) -> None:
@@ -91,6 +99,22 @@ def similarities(run: Run, folder: Path, work: Path) -> None:
     if run.case.fixed_labels and run.case.moving_labels:
         case = replace(run.case, fixed=run.case.fixed_labels, moving=run.case.moving_labels)
         time_registration("labels", replace(run, case=case), similarity="labels")
+
+
+def painted(labels: mmreg.Image) -> mmreg.Labels:
+    """Strokes on three slices of a volume, or on a 2D image's only one."""
+    stack = mmreg.Image(labels.array.reshape(-1, *labels.array.shape[-2:]), np.eye(4))
+    strokes = strokes_on(stack, 3)
+    return mmreg.Labels(strokes.array.reshape(labels.array.shape), labels.affine, names=strokes.names)
+
+
+def outlines(run: Run, folder: Path, work: Path) -> None:
+    case = run.case
+    if not (case.fixed_labels and case.moving_labels):
+        print("  skipped: there are no labels")
+        return
+    measure("fill strokes", partial(mmreg.segment_strokes, case.fixed, painted(case.fixed_labels)))
+    time_registration("register by outlines", run, outlines=(case.fixed_labels, case.moving_labels))
 
 
 def training(run: Run, folder: Path, work: Path) -> None:
@@ -170,7 +194,7 @@ def peers(run: Run, folder: Path, work: Path) -> None:
     import tasks
 
     images = [image.grid.to_sitk(image.grey().array.astype(np.float32)) for image in (run.case.fixed, run.case.moving)]
-    case = tasks.Case(folder.name, *images, run.result.settings.stages)
+    case = tasks.Case(folder.name, *images, STAGES)
     installed = [name for name, need in PEERS.items() if find_spec(need) or shutil.which(need)]
     peers.mmreg(case, work)  # which loads its kernels
     for name in ["mmreg", *installed]:
@@ -198,7 +222,21 @@ def dicom(run: Run, folder: Path, work: Path) -> None:
 
 GROUPS = {
     group.__name__: group
-    for group in (files, stages, similarities, training, warping, review, command, viewer, peers, batch, dicom)
+    for group in (
+        files,
+        situations,
+        stages,
+        similarities,
+        outlines,
+        training,
+        warping,
+        review,
+        command,
+        viewer,
+        peers,
+        batch,
+        dicom,
+    )
 }
 
 
