@@ -16,9 +16,7 @@ from napari_mmreg.parallel import map_items
 MAX_CLASSES = 32
 MAX_CIRCLES = 6
 
-# Of `doubt_of`: the most that a class can have anywhere, how far above its usual one it is weak, and the usual one of a
-# model that had too few scans to measure it.
-_HOPELESS, _WEAK, _USUAL = 0.75, 0.12, 0.25
+_HOPELESS, _WEAK = 0.75, 0.12  # of `doubt_of`: the most anywhere, and how far above the usual a class is weak
 _CUT = 0.25  # the share of an organ's widest section that a scan's edge must pass through to count as cutting it
 
 
@@ -81,7 +79,7 @@ class Segmenter:
         as absent only in a partial view: a slice, or a scan that cuts through one of the other organs or shows none.
         """
         doubts, labels = doubt_of(probabilities), most_likely(probabilities)
-        weak = doubts > np.where(self.bias.usual > 0, self.bias.usual, _USUAL) + _WEAK
+        weak = doubts > np.where(self.bias.usual > 0, self.bias.usual + _WEAK, _HOPELESS)
         sure = [label for label in range(1, len(doubts)) if not weak[label]]
         partial = not sure or len(labels) == 1 or any(_is_cut(labels == label) for label in sure)
         for label in range(1, len(doubts)):

@@ -50,11 +50,12 @@ def register_outlined(
         organs = _Organs(ours, theirs)
         unposed = options.get("initial") is None and options.get("landmarks") is None
         if unposed and organs.shared and asked.stages != ("deformable",):
-            if organs.overlap(pose := max(organs.poses(), key=organs.overlap)) > _POSED:
-                options |= {"initial": pose, "global_search": False}
+            pose = max(organs.poses(), key=organs.overlap)
+            options |= {"initial": pose, "global_search": False} if organs.overlap(pose) > _POSED else {}
         result = registration.register(fixed, moving, similarity=similarity, **options)
         if asked.may_deform and "deformable" not in result.stages and organs.overlap(result.transform) < _MATCHED:
-            result = registration.register(fixed, moving, similarity=similarity, **options | {"stages": STAGES})
+            options["stages"] = STAGES
+            result = registration.register(fixed, moving, similarity=similarity, **options)
             result = replace(result, reason="The outlines do not match without bending.")
     return replace(result, settings=asked, seconds=time.perf_counter() - started)
 
@@ -69,7 +70,7 @@ class _Organs:
 
     def __init__(self, *maps: Image) -> None:
         self._maps = [resample(x, x.grid[thinning(x.grid, _VOXELS)], labels=True) for x in maps]
-        shared = np.intersect1d(*(x.array for x in self._maps))
+        shared = np.intersect1d(self._maps[0].array, self._maps[1].array)
         self.shared = shared[shared != 0][:_MOST].tolist() if not any(x.has_channels for x in maps) else []
 
     def poses(self) -> list[LinearTransform]:
