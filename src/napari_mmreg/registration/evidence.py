@@ -7,6 +7,7 @@ observations there are, so that blur, thick slices and partial views need no rul
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from napari_mmreg.registration.objective import Moved, sample_points
 from napari_mmreg.similarity.classic import MIND
 from napari_mmreg.similarity.pair import Pair
 
+CLEAR = 2.0
+"""The standard errors that chance can explain."""
 _POINTS, _BLOCKS = 6000, 150
 _STEP = 2.5  # in voxels of the level, or in grains where those are larger
 
@@ -30,10 +33,9 @@ class Evidence:
         """A correlation: 0 by chance, and 1 for a scan against itself."""
         return float(self.shares.sum())
 
-    @property
-    def support(self) -> float:
-        """The agreement, weakened as its standard error grows in a smaller overlap."""
-        return max(self.agreement, 0) * self.overlap**0.5
+    def support(self, chance: float = CLEAR) -> float:
+        """The agreement beyond so many standard errors, weakened in a smaller overlap."""
+        return max(self.agreement, 0) * (1 - chance / max(self.significance, chance)) * self.overlap**0.5
 
     @property
     def significance(self) -> float:
@@ -50,10 +52,18 @@ def _significance(shares: np.ndarray) -> float:
     return float(used.sum() / (used.std() * len(used) ** 0.5 + 1e-9)) if len(used) > 3 else 0.0
 
 
-def evidence(pair: Pair, level: int, moved: Moved | None = None) -> Evidence:
-    """Of the pair's linear transform, after the points have `moved`. No optimiser ever sees these points."""
+class Changes(NamedTuple):
+    """How each scan's descriptors change over a short step at each of some fixed points; 0 outside the overlap."""
+
+    points: np.ndarray
+    fixed: np.ndarray
+    moving: np.ndarray
+    shared_voxels: float
+
+
+def changes(pair: Pair, level: int, moved: Moved | None, count: int) -> Changes:
     rng, used = np.random.default_rng(0), np.arange(3) >= 3 - pair.ndim
-    points, stood_for = sample_points(pair.fixed, 0, _POINTS, rng, pair.interest(1))
+    points, stood_for = sample_points(pair.fixed, 0, count, rng, pair.interest(1))
     steps = rng.standard_normal(points.shape) * used
     steps *= _STEP * np.maximum(pair.grain, 2**level) / (2 * np.linalg.norm(steps, axis=1, keepdims=True))
     ends = np.concatenate([points - steps, points + steps], dtype=np.float32)
@@ -65,10 +75,16 @@ def evidence(pair: Pair, level: int, moved: Moved | None = None) -> Evidence:
         np.subtract(*np.split(values, 2), dtype=np.float32) * weights[:, None]
         for values in (term.fixed.at(ends), term.moving.at(positions))
     )
+    return Changes(points, fixed, moving, float(stood_for @ there.mean(0)))
+
+
+def evidence(pair: Pair, level: int, moved: Moved | None = None) -> Evidence:
+    """Of the pair's linear transform, after the points have `moved`. No optimiser ever sees these points."""
+    points, fixed, moving, shared_voxels = changes(pair, level, moved, _POINTS)
     products = np.einsum("ij,ij->i", fixed, moving) / (np.linalg.norm(fixed) * np.linalg.norm(moving) + 1e-9)
     smaller = min(pair.fixed.mass, pair.moving.mass / abs(np.linalg.det(pair.linear.matrix)))
     side = (min(pair.fixed.mass, pair.moving.mass) / _BLOCKS) ** (1 / pair.ndim)
     side = max(side, _STEP * 2**level)
     counts = (np.array(pair.shape) / side).astype(int) + 1
     blocks = np.ravel_multi_index(tuple((points / side).astype(int).T), counts, mode="clip")
-    return Evidence(np.bincount(blocks, products, counts.prod()), min(1.0, float(stood_for @ there.mean(0)) / smaller))
+    return Evidence(np.bincount(blocks, products, counts.prod()), min(1.0, shared_voxels / smaller))

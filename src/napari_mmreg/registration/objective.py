@@ -73,6 +73,8 @@ class Matching(Objective):
             term.weight *= term.measure.polish if polish else 1
         self._counted = pair.at_fixed(pair.fixed.weights, level), pair.at_moving(pair.moving.weights, level)
         self._emphasis = [term.emphasis.at(self.points) if term.emphasis else np.float32(1) for term in self.terms]
+        for index, stride in enumerate(term.measure.stride for term in self.terms if windows):
+            self._emphasis[index] *= np.float32(stride) * (np.arange(len(self.points)) % stride == 0)
         self.fixed: list[np.ndarray] = []
         """Each term's channels at the points, from the first `reestimate` on."""
 

@@ -15,10 +15,11 @@ _SEARCH_POINTS, _POINTS_PER_CELL = 16_000, 22
 _MOST_CELLS = {2: 60_000, 3: 250_000}  # of the finest control points, unless the user asks for more
 _STRENGTH = {2: 0.4, 3: 0.3}  # a control point has fewer voxels to go by in 2D
 _LENGTH, _REACH = {2: 0.07, 3: 0.03}, 0.7  # as shares of the scan's size
-_VOLUME, _FINDING, _BONE = 0.1, 20.0, 40.0  # for one person
-# Two people differ down to the finest detail. There the deformation bends more freely, and the better their scans
-# agree, the closer its control points lie.
-_OWN_DETAIL, _USUAL_AGREEMENT = 0.2, 0.19
+_VOLUME, _FINDING, _BONE, _SLIDING = 0.3, 150.0, 100.0, 2.0  # for one person
+# The finest level's strength and length, over the coarser ones'. Two people differ down to the finest detail, while one
+# person's tissue moves smoothly.
+_FINEST = (1.0, 0.2), (0.35, 2.2)
+_USUAL_AGREEMENT = 0.2  # two people's scans that agree better than this get closer control points
 _DESCENTS = 7
 
 
@@ -39,6 +40,8 @@ class Prior(_Frozen):
     finding: float
     """What `volume` rises by in and around whatever only one scan shows."""
     bone: float
+    sliding: float
+    """The power by which uneven strain shortens the length."""
 
 
 class Step(_Frozen):
@@ -82,12 +85,19 @@ def make_plan(
     finest = _finest_spacing(pair, settings, situation, agreement)
 
     def step(level: int, spacing: float, points: float, descents: int) -> Step:
+        strength, length = (1, 1) if level else _FINEST[same]
         prior = Prior(
-            strength=_STRENGTH[n] * settings.smoothness * similarity.smoothness * per_observation * 0.8**level,
-            length_mm=_LENGTH[n] * size_mm * similarity.bending * (1 if level or same else _OWN_DETAIL),
+            strength=strength
+            * _STRENGTH[n]
+            * settings.smoothness
+            * similarity.smoothness
+            * per_observation
+            * 0.8**level,
+            length_mm=_LENGTH[n] * size_mm * similarity.bending * length,
             reach_mm=_REACH * size_mm / per_observation**0.5,
             volume=_VOLUME * same * (n == 3),
             finding=_FINDING * same,
+            sliding=_SLIDING * same * (level == 0),
             bone=_BONE * same,
         )
         both_ways = similarity.both_ways and (level > 0 or same)
@@ -97,7 +107,8 @@ def make_plan(
         )
 
     def refinement(level: int, spacing: float, cell: float) -> Step:
-        descents = similarity.descents if n == 3 and spacing > 0.9 * similarity.grid_voxels else _DESCENTS
+        dense = level == 0 and (n == 2 or spacing < 0.75 * similarity.grid_voxels)
+        descents = max(similarity.descents, _DESCENTS * dense)
         return step(level, spacing, _POINTS_PER_CELL * pair.fixed.mass / cell**n, descents)
 
     levels = [(max(top - down, 0), size) for down, size in _SEARCHES[n]]

@@ -7,15 +7,15 @@ import numpy as np
 from napari_mmreg.registration.bspline.both_ways import BothWays
 from napari_mmreg.registration.bspline.stiffness import broad_slopes
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import Evidence, evidence
+from napari_mmreg.registration.evidence import CLEAR, Evidence, evidence
 from napari_mmreg.registration.objective import Moved
 from napari_mmreg.registration.settings import Situation
 from napari_mmreg.similarity.pair import Pair
 
-CLEAR = 2.0
-"""The lead, in standard errors, that a richer transform needs over a simpler one."""
 _FREE_GAIN = 0.13  # the share of their agreement that rigid things gain by bending to noise and a modality's quirks
+_FREE_MOVE = 0.011  # and the share of their size that they move by
 _PLAIN_GAIN = 0.06  # in fine detail, which neither can explain
+_SLIGHT_MM = 5.0, 2.5  # a pose and a bend that faint evidence is as likely to get wrong as right
 _OWN_VOLUMES = 0.13  # the most that a person's local volumes vary by, as a standard deviation
 _OWN_DETAIL = 0.62  # the least share of their coarse agreement that a person's scans keep in fine detail
 
@@ -31,13 +31,25 @@ class Agreements(NamedTuple):
         return cls(*(evidence(run.pair, max(run.top - 1, 1) - down, moved) for down in (0, 1)))
 
 
-def bends(still: Agreements, bent: Agreements) -> bool:
-    """Whether a deformation gains more than it would between scans of something rigid."""
-    free = _FREE_GAIN * still.coarse.agreement
-    gains = bent.coarse.agreement - still.coarse.agreement, bent.fine.agreement - still.fine.agreement
+def lead_to_leave(pair: Pair, move_mm: float, *, bending: bool) -> float:
+    """The standard errors that a move needs, from an alignment that the scans came with and that they match under."""
+    return CLEAR * (3 if pair.share_frame else 2 if move_mm < _SLIGHT_MM[bending] else 1)
+
+
+def bends(pair: Pair, ways: BothWays, still: Agreements, bent: Agreements, *, as_they_lie: bool) -> bool:
+    """Whether a deformation gains more, or moves further, than it would between scans of something rigid."""
+    lead = bent.fine.lead_over(still.fine)
+    move = float(np.median(np.linalg.norm(ways.forward.moved(ways.probes) - ways.probes, axis=1)))
+    needed = lead_to_leave(pair, move * pair.voxel_mm, bending=True) if as_they_lie else CLEAR
     # Neighbouring sections share no fine detail. Where scans do, it must confirm a fit that never saw it.
-    confirmed = still.fine.significance < 2 * CLEAR or bent.fine.lead_over(still.fine) > CLEAR
-    return confirmed and (gains[0] > free or gains[1] > _PLAIN_GAIN)
+    if lead < needed and (still.fine.significance > 2 * CLEAR or as_they_lie):
+        return False
+    far = move > _FREE_MOVE * pair.grid.size ** (1 / pair.ndim)
+    return (
+        bent.coarse.agreement > (1 + _FREE_GAIN) * still.coarse.agreement
+        or bent.fine.agreement > still.fine.agreement + _PLAIN_GAIN
+        or (far and lead > 2 * CLEAR)
+    )
 
 
 def whose(ways: BothWays, bent: Agreements, pair: Pair) -> tuple[Situation, str]:

@@ -2,7 +2,6 @@
 
 import threading
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -10,13 +9,12 @@ from napari_mmreg.geometry import Image, LinearTransform, Transform
 from napari_mmreg.parallel import job
 from napari_mmreg.preparation.grids import axes_of
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import Evidence, evidence
+from napari_mmreg.registration.evidence import CLEAR, Evidence, evidence
 from napari_mmreg.registration.inputs import check_inputs
 from napari_mmreg.registration.linear.pose import better_pose
 from napari_mmreg.registration.linear.stage import fit_at
 from napari_mmreg.registration.objective import Matching, Moved, overlap_share, sample_points
 from napari_mmreg.registration.settings import RegistrationSettings, Situation
-from napari_mmreg.registration.situation import CLEAR
 from napari_mmreg.similarity import named
 from napari_mmreg.similarity.pair import Pair
 
@@ -131,19 +129,19 @@ def _mirror_fits_better(run: Context, found: Evidence) -> bool:
     """
     pair, level = run.pair, max(run.top - 1, 0)
     whole = pair.unmasked(named("mi"))
-    trial, matching = Context(whole, run.settings), partial(Matching, whole, level, 2000)
+    trial, matching = Context(whole, run.settings), Matching(whole, level, 2000, np.random.default_rng(0))
 
     def information() -> float:
-        sampled = matching(np.random.default_rng(0))
-        return -sampled.reestimate(sampled.points) * overlap_share(whole, run.top)
+        positions = pair.as_moved(whole.linear.then(pair.linear.inverse()))(matching.points)
+        return -matching.reestimate(positions) * float(np.sum(matching.term_weights[0]))
 
     to_beat, centre = information(), pair.fixed.whole.centre
     for axis in axes_of(pair.grid).T:
         whole.linear = LinearTransform.affine(np.eye(pair.ndim) - 2 * np.outer(axis, axis), 0, centre).then(pair.linear)
         if information() < to_beat / 2:
             continue
-        fit_at(trial, whole, run.top, 2000, rigid=True)
-        if information() < _MIRROR_GAIN**0.5 * to_beat:
+        fit_at(trial, whole, run.top, 3000, rigid=True)
+        if information() < to_beat:
             continue
         fit_at(trial, whole, level, 2000, rigid=True)
         mirrored = evidence(whole, level)

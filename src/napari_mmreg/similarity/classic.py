@@ -104,6 +104,8 @@ class LocalCorrelation(VectorMeasure):
 class Mind(VectorMeasure):
     """The distance between self-similarity descriptors."""
 
+    stride = 4
+
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         return mind(rescaled(volume, equalise=0.5), noise=0.012, reach=(1 / volume.thickness).tolist())
 

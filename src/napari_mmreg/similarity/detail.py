@@ -30,9 +30,6 @@ class Detail(WindowMeasure):
         values = rescaled(volume, equalise=0.5)
         return values if side == self._imitated else through_curve(values, 0, 1, self._curve)
 
-    def successor(self, matches: Matches) -> "Detail":
-        return Detail(matches)
-
 
 def _values_at(volume: Volume, indices: np.ndarray) -> np.ndarray:
     lookup = Lookup(rescaled(volume, equalise=0.5), np.eye(3, 4, dtype=np.float32))

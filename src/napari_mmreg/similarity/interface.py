@@ -34,6 +34,9 @@ class Measure(ABC):
     polish: float = 1.0
     """Multiplies its weight at the finest level of a result with few parameters: linear, or on cosine grids."""
 
+    stride: int = 1
+    """Beside a `WindowMeasure` it is read at only every so-manyth point, if it says much the same across a window."""
+
     @abstractmethod
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         """Describe every voxel. Coarser levels average the result."""

@@ -27,7 +27,7 @@ from napari_mmreg.similarity.terms import Term, term_for
 
 _MARGIN = 0.125  # of the fixed scan's size: how far beyond it a resampled moving scan is kept
 _FEWEST_MATCHES = 500
-_SMALL_TURN = 0.1  # the largest change of a linear transform's entries that oriented channels put up with
+_SMALL_TURN = 0.1, 0.25  # the change of a matrix's entries that oriented channels put up with, at level 0 and above
 
 
 class Scan:
@@ -203,6 +203,8 @@ class Pair:
         blurrier: Side = "fixed" if np.prod(self._grains[0]) > np.prod(self._grains[1]) else "moving"
         in_fixed = nearby[:, both] / np.float32(self.fixed.stretch)
         matches = Matches(self.fixed.volume, self.moving.volume, in_fixed, in_moving[:, both], blurrier)
+        kept = {id(measure) for _, measure in self.measures}
+        self._channels = {key: known for key, known in self._channels.items() if key[1] in kept or known[0].oriented}
         self.measures = [(weight, measure.successor(matches)) for weight, measure in self.measures]
 
     def _surroundings(self) -> np.ndarray:
@@ -241,7 +243,7 @@ class Pair:
         wanted = self.linear.then(self._view.inverse()).matrix[:-1, :-1] @ axes_of(self.grid)
         wanted /= abs(np.linalg.det(wanted)) ** (0.5 / self.ndim)  # a change of size matters less
         turn = axes_of(self._seen.grid).T @ wanted - np.eye(self.ndim)
-        if any(measure.oriented for measure in measures) and np.abs(turn).max() > _SMALL_TURN:
+        if any(measure.oriented for measure in measures) and np.abs(turn).max() > _SMALL_TURN[level > 0]:
             self._view, self._seen = self.linear, self._turned_volume()
             self._channels = {
                 key: kept for key, kept in self._channels.items() if key[0] == "fixed" or not kept[0].oriented

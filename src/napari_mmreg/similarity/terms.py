@@ -201,6 +201,8 @@ def _vector_gradients(
 ) -> float:
     width, cost = moving.shape[3], splat(0)
     for i in range(len(positions)):
+        if weights[i] == 0:
+            continue
         at, steps, fractions = cell_of(moving.shape, width, index_of(to_index, positions, i))
         gz = gy = gx = splat(0)
         for block in range(0, width, LANES):

@@ -46,8 +46,7 @@ class BothWays:
         return float(np.quantile(np.abs(self.forward.moved(self.probes) - self.probes).max(1), 0.95))
 
     def _felt(self, step: Step) -> Stiffness:
-        found = float(np.sum(broad_slopes(self.forward, self.probes) ** 2)) / len(self.probes)
-        return Stiffness.of(step.prior, self._run.pair, found)
+        return Stiffness.of(step.prior, self._run.pair, np.sum(broad_slopes(self.forward, self.probes) ** 2, (1, 2)))
 
     def _each_way(
         self, work: Callable[[Lattice, list[Objective], bool], Output], level: int, count: int, *, insist: bool
@@ -59,8 +58,6 @@ class BothWays:
 
         def one_way(way: int) -> Output:
             objectives = run.objectives(level, count // ways, insist=insist, rng=rngs[way])
-            if self._tissue:
-                objectives[0].weights *= self._tissue.shared(objectives[0].points)
             for objective in objectives if way else ():
                 objective.reverse(self.forward.moved)
             return work(self._lattices[way], objectives, bool(way))

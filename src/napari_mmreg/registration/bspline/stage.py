@@ -9,10 +9,10 @@ from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.plan import Plan, Step
 
 
-def deform_coarsely(run: Context, plan: Plan) -> BothWays:
+def deform_coarsely(run: Context, plan: Plan, *, search: bool = True) -> BothWays:
     """The searches and the first refinement: enough to tell the situation by."""
     ways = BothWays(run, max(4 * 2**run.top, plan.refinements[-1].spacing_mm / plan.voxel_mm))
-    for index, step in enumerate(plan.searches):
+    for index, step in enumerate(plan.searches if search else ()):
         if index and step.level == plan.searches[index - 1].level and ways.largest_move < 2**step.level:
             continue  # the search before came nowhere near the end of its range
         ways.search(step, first=not index)

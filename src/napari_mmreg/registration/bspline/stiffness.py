@@ -9,7 +9,8 @@ from napari_mmreg.registration.plan import Prior
 from napari_mmreg.similarity.pair import Pair
 
 _USUAL_ENERGY = 0.08  # the mean |∇u|² between two people's brains
-_FACTORS = 0.2, 1.5
+_FACTORS = 0.2, 1.25
+_EVEN = 0.8  # the median of |∇u|² over its mean, for a smooth random field
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,20 @@ class Stiffness:
     bone: float = 0.0
 
     @classmethod
-    def of(cls, prior: Prior, pair: Pair, found: float | None) -> "Stiffness":
-        """`found` is the mean |∇u|² so far. A Gaussian's precision is 1 over its variance, and so is this strength."""
-        strain = float(np.sum(np.log(np.linalg.svd(pair.linear.matrix[:-1, :-1], compute_uv=False)) ** 2))
-        factor = 1.0 if found is None else float(np.clip(_USUAL_ENERGY / (found + strain + 1e-9), *_FACTORS))
-        lengths = prior.length_mm / pair.voxel_mm, prior.reach_mm / pair.voxel_mm
-        return cls(prior.strength * factor, *lengths, prior.volume, prior.finding, prior.bone)
+    def of(cls, prior: Prior, pair: Pair, found: np.ndarray | None) -> "Stiffness":
+        """`found` is |∇u|² so far, at some points. Like a Gaussian's precision, the strength goes as 1 over its mean.
+
+        Where most of it lies in few places, as along a sliding organ, the deformation may bend more sharply.
+        """
+        strength, length = prior.strength, prior.length_mm / pair.voxel_mm
+        if found is not None:
+            strain = (
+                np.sum(np.log(np.linalg.svd(pair.linear.matrix[:-1, :-1], compute_uv=False)) ** 2) * pair.calibrated
+            )
+            strength *= float(np.clip(_USUAL_ENERGY / (found.mean() + strain + 1e-9), *_FACTORS))
+            evenness = float(np.median(found) / (found.mean() + 1e-9))
+            length *= float(np.clip(evenness / _EVEN, 0.5, 1)) ** prior.sliding
+        return cls(strength, length, prior.reach_mm / pair.voxel_mm, prior.volume, prior.finding, prior.bone)
 
     def spectrum(self, squared_frequency: np.ndarray) -> np.ndarray:
         """The cost per voxel of a wave of mean square 1."""

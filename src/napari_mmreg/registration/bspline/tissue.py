@@ -14,7 +14,7 @@ from napari_mmreg.similarity.pair import Pair
 _AIR_HU, _BONE_HU = (-1100, -800), 250
 
 
-_BINS, _IGNORED, _MARGIN = 12, 0.98, 5
+_BINS, _MARGIN = 12, 5
 _UNEXPLAINED = 1.5  # standard deviations, averaged over a neighbourhood
 
 
@@ -62,10 +62,6 @@ class Tissue:
             bone(pair, points, positions, level).reshape(shape),
         )
         self._maps = [pair.at_fixed(Pyramid(values, grid), 0) for values in maps]
-
-    def shared(self, points: np.ndarray) -> np.ndarray:
-        """How much fixed points count: next to nothing where there is nothing to match them with."""
-        return 1 - np.float32(_IGNORED) * self._maps[0].at(points)
 
     def around(self, lattice: Lattice, *, backward: bool) -> np.ndarray:
         """The share of each at the control points, as (2, z, y, x). A `backward` lattice moves the moving scan's."""

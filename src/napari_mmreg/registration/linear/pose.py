@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import Evidence, evidence
+from napari_mmreg.registration.evidence import CLEAR, Evidence, evidence
 from napari_mmreg.registration.linear.correlation import PoseCorrelation
 from napari_mmreg.registration.linear.pose_swarm import UNTURNED_SWARMS, PoseSwarms
 from napari_mmreg.registration.linear.stage import fit_at
@@ -22,10 +22,13 @@ AMBIGUOUS = (
 _SAME_POSE = {2: 0.08, 3: 0.25}  # of the scan's radius: poses that differ by less lie in one basin
 _QUITE_DIFFERENT = 3  # basins: bending does not make up for so much
 _CLEAR_LEAD = 1.12
-_TO_LEAVE, _TO_TURN = 1.2, 1.5  # how many times more support a pose needs for leaving the start, and for turning
+# For the start, a shifted pose and a turned one: the standard errors that the best of so many reaches by chance, and how
+# many times more support it needs than the start.
+_SURPRISES = (CLEAR, 1.0), (2 * CLEAR, 1.2), (3 * CLEAR, 1.5)
+_TIE = 1e-3  # where nothing has any support, the start wins if it overlaps
 _TURNED = 0.5  # radians
 _CERTAIN, _VOUCHED = 10.0, 5.0  # standard errors that end the search; fewer if the headers share a frame of reference
-_UNRIVALLED = 0.45  # an agreement that no wrong pose reaches
+_UNRIVALLED = 0.4  # an agreement that no wrong pose reaches
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,9 @@ def find_pose(run: Context, *, rigid: bool) -> None:
     """Move `run.pair.linear` into the basin of the likeliest pose."""
     contest = _Contest(run, rigid)
     best, *rivals = contest.winners()
-    run.warnings += [AMBIGUOUS for rival in rivals if not contest.alike(best, rival, _QUITE_DIFFERENT)]
+    run.warnings += [
+        AMBIGUOUS for rival in rivals if rival.score > _TIE and not contest.alike(best, rival, _QUITE_DIFFERENT)
+    ]
     run.pair.linear = best.linear
 
 
@@ -51,7 +56,7 @@ def better_pose(run: Context, found: Evidence) -> bool:
     return (
         best.evidence is not None
         and not contest.alike(best, _Pose(run.pair.linear, 0), 2)
-        and best.evidence.support > found.support
+        and best.evidence.support() > found.support()
     )
 
 
@@ -69,7 +74,7 @@ class _Contest:
         poses = winners = [self.judged(self._start)]
         searches = self.by_swarms() if pair.ndim == 3 else self.by_correlation()
         for enough in (_VOUCHED if pair.share_frame else np.inf, _CERTAIN):
-            found = winners[0].evidence
+            found, self._best = winners[0].evidence, winners[0].linear
             if found and len(winners) == 1 and (found.significance > enough or found.agreement > _UNRIVALLED):
                 break
             new = [pose for pose in next(searches) if not any(self.alike(pose, known) for known in poses)]
@@ -99,9 +104,13 @@ class _Contest:
                     _Pose(swarms.as_linear(matrix), -1 - cost) for matrix, cost in zip(matrices, costs, strict=True)
                 ]
                 settled = [self._settled(swarms, pose.linear) for pose in self.leaders(found, 6, 0.4)]
+                # Describing the scan afresh at a pose is slow, so only rivals to the best so far are passed on.
+                incumbent = _Pose(self._best, swarms.score(self._best))
                 whole.linear = self._start
-                centred = [_Pose(whole.centred(), 0)] * (step == swarms.steps)
-                yield [*self.leaders(settled, 3, 0.6), *self.leaders(found[-UNTURNED_SWARMS:], 1, 0), *centred]
+                unturned = [*self.leaders(found[-UNTURNED_SWARMS:], 1, 0), _Pose(whole.centred(), 0)] * (
+                    step == swarms.steps
+                )
+                yield [*self.leaders([incumbent, *settled], 3, 0.7), *unturned]
 
     def _settled(self, swarms: PoseSwarms, linear: LinearTransform) -> _Pose:
         """The nearest optimum of the swarms' own measure, which is cheap at any turn."""
@@ -136,5 +145,5 @@ class _Contest:
         found, pose = evidence(pair, max(run.top - 1, 0)), _Pose(pair.linear, 0.0)
         turn = pair.linear.then(self._start.inverse()).matrix[:-1, :-1]
         turned = np.trace(turn) / abs(np.linalg.det(turn)) ** (1 / pair.ndim) < pair.ndim - 2 + 2 * np.cos(_TURNED)
-        surprise = (1 if linear is self._start else _TO_LEAVE) * (_TO_TURN if turned else 1)
-        return _Pose(pose.linear, found.support / surprise, found)
+        chance, surprise = _SURPRISES[0 if linear is self._start else 2 if turned else 1]
+        return _Pose(pose.linear, (found.support(chance) + _TIE * found.overlap) / surprise, found)

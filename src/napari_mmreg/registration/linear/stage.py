@@ -9,7 +9,7 @@ from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.linear.fit import LinearFit
 from napari_mmreg.similarity.pair import Pair
 
-_POINTS, _LAST_POINTS = 6000, (24_000, 80_000)
+_POINTS, LAST_POINTS = 6000, {2: 48_000, 3: 96_000}
 _AFFINE_STIFFNESS = 3.0  # per voxel, against a change of shape
 
 
@@ -19,10 +19,11 @@ def fit_at(run: Context, pair: Pair, level: int, count: int, *, rigid: bool, las
     if pair.ndim == 2:  # a magnification is no strain
         strained[1:, 1:] /= abs(np.linalg.det(strained)) ** 0.5
     stiffness = 0.0 if rigid else _AFFINE_STIFFNESS * (0.01 if last or pair.ndim == 2 else 1)
+    trial = count < _POINTS  # it only tries a pose out
     objectives = run.objectives(level, count, pair=pair, polish=last)
     fit = LinearFit(objectives, pair.ndim, 2**level, rigid=rigid, strained=strained, stiffness=stiffness)
-    for _ in fit.rounds(3 if count < _POINTS else 5, 6, 0.005 if last else 0.05 if count < _POINTS else 0.02):
-        if count >= _POINTS:  # smaller fits only try a pose out
+    for _ in fit.rounds(3 if trial or last else 5, 6, 0.01 if last else 0.05 if trial else 0.02):
+        if not trial:
             run.report(1 - (level + 1) / (run.top + 2), partial(pair.in_world, fit.matrix))
     pair.linear = pair.in_world(fit.matrix).then(pair.linear)
 
@@ -32,10 +33,17 @@ def fit_coarsely(run: Context, *, rigid: bool) -> None:
         fit_at(run, run.pair, level, _POINTS, rigid=rigid)
 
 
-def fit_finely(run: Context, *, rigid: bool) -> None:
-    """The end of a run that does not deform."""
+def fit_detail(run: Context, *, rigid: bool, points: int) -> None:
+    """With what the similarity learns from the alignment so far, which it then forgets."""
+    measures = run.pair.measures
+    run.hand_over(np.copy)
+    fit_at(run, run.pair, 0, points, rigid=rigid, last=True)
+    run.pair.measures = measures
+
+
+def fit_closely(run: Context, *, rigid: bool) -> None:
+    """Down to the finest level, on few points. A histogram alone lets a limb's PET slide along it."""
+    fit_coarsely(run, rigid=rigid)
     for level in range(run.top - 2, 0, -1):
         fit_at(run, run.pair, level, _POINTS, rigid=rigid)
-    for count in _LAST_POINTS:
-        run.hand_over(np.copy)
-        fit_at(run, run.pair, 0, count, rigid=rigid, last=True)
+    fit_detail(run, rigid=rigid, points=LAST_POINTS[run.pair.ndim] // 4)
