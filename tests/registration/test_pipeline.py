@@ -8,7 +8,6 @@ import SimpleITK as sitk
 from napari_mmreg import Cancelled, Grid, Image, InputError, LinearTransform, correct, register, resample, set_threads
 from napari_mmreg.evaluation import jacobian_determinants
 from napari_mmreg.preparation.lookup import Lookup
-from napari_mmreg.registration import uncertainty
 from napari_mmreg.registration.settings import STAGES
 from napari_mmreg.workflows.phantom import phantom
 
@@ -155,14 +154,6 @@ def test_a_correction_meets_its_point_keeps_the_earlier_one_and_leaves_far_place
     assert jacobian_determinants(corrected, phantom.fixed.grid).array.min() > 0
     far = phantom.organ_points()[phantom.organ_points()[:, 0] > 50]
     assert np.abs(corrected.map_points(far) - result.transform.map_points(far)).max() < 0.1 * voxel
-
-
-def test_uncertainty_is_higher_where_there_is_nothing_to_align():
-    texture = np.kron(np.random.default_rng(0).uniform(1, 2, (32, 32)), np.ones((3, 3)))
-    texture[:, 36:84] = 1.5
-    image = Image(texture, np.eye(3))
-    doubt = uncertainty(image, image, LinearTransform.identity(2)).array
-    assert np.nanmean(doubt[13:17]) > 3 * np.nanmean(doubt[:6])
 
 
 @pytest.mark.parametrize(

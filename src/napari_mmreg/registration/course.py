@@ -12,13 +12,14 @@ from napari_mmreg.registration.cosine.stage import fit_cosine_grids
 from napari_mmreg.registration.evidence import CLEAR, evidence
 from napari_mmreg.registration.linear.stage import LAST_POINTS, fit_closely, fit_coarsely, fit_detail
 from napari_mmreg.registration.linear.start import start
-from napari_mmreg.registration.objective import overlap_share, sample_points
+from napari_mmreg.registration.objective import sample_points
 from napari_mmreg.registration.plan import Plan, make_plan
 from napari_mmreg.registration.settings import STAGES, Situation, Stage
 from napari_mmreg.registration.situation import Agreements, bends, lead_to_leave, whose
 
 _OTHER_SIZE = 0.15  # a change of volume
 _NEAR = 0.4  # an agreement
+_OUT_OF_STEP = 2  # voxels of the coarsest level: two poses further apart cannot both match
 _ASKED = "It was asked for."
 
 
@@ -75,12 +76,7 @@ def align(run: Context) -> Outcome:
         reason = "Bending would improve the match no more than it does between scans of something rigid."
     run.stage = stages[-1]
     fit_detail(run, rigid=run.stage == "rigid", points=LAST_POINTS[pair.ndim])
-    if (
-        not settings.stages
-        and not run.landmarks
-        and _as_good(run, given, max(run.top - 1, 0))
-        and _as_good(run, given, 0)
-    ):
+    if not settings.stages and not run.landmarks and _as_good(run, given):
         pair.linear, reason = given, "The scans match as they lie: no other pose fits measurably better."
     return Outcome(None, make_plan(pair, settings, asked or "rigid", stages), _ASKED if asked else reason, posed)
 
@@ -95,7 +91,7 @@ def _linear_stages(run: Context, given: LinearTransform, keeps_size: bool) -> tu
             polar(change.matrix[:-1, :-1])[0], change.map_points(centre) - centre, centre
         ).then(given)
         fit_closely(run, rigid=True)
-        if not run.landmarks and _as_good(run, given, level):
+        if not run.landmarks and _as_good(run, given):
             pair.linear = given
         # A scanner's millimetres are to be trusted unless the pose search found the sizes to differ.
         if keeps_size or (pair.ndim == 3 and abs(np.log(np.linalg.det(change.matrix))) < _OTHER_SIZE):
@@ -112,20 +108,20 @@ def _linear_stages(run: Context, given: LinearTransform, keeps_size: bool) -> tu
     return "rigid", "affine"
 
 
-def _as_good(run: Context, given: LinearTransform, level: int) -> bool:
+def _as_good(run: Context, given: LinearTransform) -> bool:
     """Whether the scans match under the alignment that they came with, and the fit is not clearly better."""
     pair, fitted = run.pair, run.pair.linear
-    if fitted is given:
-        return True
-    better = evidence(pair, level)
-    pair.linear = given
-    before = evidence(pair, level) if overlap_share(pair, run.top) > 0.5 * better.overlap else None
-    pair.linear = fitted
-    if before is None or before.significance < 2 * CLEAR:
-        return False
     points = pair.to_world(sample_points(pair.fixed, run.top, 200, np.random.default_rng(0))[0])
     move_mm = float(np.median(np.linalg.norm(fitted.map_points(points) - given.map_points(points), axis=1)))
-    return better.lead_over(before) < lead_to_leave(pair, move_mm)
+    if move_mm > _OUT_OF_STEP * 2**run.top * pair.voxel_mm:
+        return False
+    back, needed = pair.as_moved(given.then(fitted.inverse())), lead_to_leave(pair, move_mm, bending=False)
+    before = evidence(pair, level := max(run.top - 1, 0), back)
+    return (
+        before.significance > 2 * CLEAR
+        and evidence(pair, level).lead_over(before) < needed
+        and evidence(pair, 0).lead_over(evidence(pair, 0, back)) < needed
+    )
 
 
 def _misses_landmarks(run: Context) -> bool:

@@ -1,6 +1,7 @@
 """A bound on an alignment's error at each place, from the evidence and from the shape of the cost around it."""
 
 import threading
+from typing import Any
 
 import numpy as np
 from scipy import ndimage, sparse
@@ -43,7 +44,12 @@ class Signs:
             return
         agreement = max(evidence(pair, max(coarsest_level(pair) - 2, 0), moved).agreement, _LEAST_AGREEMENT)
         arms = np.sum((centres - centres[self.known.ravel()].mean(0)) ** 2, 1)[self.known.ravel()]
-        signs = [np.e, 1 / agreement - 0.95, self._disagreement(pair, moved), *self._flatness_and_pull(pair, moved)]
+        signs: list[Any] = [
+            np.e,
+            1 / agreement - 0.95,
+            self._disagreement(pair, moved),
+            *self._flatness_and_pull(pair, moved),
+        ]
         signs += [*self._strain_and_bending(shifts), 1 + arms / (arms.mean() + 1e-9)]
         self.logarithms = np.log(np.column_stack(np.broadcast_arrays(*signs)))
 

@@ -22,8 +22,8 @@ AMBIGUOUS = (
 _SAME_POSE = {2: 0.08, 3: 0.25}  # of the scan's radius: poses that differ by less lie in one basin
 _QUITE_DIFFERENT = 3  # basins: bending does not make up for so much
 _CLEAR_LEAD = 1.12
-# For the start, a shifted pose and a turned one: the standard errors that the best of so many reaches by chance, and how
-# many times more support it needs than the start.
+# For the start, a shifted pose and a turned one: the standard errors that the best of so many reaches by chance, and
+# how many times more support it needs than the start.
 _SURPRISES = (CLEAR, 1.0), (2 * CLEAR, 1.2), (3 * CLEAR, 1.5)
 _TIE = 1e-3  # where nothing has any support, the start wins if it overlaps
 _TURNED = 0.5  # radians
