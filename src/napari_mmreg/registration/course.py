@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import polar
 
 from napari_mmreg.geometry import LinearTransform, Transform
+from napari_mmreg.registration.bspline.both_ways import BothWays
 from napari_mmreg.registration.bspline.stage import deform_coarsely, deform_finely
 from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.cosine.stage import fit_cosine_grids
@@ -40,72 +41,87 @@ def align(run: Context) -> Outcome:
     run.stage = settings.stages[0] if settings.stages else "rigid"
     posed = start(run, rigid="affine" not in settings.stages if settings.stages else keeps_size)
     found = pair.linear
-    stages = settings.stages or _linear_stages(run, given, keeps_size)
-    if settings.stages and stages[0] != "deformable":
-        run.stage = "affine" if "affine" in stages else "rigid"  # an affine fit does the rigid one's work too
-        (fit_coarsely if settings.may_deform else fit_closely)(run, rigid=run.stage == "rigid")
-    reason = "The stages that were asked for do not bend."
-    if settings.may_deform:
-        linear, run.stage = pair.linear, "deformable"
-        still, stages = (
-            None if settings.must_deform else Agreements.of(run),
-            (*(s for s in stages if s != "deformable"), "deformable"),
-        )
-        trial = make_plan(pair, settings, asked or "two-people", stages)
-        near = still is not None and still.coarse.agreement > _NEAR  # then descent alone shows whether anything bends
-        ways = deform_coarsely(run, trial, search=not near)
-        bent = Agreements.of(run, ways.forward.moved)
-        if still is None or _misses_landmarks(run) or bends(pair, ways, still, bent, as_they_lie=linear is given):
-            if near:
-                ways = deform_coarsely(run, trial)
-                bent = Agreements.of(run, ways.forward.moved)
-            situation, reason = (asked, _ASKED) if asked else whose(ways, bent, pair)
-            if not settings.stages and situation == "two-people" and "affine" not in stages:
-                pair.linear = found  # between people of different size a rigid fit strays
-                fit_coarsely(run, rigid=False)
-                resized = deform_coarsely(run, trial)
-                after = Agreements.of(run, resized.forward.moved)
-                if after.coarse.support() > bent.coarse.support():
-                    ways, bent, stages = resized, after, STAGES
-                else:
-                    pair.linear = linear
-            plan = make_plan(pair, settings, situation, stages, bent.fine.agreement)
-            cosine = settings.deformation == "cosine"
-            return Outcome(fit_cosine_grids(run) if cosine else deform_finely(run, plan, ways), plan, reason, posed)
-        pair.linear, stages = linear, stages[:-1]
-        reason = "Bending would improve the match no more than it does between scans of something rigid."
-    run.stage = stages[-1]
+    stages = _asked_stages(run, settings.stages) if settings.stages else _chosen_stages(run, given, keeps_size)
+    if settings.may_deform and (bent := _bend(run, stages, asked, found, as_they_lie=pair.linear is given)):
+        return Outcome(*bent, posed)
+
+    run.stage, situation = stages[-1], asked or "rigid"
     fit_detail(run, rigid=run.stage == "rigid", points=LAST_POINTS[pair.ndim])
-    if not settings.stages and not run.landmarks and _as_good(run, given):
+    reason = "Bending would improve the match no more than it does between scans of something rigid."
+    if settings.stages:
+        reason = "The stages that were asked for do not bend."
+        if not asked and "affine" in stages and abs(np.log(pair.swelling)) > _OTHER_SIZE:
+            situation, reason = "two-people", "The scans differ in size."
+    elif _as_good(run, given):
         pair.linear, reason = given, "The scans match as they lie: no other pose fits measurably better."
-    return Outcome(None, make_plan(pair, settings, asked or "rigid", stages), _ASKED if asked else reason, posed)
+    return Outcome(None, make_plan(pair, settings, situation, stages), _ASKED if asked else reason, posed)
 
 
-def _linear_stages(run: Context, given: LinearTransform, keeps_size: bool) -> tuple[Stage, ...]:
-    """Fit the simplest linear transform that will do, coarsely, and say which it is."""
-    pair, level = run.pair, max(run.top - 1, 0)
-    if pair.calibrated and run.settings.situation != "two-people":
-        found, centre = pair.linear, pair.fixed.centre
-        change = found.then(given.inverse())
-        pair.linear = LinearTransform.affine(
-            polar(change.matrix[:-1, :-1])[0], change.map_points(centre) - centre, centre
-        ).then(given)
-        fit_closely(run, rigid=True)
-        if not run.landmarks and _as_good(run, given):
-            pair.linear = given
-        # A scanner's millimetres are to be trusted unless the pose search found the sizes to differ.
-        if keeps_size or (pair.ndim == 3 and abs(np.log(np.linalg.det(change.matrix))) < _OTHER_SIZE):
-            return ("rigid",)
-        rigid, simpler = pair.linear, evidence(pair, level)
-        run.stage, pair.linear = "affine", found
-        fit_closely(run, rigid=False)
-        if evidence(pair, level).lead_over(simpler) < 2 * CLEAR:
-            pair.linear = rigid
-            return ("rigid",)
-    else:
+def _asked_stages(run: Context, asked: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    """Fit the linear ones among them, all but the last touch, and return those."""
+    stages = tuple(stage for stage in asked if stage != "deformable")
+    if stages:
+        run.stage = stages[-1]  # an affine fit does the rigid one's work too
+        (fit_closely if stages == asked else fit_coarsely)(run, rigid=run.stage == "rigid")
+    return stages
+
+
+def _chosen_stages(run: Context, given: LinearTransform, keeps_size: bool) -> tuple[Stage, ...]:
+    """Fit the simplest linear transform that will do, all but the last touch, and return its stages."""
+    pair, level, found = run.pair, max(run.top - 1, 0), run.pair.linear
+    if (two := run.settings.situation == "two-people") or not pair.calibrated:
         run.stage = "affine"
-        (fit_coarsely if run.settings.situation == "two-people" else fit_closely)(run, rigid=False)
-    return "rigid", "affine"
+        (fit_coarsely if two else fit_closely)(run, rigid=False)
+        return "rigid", "affine"
+    change, centre = found.then(given.inverse()), pair.fixed.centre
+    turn = polar(change.matrix[:-1, :-1])[0]
+    pair.linear = LinearTransform.affine(turn, change.map_points(centre) - centre, centre).then(given)
+    fit_closely(run, rigid=True)
+    rigid = pair.linear = given if _as_good(run, given) else pair.linear
+    # A scanner's millimetres are to be trusted unless the pose search found the sizes to differ.
+    if keeps_size or (pair.ndim == 3 and abs(np.log(np.linalg.det(change.matrix))) < _OTHER_SIZE):
+        return ("rigid",)
+    simpler, run.stage, pair.linear = evidence(pair, level), "affine", found
+    fit_closely(run, rigid=False)
+    if evidence(pair, level).lead_over(simpler) > 2 * CLEAR:
+        return "rigid", "affine"
+    pair.linear = rigid
+    return ("rigid",)
+
+
+def _bend(
+    run: Context, stages: tuple[Stage, ...], asked: Situation | None, found: LinearTransform, *, as_they_lie: bool
+) -> tuple[Transform, Plan, str] | None:
+    """Try a coarse deformation after those linear stages, and finish it unless the scans do as well without."""
+    pair, settings, linear = run.pair, run.settings, run.pair.linear
+    run.stage, stages = "deformable", (*stages, "deformable")
+    trial = make_plan(pair, settings, asked or "two-people", stages)
+
+    def tried(*, search: bool = True) -> tuple[BothWays, Agreements]:
+        ways = deform_coarsely(run, trial, search=search)
+        return ways, Agreements.of(run, ways.forward.moved)
+
+    if settings.must_deform or _misses_landmarks(run):
+        ways, bent = tried()
+    else:
+        still = Agreements.of(run)
+        near = still.coarse.agreement > _NEAR  # then descent alone shows whether anything bends
+        ways, bent = tried(search=not near)
+        if not bends(pair, ways, still, bent, as_they_lie=as_they_lie):
+            return None
+        if near:
+            ways, bent = tried()
+    situation, reason = (asked, _ASKED) if asked else whose(ways, bent, pair)
+    if not settings.stages and situation == "two-people" and "affine" not in stages:
+        pair.linear = found  # between people of different size a rigid fit strays
+        fit_coarsely(run, rigid=False)
+        resized, after = tried()
+        if after.coarse.support() > bent.coarse.support():
+            ways, bent, stages = resized, after, STAGES
+        else:
+            pair.linear = linear
+    plan = make_plan(pair, settings, situation, stages, bent.fine.agreement)
+    return fit_cosine_grids(run) if settings.deformation == "cosine" else deform_finely(run, plan, ways), plan, reason
 
 
 def _as_good(run: Context, given: LinearTransform) -> bool:
@@ -113,7 +129,7 @@ def _as_good(run: Context, given: LinearTransform) -> bool:
     pair, fitted = run.pair, run.pair.linear
     points = pair.to_world(sample_points(pair.fixed, run.top, 200, np.random.default_rng(0))[0])
     move_mm = float(np.median(np.linalg.norm(fitted.map_points(points) - given.map_points(points), axis=1)))
-    if move_mm > _OUT_OF_STEP * 2**run.top * pair.voxel_mm:
+    if run.landmarks or move_mm > _OUT_OF_STEP * 2**run.top * pair.voxel_mm:
         return False
     back, needed = pair.as_moved(given.then(fitted.inverse())), lead_to_leave(pair, move_mm, bending=False)
     before = evidence(pair, level := max(run.top - 1, 0), back)
