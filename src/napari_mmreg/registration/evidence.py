@@ -34,8 +34,8 @@ class Evidence:
         return float(self.shares.sum())
 
     def support(self, chance: float = CLEAR) -> float:
-        """The agreement beyond so many standard errors, weakened in a smaller overlap."""
-        return max(self.agreement, 0) * (1 - chance / max(self.significance, chance)) * self.overlap**0.5
+        """The agreement, or less if it is not twice the standard errors that `chance` reaches, or in a small overlap."""
+        return max(self.agreement, 0) * float(np.clip(self.significance / chance - 1, 0, 1)) * self.overlap**0.5
 
     @property
     def significance(self) -> float:

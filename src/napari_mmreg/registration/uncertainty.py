@@ -21,6 +21,7 @@ from napari_mmreg.similarity.pair import Pair
 
 _CELL = 4  # voxels along each side of a cell of the map
 _POINTS, _STEP = 400_000, 0.7  # in grains, either way, for second derivatives
+_MARGIN = 1.12  # for scans unlike those that the weights were fitted on
 _LEAST_AGREEMENT = 0.005
 # The logarithm of the bound in grains is a weighted sum of the logarithms of `Signs`. The weights are a 90% quantile
 # regression on known warps (docs/verdict.md), for a linear transform and for one that bends.
@@ -143,5 +144,5 @@ def uncertainty(
         pair = Pair(fixed, moving, named(similarity) if isinstance(similarity, str) else similarity)
         signs = Signs(pair, transform)
     bounds = np.full(signs.grid.shape, np.nan, np.float32)
-    bounds[signs.known] = signs.grain_mm * np.exp(signs.logarithms @ WEIGHTS[signs.bends])
+    bounds[signs.known] = _MARGIN * signs.grain_mm * np.exp(signs.logarithms @ WEIGHTS[signs.bends])
     return Image(bounds, signs.grid.affine, "uncertainty")

@@ -58,6 +58,8 @@ class BothWays:
 
         def one_way(way: int) -> Output:
             objectives = run.objectives(level, count // ways, insist=insist, rng=rngs[way])
+            if self._tissue:
+                objectives[0].weights *= self._tissue.counted(objectives[0].points)
             for objective in objectives if way else ():
                 objective.reverse(self.forward.moved)
             return work(self._lattices[way], objectives, bool(way))

@@ -63,6 +63,10 @@ class Tissue:
         )
         self._maps = [pair.at_fixed(Pyramid(values, grid), 0) for values in maps]
 
+    def counted(self, points: np.ndarray) -> np.ndarray:
+        """The weight of fixed points: little where there is nothing to match, unless blur leaves little else."""
+        return 1 - np.float32(0.98 / self._pair.voxels_per_observation) * self._maps[0].at(points)
+
     def around(self, lattice: Lattice, *, backward: bool) -> np.ndarray:
         """The share of each at the control points, as (2, z, y, x). A `backward` lattice moves the moving scan's."""
         counts = lattice.controls.shape[:3]

@@ -28,7 +28,7 @@ _SURPRISES = (CLEAR, 1.0), (2 * CLEAR, 1.2), (3 * CLEAR, 1.5)
 _TIE = 1e-3  # where nothing has any support, the start wins if it overlaps
 _TURNED = 0.5  # radians
 _CERTAIN, _VOUCHED = 10.0, 5.0  # standard errors that end the search; fewer if the headers share a frame of reference
-_UNRIVALLED = 0.4  # an agreement that no wrong pose reaches
+_UNRIVALLED = 0.55  # an agreement that no wrong pose reaches
 
 
 @dataclass(frozen=True)
