@@ -101,7 +101,8 @@ def test_progress_rises_to_one_and_carries_the_transform_so_far(phantom_2d, erro
     register(phantom_2d.fixed, phantom_2d.moving, stages=STAGES, progress=reports.append)
     fractions = [report.fraction for report in reports]
     assert fractions == sorted(fractions) and fractions[-1] == 1
-    assert list(dict.fromkeys(report.stage for report in reports)) == ["search", "affine", "deformable"]
+    assert list(dict.fromkeys(report.stage for report in reports)) == ["start", "search", "affine", "deformable"]
+    assert reports[-1].cost < reports[0].cost
     assert error(reports[-1].transform, phantom_2d) < error(reports[0].transform, phantom_2d)
 
 

@@ -34,7 +34,7 @@ class Evidence:
         return float(self.shares.sum())
 
     def support(self, chance: float = CLEAR) -> float:
-        """The agreement, or less if it is not twice the standard errors that `chance` reaches, or in a small overlap."""
+        """The agreement; less in a small overlap, or at under twice the standard errors that `chance` reaches."""
         return max(self.agreement, 0) * float(np.clip(self.significance / chance - 1, 0, 1)) * self.overlap**0.5
 
     @property

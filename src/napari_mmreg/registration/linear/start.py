@@ -15,6 +15,8 @@ _NO_OVERLAP = 0.01
 def start(run: Context, *, rigid: bool) -> bool:
     """By the landmarks if they fix a pose, or else by the global search. Returns whether either has set the pose."""
     pair, posed = run.pair, False
+    if run.progress and overlap_share(pair, run.top) > _NO_OVERLAP:
+        run.report(0, lambda: None, "start")
     if run.landmarks and run.stage != "deformable":
         fixed, targets = run.landmarks[0], pair.transform().inverse().map_points(run.landmarks[1])
         spreads = np.linalg.svd(fixed - fixed.mean(0), compute_uv=False)
