@@ -59,9 +59,8 @@ def refining(run: Alignment, models: Collection[str], *, rigid: bool) -> Registr
     similarity = settings.similarity if settings.similarity in (*NAMES, *models) else "auto"
     kept: dict[str, Any] = {"stages": ("rigid",)} if rigid else settings.model_dump()
     situation = run.result.situation if run.settings else None
-    return RegistrationSettings(
-        **kept | {"similarity": similarity, "situation": situation or "auto", "global_search": False}
-    )
+    kept |= {"similarity": similarity, "situation": situation or "auto", "global_search": False}
+    return RegistrationSettings(**kept)
 
 
 class Nudges:
