@@ -96,8 +96,11 @@ def test_a_model_that_validated_badly_steps_aside(sound, phantom_2d, scores, cau
 def test_a_model_steps_aside_on_other_kinds_of_scan_and_not_on_its_own(sound, phantom_2d):
     points, result = mapped(phantom_2d, similarity=sound)
     assert not result.notes and np.array_equal(points, mapped(phantom_2d, similarity=sound.insisting())[0])
-    pet = ndimage.gaussian_filter(phantom_2d.moving.array, 2) ** 3
-    other = replace(phantom_2d, fixed=phantom_2d.aligned, moving=phantom_2d.moving.with_array(pet))
+    fixed, moving = (
+        image.with_array(ndimage.gaussian_filter(image.array, 2) ** 3)
+        for image in (phantom_2d.aligned, phantom_2d.moving)
+    )
+    other = replace(phantom_2d, fixed=fixed, moving=moving)  # two scans like PET
     points, result = mapped(other, similarity=sound)
     assert "scans unlike these" in result.notes[0] and np.array_equal(points, mapped(other)[0])
 
