@@ -7,6 +7,7 @@ from napari_mmreg.preparation.aperture import beyond_aperture
 from napari_mmreg.preparation.intensity import foreground, sharpness
 from napari_mmreg.preparation.scan import clean, clean_pair
 from napari_mmreg.similarity import Volume, to_volume
+from napari_mmreg.workflows.phantom import phantom
 
 
 def disc(radius, seed=0, lobed=False):
@@ -53,10 +54,11 @@ def test_the_edge_of_an_instruments_view_counts_as_outside(view):
     assert beyond[~inside].all() and beyond[inside].mean() < 0.2
 
 
-def test_a_reconstruction_circle_is_an_edge_and_a_body_is_not(phantom_2d, phantom_3d):
+def test_a_reconstruction_circle_is_an_edge_and_a_body_is_not(phantom_3d):
     circle = np.linalg.norm(np.indices((64, 64)) - 31.5, axis=0) < 32
     assert beyond_aperture(circle * np.random.default_rng(0).uniform(1, 2, (9, 64, 64)))[0][~circle].all()
-    for ct in (phantom_2d.fixed, phantom_3d.fixed):
+    for ct in (phantom_3d.fixed, *(phantom((96, 120), seed=seed).fixed for seed in range(12))):
+        assert beyond_aperture(ct.array) is None
         assert beyond_aperture(np.maximum(ct.array, -200)) is None
 
 

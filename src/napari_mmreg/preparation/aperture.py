@@ -11,7 +11,7 @@ from napari_mmreg.preparation.volume import even_sample
 
 _SIDE = 256  # pixels of the copy that is examined
 _FLAT = 0.02  # of the range of values: the noise that a picture's surround may have
-_LINES, _EXPLAINED = 4, 0.85
+_LINES, _EXPLAINED, _STRAIGHT = 4, 0.85, 0.8
 
 
 def beyond_aperture(array: np.ndarray) -> np.ndarray | None:
@@ -40,6 +40,8 @@ def _beyond(picture: np.ndarray, noise: float, lines: int) -> np.ndarray | None:
         return None
     shown = pieces == 1 + np.bincount(pieces.ravel())[1:].argmax()
     outside = ndimage.label(np.pad(~shown, 1, constant_values=True))[0][1:-1, 1:-1] == 1
+    if outside[[1, 1, -2, -2], [1, -2, 1, -2]].sum() < 3:  # any short stretch of an outline looks like an arc
+        return None
     edge = np.vstack([np.argwhere(np.diff(outside, axis=axis)) + np.eye(2)[axis] / 2 for axis in (0, 1)])
     rim = ndimage.maximum_filter(outside, 3 + 2 * (max(small.shape) // 64))
     if len(edge) < min(small.shape) / 2 or rim.mean() > 0.9 or np.nanstd(small[~rim]) <= noise:
@@ -53,17 +55,16 @@ def _beyond(picture: np.ndarray, noise: float, lines: int) -> np.ndarray | None:
 
 def _share_explained(points: np.ndarray, lines: int, size: int) -> float:
     """The share of the points that one circle and some lines pass through, each found from random triples."""
-    rng, left, near = np.random.default_rng(0), points, 0.5 + size / 400
-    for circle in [True] + [False] * lines:
+    rng, left, near = np.random.default_rng(0), points @ [1, 1j], 0.5 + size / 400
+    for found in range(1 + lines):
         if len(left) < 3:
             break
-        a, b, c = (left @ [1, 1j])[rng.integers(len(left), size=(3, 100, 1))]
-        if circle:
-            ratio = (c - a) / (b - a + 1e-9)
-            centre = a + (b - a) * (ratio - abs(ratio) ** 2) / (2j * ratio.imag + 1e-9)
-            misses = abs(left @ [1, 1j] - centre) - abs(a - centre)
-        else:
-            misses = ((left @ [1, 1j] - a) * np.exp(-1j * np.angle(b - a))).imag
-        met = abs(misses) < near
-        left = left[~met[met.sum(1).argmax()]]
+        a, b, c = left[rng.integers(len(left), size=(3, 100, 1))]
+        ratio = (c - a) / (b - a + 1e-9)
+        centre = a + (b - a) * (ratio - abs(ratio) ** 2) / (2j * ratio.imag + 1e-9)
+        misses = abs(left - centre) - abs(a - centre), ((left - a) * np.exp(-1j * np.angle(b - a))).imag
+        on_circle, on_line = (met[met.sum(1).argmax()] for met in np.abs(misses) < near)
+        if found and on_line.sum() < _STRAIGHT * on_circle.sum():
+            break  # the rest is curved, and a line would only touch it
+        left = left[~(on_line if found else on_circle)]
     return 1 - len(left) / len(points)

@@ -116,7 +116,7 @@ def _bend(
         pair.linear = found  # between people of different size a rigid fit strays
         fit_coarsely(run, rigid=False)
         resized, after = tried()
-        if after.coarse.support() > bent.coarse.support():
+        if after.coarse.lead_over(bent.coarse) > CLEAR:
             ways, bent, stages = resized, after, STAGES
         else:
             pair.linear = linear

@@ -38,7 +38,7 @@ IMPLAUSIBLE = (
 )
 _LEAST_OVERLAP = 0.2
 # What unrelated scans reach: standard errors by the best of all poses, and agreement for each unit of strain.
-_BY_POSE, _BY_STRAIN = 6.0, 0.57
+_BY_POSE, _BY_STRAIN, _BY_ANY_STRAIN = 6.0, 0.57, 0.2
 _MOST_CHANGE = {
     "rigid": (1.5, "if nothing bends"),
     "same-person": (2.5, "in one person"),
@@ -101,7 +101,9 @@ def verdict_on(run: Context, moved: Moved, situation: Situation, *, search: bool
         reasons.insert(0, LITTLE_OVERLAP.format(found.overlap))
     elif _mirror_fits_better(run, found):
         reasons.insert(0, MIRRORED)
-    elif found.significance < (_BY_POSE if has_moved else _BY_POSE / 2) or found.agreement < _BY_STRAIN * strain:
+    elif found.significance < (_BY_POSE if has_moved else _BY_POSE / 2) or found.agreement < min(
+        _BY_STRAIN * strain, _BY_ANY_STRAIN
+    ):
         reasons = [NO_MATCH]
     elif search and better_pose(run, found):
         reasons.insert(0, WRONG_POSE)
