@@ -95,6 +95,11 @@ def test_a_weakly_found_organ_is_absent_only_from_a_partial_view(trained, start,
     np.testing.assert_allclose(kept.sum(0), 1)
 
 
+def test_a_model_recognises_only_scans_whose_organs_it_finds(trained, phantom_2d):
+    noise = phantom_2d.moving.with_array(np.random.default_rng(0).random(phantom_2d.moving.array.shape))
+    assert [trained.recognises(phantom_2d.fixed, moving) for moving in (phantom_2d.moving, noise)] == [True, False]
+
+
 def test_a_ct_in_other_units_is_segmented_as_in_hounsfield_units(trained, phantom_2d):
     stored = phantom_2d.fixed.with_array((phantom_2d.fixed.array + 1024.0) / 4)
     assert overlap(trained.segment(phantom_2d.fixed), trained.segment(stored)) > 0.9

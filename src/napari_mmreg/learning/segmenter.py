@@ -72,6 +72,10 @@ class Segmenter:
         probabilities /= probabilities.sum(0)
         return probabilities
 
+    def weak(self, doubts: np.ndarray) -> np.ndarray:
+        """Which classes, given their `doubt_of`, were found much less surely than usual."""
+        return doubts > np.where(self.bias.usual > 0, self.bias.usual + _WEAK, _HOPELESS)
+
     def without_absent(self, probabilities: np.ndarray) -> np.ndarray:
         """In place: class 0, the background, takes over the organs that the scan does not show.
 
@@ -79,7 +83,7 @@ class Segmenter:
         as absent only in a partial view: a slice, or a scan that cuts through one of the other organs or shows none.
         """
         doubts, labels = doubt_of(probabilities), most_likely(probabilities)
-        weak = doubts > np.where(self.bias.usual > 0, self.bias.usual + _WEAK, _HOPELESS)
+        weak = self.weak(doubts)
         sure = [label for label in range(1, len(doubts)) if not weak[label]]
         partial = not sure or len(labels) == 1 or any(_is_cut(labels == label) for label in sure)
         for label in range(1, len(doubts)):

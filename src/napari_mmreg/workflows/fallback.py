@@ -56,11 +56,12 @@ def _safer(fixed: Image, moving: Image, model: Model, options: dict[str, Any]) -
         return run("auto"), _UNLIKE
     if strange < _FAMILIAR and sidedness(model.arrays["sides"], *signatures) > _ONE_MODALITY:
         own = run(model)
-        if not own.reliable and (untrained := run("auto", 1, 1)).reliable:
+        if not own.reliable and not model.recognises(fixed, moving) and (untrained := run("auto", 1, 1)).reliable:
             return untrained, "gave a result that could not be trusted"
         return own, None
     untrained, own = run("auto", 0, 0.4), run(model, 0.4, 1)
     # The score is that of an untrained measure, so it can speak against a model only where that measure finds a match.
-    if untrained.reliable and (own.score or 0) < _SUPPORTED * (untrained.score or 0) - _NOISE:
+    trails = untrained.reliable and (own.score or 0) < _SUPPORTED * (untrained.score or 0) - _NOISE
+    if trails and not model.recognises(fixed, moving):
         return untrained, _UNLIKE
     return own, None

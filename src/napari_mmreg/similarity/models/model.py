@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.files import StrPath, atomic
+from napari_mmreg.geometry import Image
 from napari_mmreg.preparation.volume import Volume
 from napari_mmreg.similarity.interface import Measure, Side, Similarity
 from napari_mmreg.similarity.models.modalities import SIGNATURE_LENGTH, sidedness, signature
@@ -115,6 +116,10 @@ class Model(Similarity):
 
     def lacks_colour(self, fixed: Volume, moving: Volume) -> bool:
         """Whether a scan is grey where the model learned from colour. The scans are in the order of training."""
+        return False
+
+    def recognises(self, fixed: Image, moving: Image) -> bool:
+        """Whether it has evidence of its own that it knows these scans, which outweighs that of their intensities."""
         return False
 
     def insisting(self, insists: bool = True) -> Self:

@@ -14,7 +14,7 @@ from napari_mmreg.geometry import Grid, Image, sample
 from napari_mmreg.io.labels import Colour, Labels
 from napari_mmreg.learning.cascade import tissue_levels
 from napari_mmreg.learning.segmenter import Segmenter
-from napari_mmreg.mrf.smoothing import most_likely
+from napari_mmreg.mrf.smoothing import doubt_of, most_likely
 from napari_mmreg.parallel import job, map_chunks, map_items
 from napari_mmreg.preparation.scan import to_volume
 from napari_mmreg.preparation.volume import Volume
@@ -144,6 +144,17 @@ class SegmentationModel(Model):
         segmenter, levels = self.segmenters[side], self.levels(volume, side)
         probabilities = self.probabilities(side, levels)
         return Classified(volume, side, probabilities, segmenter.labels(levels, probabilities))
+
+    def recognises(self, fixed: Image, moving: Image) -> bool:
+        """Whether it finds most organs in both scans about as surely as in the people that training left out."""
+
+        def is_known(image: Image, role: Side) -> bool:
+            side = trained_side(role, bool(self.swapped))
+            segmenter = self.segmenters[side]
+            weak = segmenter.weak(doubt_of(self.classify(image, side).probabilities))[self.parameters.ids[0] == 0 :]
+            return bool(segmenter.bias.usual.all() and weak.mean() < 0.5)
+
+        return is_known(fixed, "fixed") and is_known(moving, "moving")
 
     def segment(self, image: Image, side: Side | None = None) -> Labels:
         """Label a scan, on its own grid. For `side`, see `classify`."""
