@@ -30,7 +30,7 @@ from napari_mmreg.workflows.training.samples import Sampled
 from napari_mmreg.workflows.training.training_set import MIN_SAMPLES, TrainingSet, as_example
 
 COLUMNS = (*SIDES, "labels")
-_CLASSIFIER = {"trees": 40, "copies": 12, "unpainted": "background"}  # it only chooses among the metrics
+_CLASSIFIER: dict[str, Any] = {"trees": 40, "copies": 12, "unpainted": "background"}  # enough to choose among metrics
 _CLASSIFIER_SHARE = 0.4  # of the time
 
 
