@@ -46,7 +46,7 @@ class Signs:
         agreement = max(evidence(pair, max(coarsest_level(pair) - 2, 0), moved).agreement, _LEAST_AGREEMENT)
         arms = np.sum((centres - centres[self.known.ravel()].mean(0)) ** 2, 1)[self.known.ravel()]
         signs: list[Any] = [
-            np.e,
+            np.exp(1),
             1 / agreement - 0.95,
             self._disagreement(pair, moved),
             *self._flatness_and_pull(pair, moved),
