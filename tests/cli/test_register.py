@@ -116,7 +116,7 @@ def test_a_review_outlives_its_run_but_is_no_verdict_on_another_result(command, 
 
 
 def test_a_model_file_is_a_similarity_and_its_sides_can_be_forced(command, phantom_files, phantom_2d, tmp_path):
-    mmreg.train("histogram", [(phantom_2d.fixed, phantom_2d.aligned)]).save(tmp_path / "ct-mr.mmreg")
+    mmreg.train("histogram", [(phantom_2d.fixed, phantom_2d.aligned)], insist=True).save(tmp_path / "ct-mr.mmreg")
     words = ["register", phantom_files.pop("fixed"), phantom_files.pop("moving"), "-o", tmp_path / "run"]
     dice = []
     for flags in ([], ["--swap-sides"]):

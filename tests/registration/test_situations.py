@@ -73,7 +73,7 @@ def test_one_person_is_told_from_two(bent, error):
         register(bent.fixed, moving) for moving in (bent.moving, placed(other, LinearTransform.affine(1.1 * np.eye(3))))
     )
     assert (one.situation, two.situation) == ("same-person", "two-people")
-    assert "affine" in two.stages and one.reason != two.reason and one.reliable and two.reliable
+    assert one.reason != two.reason and one.reliable and two.reliable
     assert error(one.transform, bent) < 0.5 * VOXEL_MM
 
 

@@ -16,7 +16,7 @@ from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.registration.settings import RegistrationSettings, Stage
 from napari_mmreg.similarity.pair import Pair
 
-_OUTRANKED_VOXELS = 8
+_OUTRANKED_VOXELS = 10
 _REPORT_INTERVAL_S = 0.05
 _SHARES = {"rigid": (0, 0.3), "affine": (0.3, 0.4), "deformable": (0.4, 1)}
 

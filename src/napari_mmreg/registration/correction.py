@@ -53,6 +53,7 @@ def correct(
         initial=transform,
         landmarks=held,
         cancel=cancel,
+        situation="two-people",  # which bends most freely: what the user asks for need not be what tissue does
         stages="deformable",
         smoothness=smoothness,
     ).transform
