@@ -53,3 +53,11 @@ def test_a_fold_is_named(phantom_2d):
     vectors[20, 20] = 60
     verdict = judge(phantom_2d.fixed, phantom_2d.aligned, BSplineTransform(Image(vectors, lattice.affine)))
     assert "folds" in verdict.reasons[0]
+
+
+def test_bending_is_no_cause_for_doubt_where_classes_led_it(phantom_2d, monkeypatch):
+    for name in ("_BY_STRAIN", "_BY_ANY_STRAIN"):
+        monkeypatch.setattr(f"napari_mmreg.registration.verdict.{name}", 100)
+    outlines = phantom_2d.fixed_labels, phantom_2d.moving_labels
+    assert not register(phantom_2d.fixed, phantom_2d.moving).reliable
+    assert register(phantom_2d.fixed, phantom_2d.moving, outlines=outlines).reliable

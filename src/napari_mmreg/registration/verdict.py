@@ -96,14 +96,13 @@ def verdict_on(run: Context, moved: Moved, situation: Situation, *, search: bool
     found, slopes = evidence(pair, max(run.top - 1, 0), moved), _jacobians(pair, moved)
     strain = float(np.sqrt(np.mean(np.sum((slopes - slopes.mean(0)) ** 2, (1, 2))) / pair.ndim))
     has_moved = strain > 1e-3 or not np.allclose(pair.linear.matrix, np.eye(pair.ndim + 1), atol=1e-6)
+    by_bending = 0 if pair.similarity.by_classes else min(_BY_STRAIN * strain, _BY_ANY_STRAIN)
     reasons = _implausible(pair, np.linalg.det(slopes), situation)
     if found.overlap < _LEAST_OVERLAP:
         reasons.insert(0, LITTLE_OVERLAP.format(found.overlap))
     elif _mirror_fits_better(run, found):
         reasons.insert(0, MIRRORED)
-    elif found.significance < (_BY_POSE if has_moved else _BY_POSE / 2) or found.agreement < min(
-        _BY_STRAIN * strain, _BY_ANY_STRAIN
-    ):
+    elif found.significance < (_BY_POSE if has_moved else _BY_POSE / 2) or found.agreement < by_bending:
         reasons = [NO_MATCH]
     elif search and better_pose(run, found):
         reasons.insert(0, WRONG_POSE)

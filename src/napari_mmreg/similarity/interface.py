@@ -98,6 +98,8 @@ class Similarity(ABC):
     """The default distance between the finest control points, in voxels of the working grid."""
     descents: int = 7
     """The steps in each round of a 3D refinement. A similarity with telling gradients needs fewer."""
+    by_classes: bool = False
+    """Whether organs' labels lead the deformation, so that whatever the intensities then agree on was not fitted."""
     both_ways: bool = False
     """Whether to deform each scan to the other and reconcile the two. It cancels bias, and costs the finest detail."""
 

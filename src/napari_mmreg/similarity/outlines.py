@@ -31,7 +31,7 @@ def near_organs(
 class Outlined(Similarity):
     """A similarity of intensities, guided by two label maps in which an id means the same organ."""
 
-    smoothness, descents, grid_voxels = 5.0, 12, 3.0
+    smoothness, descents, grid_voxels, by_classes = 5.0, 12, 3.0, True
 
     def __init__(self, intensities: Similarity, fixed: Image, moving: Image, *, predicted: bool = False) -> None:
         self._weight = _OF_PREDICTED if predicted else _OF_DRAWN

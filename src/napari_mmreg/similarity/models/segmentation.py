@@ -79,7 +79,7 @@ class Classified(NamedTuple):
 class SegmentationModel(Model):
     """`arrays` holds each side's `Segmenter`, under keys that start with the side's name."""
 
-    descents, grid_voxels = 10, 3.0
+    descents, grid_voxels, by_classes = 10, 3.0, True
 
     @property
     def parameters(self) -> SegmentationParameters:
