@@ -33,6 +33,8 @@ class Context:
     def __post_init__(self) -> None:
         self.rng = np.random.default_rng(self.settings.seed)
         self.top = coarsest_level(self.pair)
+        self.judged_level = max(self.top - 1, 0)
+        """Where poses and results are weighed: fine enough to tell them apart, and coarse enough for two people."""
         self._reported, self._fraction = ("", 0.0), 0.0
 
     def objectives(
@@ -77,7 +79,7 @@ class Context:
             return
         pair, first = self.pair, change() or LinearTransform.identity(self.pair.ndim)
         # A search tries every turn, and describing the scan afresh for each would take longer than the search.
-        cost = None if name == "search" else -evidence(pair, max(self.top - 1, 0), pair.as_moved(first)).agreement
+        cost = None if name == "search" else -evidence(pair, self.judged_level, pair.as_moved(first)).agreement
         start, stop = _SHARES[self.stage]
         self._fraction = max(self._fraction, start + done * (stop - start))
         self.progress(RegistrationProgress(name, self._fraction, cost, pair.transform(first)))

@@ -68,7 +68,7 @@ def _asked_stages(run: Context, asked: tuple[Stage, ...]) -> tuple[Stage, ...]:
 
 def _chosen_stages(run: Context, given: LinearTransform, keeps_size: bool) -> tuple[Stage, ...]:
     """Fit the simplest linear transform that will do, all but the last touch, and return its stages."""
-    pair, level, found = run.pair, max(run.top - 1, 0), run.pair.linear
+    pair, level, found = run.pair, run.judged_level, run.pair.linear
     if (two := run.settings.situation == "two-people") or not pair.calibrated:
         run.stage = "affine"
         (fit_coarsely if two else fit_closely)(run, rigid=False)
@@ -132,7 +132,7 @@ def _as_good(run: Context, given: LinearTransform) -> bool:
     if run.landmarks or move_mm > _OUT_OF_STEP * 2**run.top * pair.voxel_mm:
         return False
     back, needed = pair.as_moved(given.then(fitted.inverse())), lead_to_leave(pair, move_mm, bending=False)
-    before = evidence(pair, level := max(run.top - 1, 0), back)
+    before = evidence(pair, level := run.judged_level, back)
     return (
         before.significance > 2 * CLEAR
         and evidence(pair, level).lead_over(before) < needed

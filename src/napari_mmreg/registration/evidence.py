@@ -79,7 +79,7 @@ def changes(pair: Pair, level: int, moved: Moved | None, count: int) -> Changes:
 
 
 def evidence(pair: Pair, level: int, moved: Moved | None = None) -> Evidence:
-    """Of the pair's linear transform, after the points have `moved`. No optimiser ever sees these points."""
+    """Of the pair's linear transform, after the points have `moved`."""
     points, fixed, moving, shared_voxels = changes(pair, level, moved, _POINTS)
     products = np.einsum("ij,ij->i", fixed, moving) / (np.linalg.norm(fixed) * np.linalg.norm(moving) + 1e-9)
     smaller = min(pair.fixed.mass, pair.moving.mass / abs(np.linalg.det(pair.linear.matrix)))

@@ -57,7 +57,9 @@ class Matching(Objective):
     def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator, polish: bool = False) -> None:
         self.terms = pair.terms(level)
         windows = any(isinstance(term, WindowTerm) for term in self.terms)
-        interest = pair.interest(max(level, 1)) ** (0.5 if polish else 1)  # both sides of an outline
+        interest = pair.interest(max(level, 1))
+        if polish:
+            interest = interest**0.5  # both sides of an outline
         self.points, self.weights = sample_points(
             pair.fixed, level, -(-count // WINDOW) if windows else count, rng, interest
         )

@@ -93,7 +93,7 @@ def verdict_on(run: Context, moved: Moved, situation: Situation, *, search: bool
     pair = run.pair
     if not overlap_share(pair, run.top):
         return Verdict((LITTLE_OVERLAP.format(0),), 0.0)
-    found, slopes = evidence(pair, max(run.top - 1, 0), moved), _jacobians(pair, moved)
+    found, slopes = evidence(pair, run.judged_level, moved), _jacobians(pair, moved)
     strain = float(np.sqrt(np.mean(np.sum((slopes - slopes.mean(0)) ** 2, (1, 2))) / pair.ndim))
     has_moved = strain > 1e-3 or not np.allclose(pair.linear.matrix, np.eye(pair.ndim + 1), atol=1e-6)
     by_bending = 0 if pair.similarity.by_classes else min(_BY_STRAIN * strain, _BY_ANY_STRAIN)
@@ -128,7 +128,7 @@ def _mirror_fits_better(run: Context, found: Evidence) -> bool:
 
     Mutual information, which needs no new descriptors, screens the axes first.
     """
-    pair, level = run.pair, max(run.top - 1, 0)
+    pair, level = run.pair, run.judged_level
     whole = pair.unmasked(named("mi"))
     trial, matching = Context(whole, run.settings), Matching(whole, level, 2000, np.random.default_rng(0))
 

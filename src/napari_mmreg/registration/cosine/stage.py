@@ -147,7 +147,7 @@ def fit_cosine_grids(run: Context) -> Transform:
     for index, (level, grids) in enumerate(schedule):
         objectives = run.objectives(level, _POINTS if level else _FINEST_POINTS, polish=level == 0, insist=True)
         # Scans that hardly match cannot hold the warp in place, nor its affine part, which is otherwise free.
-        agreement = evidence(pair, max(run.top - 1, 0), partial(model.positions, x)).agreement
+        agreement = evidence(pair, run.judged_level, partial(model.positions, x)).agreement
         doubt = (_EVIDENCE[1] / np.clip(agreement, *_EVIDENCE)) ** _DOUBT_POWER
         roughness = np.where(model.grids < 0, 1 - 1 / doubt, 0.5 ** (model.grids * pair.ndim))
         stiffness = scale * max(softening[max(index - 3, 0)], doubt * softening[-1]) * roughness

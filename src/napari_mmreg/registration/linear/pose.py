@@ -142,7 +142,7 @@ class _Contest:
             return _Pose(linear, 0.0)
         for level in range(run.top, max(run.top - 1 - (pair.ndim == 2), -1), -1):
             fit_at(run, pair, level, 2000, rigid=self._rigid)
-        found, pose = evidence(pair, max(run.top - 1, 0)), _Pose(pair.linear, 0.0)
+        found, pose = evidence(pair, run.judged_level), _Pose(pair.linear, 0.0)
         turn = pair.linear.then(self._start.inverse()).matrix[:-1, :-1]
         turned = np.trace(turn) / abs(np.linalg.det(turn)) ** (1 / pair.ndim) < pair.ndim - 2 + 2 * np.cos(_TURNED)
         chance, surprise = _SURPRISES[0 if linear is self._start else 2 if turned else 1]

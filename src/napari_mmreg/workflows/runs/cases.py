@@ -128,10 +128,6 @@ def read_cases(table: StrPath) -> list[Row]:
     return rows
 
 
-def points_on(image: Image, path: Path) -> np.ndarray:
-    return named_points_on(image, path).positions
-
-
 def named_points_on(image: Image, path: Path) -> Points:
     """Read points that lie on an image. If many miss it, they are in other units or axes than their file states."""
     points = read_points(path, image.grid)
