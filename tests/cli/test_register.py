@@ -115,6 +115,15 @@ def test_a_review_outlives_its_run_but_is_no_verdict_on_another_result(command, 
         assert review_after(stages) == (None, "An earlier result was rejected. Liver is off.")
 
 
+def test_the_review_of_one_patient_does_not_pass_to_the_next(command, phantom_files, true_run):
+    save_review(true_run, "accepted", "Mr Doe's liver fits.", mmreg.Assessment(names=("Doe CT", "Doe MR")))
+    mmreg.write_image(mmreg.phantom((96, 120), seed=1).moving, phantom_files["moving"])
+    assert (
+        command("register", phantom_files["fixed"], phantom_files["moving"], "-o", true_run, stages="rigid").code == 0
+    )
+    assert "Doe" not in (true_run / "run.json").read_text()
+
+
 def test_a_model_file_is_a_similarity_and_its_sides_can_be_forced(command, phantom_files, phantom_2d, tmp_path):
     mmreg.train("histogram", [(phantom_2d.fixed, phantom_2d.aligned)], insist=True).save(tmp_path / "ct-mr.mmreg")
     words = ["register", phantom_files.pop("fixed"), phantom_files.pop("moving"), "-o", tmp_path / "run"]

@@ -77,6 +77,7 @@ def test_a_rerun_does_only_what_is_missing_or_changed(phantom_files, phantom_2d,
     phantom_2d.aligned.array.astype("<f4").tofile(tmp_path / "voxels.raw")
     table.write_text(HEADER + line("", site="A") + line("", "b.mhd", "B"))
     assert redone() == ["A", "B"]
+    save_review(out / results(out)[1]["folder"], "rejected", "export it again")
     save_review(out / results(out)[0]["folder"], "accepted", "fine")
     table.write_text(HEADER + line("", "fixed.nii.gz", "C") + line("", "b.mhd", "B") + line("", site="A"))
     assert redone() == ["C"] and results(out)[2]["verdict"] == "accepted"
@@ -86,7 +87,7 @@ def test_a_rerun_does_only_what_is_missing_or_changed(phantom_files, phantom_2d,
     phantom_2d.moving.array.astype("<f4").tofile(tmp_path / "voxels.raw")
     os.utime(tmp_path / "voxels.raw", (0, 0))  # so that it has the same size and time as before
     (out / results(out)[0]["folder"] / "warped.nii.gz").unlink()
-    assert redone() == ["C", "B"]
+    assert redone() == ["C", "B"] and results(out)[1]["review_note"].endswith("export it again")
     (out / results(out)[2]["folder"] / "transform.h5").unlink()
     (out / results(out)[0]["folder"] / "run.json").unlink()
     assert redone() == ["C", "A"] and results(out)[2]["verdict"] == "accepted"
@@ -189,11 +190,14 @@ def test_what_the_user_adds_to_the_results_outlives_reruns_and_reviews(cohort, t
     assert added() == {"good": ("ok", "007", "a", ""), "bad": ("removed", "-1,5", "b", "x")}
 
 
-def test_a_rerun_keeps_a_case_that_was_corrected_by_hand(cohort):
+def test_a_rerun_keeps_the_cases_that_were_corrected_or_redone_by_hand(command, cohort, tmp_path):
     out, rerun = cohort
     edits = (Edit(how="nudged", mean_mm=1, most_mm=1),)
     mmreg.save_run(replace(mmreg.load_run(out / "good"), edits=edits), out / "good")
-    assert "0 registered" in rerun().err
+    command("register", tmp_path / "fixed.nii.gz", tmp_path / "noise.nii", "-o", out / "bad", stages="rigid", seed=7)
+    said = rerun().err
+    assert "0 registered" in said and "line 3 keeps a run that no batch made" in said
+    assert mmreg.load_run(out / "bad").result.settings.seed == 7
     assert mmreg.load_run(out / "good").edits == edits and "Nudged" in (out / "good/report.html").read_text()
 
 

@@ -145,6 +145,14 @@ def test_a_verdict_never_lands_on_another_transform(two_runs, tmp_path):
         mmreg.load_run(tmp_path / "a")
 
 
+@pytest.mark.parametrize("review", [("accept", ""), ("accepted", None)])
+def test_a_mistyped_review_does_not_damage_the_run(two_runs, tmp_path, review):
+    mmreg.save_run(two_runs[0], tmp_path / "a")
+    with pytest.raises(InputError, match="'accepted', 'rejected' or None"):
+        mmreg.record_review(tmp_path / "a", *review)
+    assert read_record(tmp_path / "a").verdict == "accepted"
+
+
 def test_a_sagittal_slice_is_written_where_it_lay(command, phantom_2d, tmp_path):
     affine = np.array([[0, 0, 4.0, 30], [2, 0, 0, -90], [0, 2, 0, -70], [0, 0, 0, 1]])
     nibabel.save(nibabel.Nifti1Image(phantom_2d.fixed.array.T[..., None], affine), path := tmp_path / "slice.nii")

@@ -56,6 +56,8 @@ def command(
     failed, reused = [outcome for outcome in outcomes if outcome.error], sum(outcome.reused for outcome in outcomes)
     for outcome in failed:
         say(f"error: line {outcome.row.line}: {outcome.error}")
+    for outcome in (outcome for outcome in outcomes if outcome.by_hand):
+        say(f"note: line {outcome.row.line} keeps a run that no batch made; to redo it, delete {outcome.folder}")
     doubted = [outcome for outcome in outcomes if outcome.status == "ok" and not outcome.reliable]
     for outcome in doubted:
         say(f"warning: line {outcome.row.line} is not reliable: {' '.join(outcome.warnings)}")

@@ -21,7 +21,7 @@ from napari_mmreg.workflows.cohorts.outcomes import Outcome, digest_of, folder_n
 from napari_mmreg.workflows.cohorts.summary import RESULTS, check_summary, write_summary
 from napari_mmreg.workflows.runs.cases import SIDES, Case, CaseFiles, read_cases, similarity_from
 from napari_mmreg.workflows.runs.destinations import check_destination
-from napari_mmreg.workflows.runs.inputs import find_source, is_same, traces
+from napari_mmreg.workflows.runs.inputs import find_source, has_scans, is_same, traces
 from napari_mmreg.workflows.runs.record import PREVIEW, REPORT, Record, read_record, update_record
 from napari_mmreg.workflows.runs.report import write_report
 from napari_mmreg.workflows.runs.report_pictures import write_preview
@@ -125,7 +125,10 @@ def _remove_leftovers(folders: list[Path]) -> None:
 
 
 def _run(task: _Task, threads: int | None) -> str:
-    """Register one pair on a worker, unless its inputs hold what they did. Returns the cause of a failure, if any."""
+    """Register one pair on a worker, unless its inputs hold what they did. Returns the cause of a failure, if any.
+
+    A run of the same scans that no batch saved is the user's, and no rerun could repeat it.
+    """
     try:
         set_threads(threads)
         check_destination(task.folder, task.files, [PREVIEW, REPORT])
@@ -133,11 +136,11 @@ def _run(task: _Task, threads: int | None) -> str:
         unchanged = record and _has_inputs(record, case, task) and _is_whole(record, task)
         if unchanged:
             update_record(task.folder, files=task.files, inputs=traces(case, task.files, task.folder), stamp=task.stamp)
-        if unchanged := unchanged or (record and _was_corrected(record, case)):
+        if unchanged := unchanged or (record and not record.fingerprint and has_scans(record, case)):
             run = load_run(task.folder) if _missing_pages(task) else None
         else:
             options = dict(task.settings) | {"similarity": similarity_from(task.settings.similarity, task.swapped)}
-            run = with_earlier_review(run_case(case, **options), task.folder)
+            run = with_earlier_review(run_case(case, **options), task.folder, same_case=True)
             save_run(run, task.folder, task.fingerprint, task.stamp)
         if run:
             write_preview(run, task.folder / PREVIEW)
@@ -157,12 +160,6 @@ def _earlier(task: _Task) -> Record | None:
 def _is_whole(record: Record, task: _Task) -> bool:
     """Whether a run has the task's settings, and all its files."""
     return record.fingerprint == task.fingerprint and all((task.folder / name).is_file() for name in record.outputs)
-
-
-def _was_corrected(record: Record, case: Case) -> bool:
-    """Whether someone edited a run of these scans by hand, which no rerun could repeat."""
-    traced = [(record.inputs.get(side), getattr(case, side)) for side in SIDES]
-    return bool(record.edits) and all(trace and is_same(trace, scan, record.fixed_grid) for trace, scan in traced)
 
 
 def _missing_pages(task: _Task) -> bool:

@@ -35,6 +35,11 @@ class Outcome:
         return "failed" if self.error else "ok" if self.record else "not run"
 
     @property
+    def by_hand(self) -> bool:
+        """Whether the user saved its run, which then need not have the batch's settings."""
+        return self.record is not None and not self.record.fingerprint
+
+    @property
     def figures(self) -> dict[str, float]:
         """`Figures.summary` after registration, the same keys with `_before`, and `seconds`."""
         if self.record is None:

@@ -45,6 +45,12 @@ def is_same(trace: Trace, part: Any, grid: Grid) -> bool:
     return part is not None and trace.digest == _digest_of(part, grid)
 
 
+def has_scans(record: Record, case: Case) -> bool:
+    """Whether a run is known to be of a case's fixed and moving image."""
+    traced = [(record.inputs.get(side), getattr(case, side)) for side in SIDES]
+    return all(trace and is_same(trace, scan, record.fixed_grid) for trace, scan in traced)
+
+
 def input_places(record: Record, folder: Path, role: str) -> list[Path]:
     """Where an input of the run in `folder` may lie now, the likeliest first."""
     if (path := getattr(record.files, role)) is None:

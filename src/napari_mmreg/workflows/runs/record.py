@@ -3,7 +3,7 @@
 import json
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, computed_field
@@ -161,4 +161,6 @@ def save_review(
     of: Transform | None = None,
 ) -> Record:
     """Store the reviewer's verdict and note in a saved run and, if given, the assessment. See `update_record`."""
+    if verdict not in (None, *get_args(Decision)) or not isinstance(note, str):
+        raise InputError(f"a review is 'accepted', 'rejected' or None, and a text as its note, not {verdict, note}")
     return update_record(folder, of, verdict=verdict, note=note, **({"assessment": assessment} if assessment else {}))

@@ -20,7 +20,7 @@ from napari_mmreg.warping import looks_like_labels, warp
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles, without_folders
 from napari_mmreg.workflows.runs.destinations import check_folder, check_replaceable, own_files
 from napari_mmreg.workflows.runs.facts import Assessment, Decision, Edit
-from napari_mmreg.workflows.runs.inputs import find_case, traces
+from napari_mmreg.workflows.runs.inputs import find_case, has_scans, traces
 from napari_mmreg.workflows.runs.record import (
     LEARNED,
     PREVIEW,
@@ -70,11 +70,16 @@ def run_case(case: Case, **options: Any) -> Run:
     return Run(case, result, before, case.evaluate(result.transform, result.guides))
 
 
-def with_earlier_review(run: Run, folder: Path) -> Run:
-    """The run with the review of the one that it is to replace. Of another result, a verdict is kept only as a note."""
+def with_earlier_review(run: Run, folder: Path, *, same_case: bool = False) -> Run:
+    """The run with the review of the one that it is to replace. Of another result, a verdict is kept only as a note.
+
+    A review of other scans may name another patient, so it is kept only if they are known to be the `same_case`.
+    """
     try:
         earlier = parse(folder)
     except InputError:
+        return run
+    if earlier.inputs and not (same_case or has_scans(earlier, run.case)):
         return run
     if earlier.after.summary() == run.after.summary():
         return replace(run, verdict=earlier.verdict, note=earlier.note, assessment=earlier.assessment)
