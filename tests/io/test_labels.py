@@ -22,6 +22,12 @@ def test_names_and_colours_survive_warping_and_saving(tmp_path, oblique, suffix,
     assert np.array_equal(sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / f"a{suffix}")).squeeze(), labels.array)
 
 
+@pytest.mark.parametrize("suffix", [".nii.gz", ".seg.nrrd", ".nrrd"])
+def test_labels_stay_marked_as_predicted(tmp_path, suffix):
+    mmreg.write_labels(Labels(np.eye(4, dtype=np.uint8), np.eye(3), predicted=True), tmp_path / f"a{suffix}")
+    assert mmreg.read_labels(tmp_path / f"a{suffix}").predicted
+
+
 def write_as_slicer(path, layers, segments, space="left-posterior-superior"):
     lines = [
         "NRRD0004",

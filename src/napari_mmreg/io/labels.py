@@ -285,7 +285,7 @@ def write_labels(labels: Image | Sequence[Image], path: StrPath) -> None:
             )
             legend.overlaps = StoredRegions.of(layers[0].overlaps) if layers[0].overlaps else None
             nifti.write(first, scratch, json.dumps(legend.model_dump()).encode())
-        elif has_suffix(path, ".seg.nrrd") or (has_suffix(path, ".nrrd") and layers[0].names):
+        elif has_suffix(path, ".seg.nrrd") or (has_suffix(path, ".nrrd") and (layers[0].names or layers[0].predicted)):
             _write_segments(layers, scratch)
         else:
             write_image(layers[0], scratch)
