@@ -131,6 +131,17 @@ def test_the_registration_objects_run_the_ways_that_the_standard_says(tmp_path):
     assert np.allclose(points + offsets, bent().map_points(points), atol=0.08)  # C.20.3.1.1
 
 
+@pytest.mark.parametrize(("name", "transform"), [("rigid.tfm", RIGID), ("field.mha", bent())])
+def test_plastimatchs_registration_objects_are_read_as_the_transforms_that_it_was_given(tmp_path, name, transform):
+    """Ours read back too, so this also judges the directions in which we write."""
+    fixed, moving = write_series(tmp_path / "fixed"), write_series(tmp_path / "moving", "MR")
+    mmreg.write_transform(transform, tmp_path / name, (scans := (fixed.read(), moving.read()))[0].grid)
+    words = "--fixed-rcs", fixed.folder, "--moving-rcs", moving.folder, "--output-dicom", tmp_path / "out"
+    judge("plastimatch", "xf-convert", "--input", tmp_path / name, *words)
+    (written,), points = (tmp_path / "out").iterdir(), scans[0].grid.points()
+    assert np.allclose(mmreg.read_transform(written, scans).map_points(points), transform.map_points(points), atol=1e-3)
+
+
 def test_the_files_join_the_fixed_study_with_new_uids_and_keep_a_pets_units(tmp_path):
     fixed, moving, _, out = exported(tmp_path, "PT")
     files = {path.stem: pydicom.dcmread(path) for path in out.iterdir()}
