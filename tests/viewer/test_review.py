@@ -339,6 +339,8 @@ def test_a_click_on_the_curve_picks_a_smoothness(review, pair_2d, finish, monkey
         review_sweep, "sweep_pair", lambda *given, **options: sweep.sweep_pair(*given, (0.5, 8), **options)
     )
     register, tab = Register(pair_2d.viewer), review.sweep
+    review.hand.nudges.shift(np.ones(2))
+    review.export.assessment.level.activated.emit(1)
     tab.sweep_button.click()
     finish(tab)
     tab.canvas.draw()
@@ -347,3 +349,4 @@ def test_a_click_on_the_curve_picks_a_smoothness(review, pair_2d, finish, monkey
     tab.canvas.callbacks.process(click.name, click)
     assert pair_2d.shown.settings.smoothness == register.form.settings().smoothness == 8
     assert "Dice" in axes.get_ylabel()
+    assert (pair_2d.shown.assessment.level, pair_2d.shown.edits) == (None, ())  # they were of another transform

@@ -10,9 +10,11 @@ import pytest
 from napari_mmreg import RegistrationSettings, Result, io
 from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration import Verdict
+from napari_mmreg.viewer.layers.images import add_image
 from napari_mmreg.viewer.state import alignment
 from napari_mmreg.viewer.storage.reviews import Reviews
 from napari_mmreg.viewer.widgets.register.widget import Register
+from napari_mmreg.viewer.widgets.review import assessment
 from napari_mmreg.viewer.widgets.review.widget import Review
 from napari_mmreg.workflows.cohorts.outcomes import Outcome
 from napari_mmreg.workflows.cohorts.summary import write_summary
@@ -52,6 +54,30 @@ def test_another_tools_transform_gets_the_verdict(qapp, pair_2d, answer, finish,
         and pair_2d.shown.result.score == 0.01
     )
     assert review.runs.topLevelItem(1).text(2) == "doubtful"
+
+
+def test_a_check_does_not_land_on_a_run_that_was_moved_meanwhile(qapp, pair_2d, finish, monkeypatch):
+    monkeypatch.setattr(alignment, "judge", lambda *_, **__: Verdict((), 0.9))
+    review = Review(pair_2d.viewer)
+    review.check_button.click()
+    pair_2d.update_run(replace(pair_2d.shown, transform=LinearTransform.identity(2)))
+    finish(review)
+    assert not pair_2d.shown.is_judged
+
+
+def test_a_snapshot_shows_no_layers_name(qapp, pair_2d, phantom_2d, monkeypatch):
+    viewer, run, seen = pair_2d.viewer, pair_2d.shown, []
+    pair_2d.assign("moving", add_image(viewer, phantom_2d.aligned, name="MR Doe, 2020-03-04"))
+    pair_2d.add_run(pair_2d.unregistered()())
+    form = Review(viewer).export.assessment
+    pair_2d.restore_run(run)
+    (labels := pair_2d.roles["moving_labels"]).name, labels.visible = "Doe's organs", True
+    viewer.layers.move(viewer.layers.index(labels), len(viewer.layers))
+    caption = viewer.canvas.overlays["mmreg_top_left"]
+    picture = np.zeros((4, 4, 3), np.uint8)
+    monkeypatch.setattr(assessment, "three_planes_picture", lambda _: seen.append(caption.text) or picture)
+    form.picture_button.click()
+    assert caption.text.count("Doe") == 2 and "Doe" not in seen[0] and "scan 3: blue" in seen[0]
 
 
 def test_the_report_has_what_the_reviewer_entered(pair_3d, dock, qtbot, answer, finish, tmp_path):

@@ -20,6 +20,7 @@ from napari_mmreg.viewer.layers.display import Display
 from napari_mmreg.viewer.layers.images import SEE_THROUGH, add_image, add_layer, layer_data, snapshot
 from napari_mmreg.viewer.layers.see_through import SeeThrough
 from napari_mmreg.viewer.state import chains, proposing
+from napari_mmreg.viewer.state.arranging import arrange
 from napari_mmreg.viewer.state.classes import Classes
 from napari_mmreg.viewer.state.snapshot import capture, prepare
 from napari_mmreg.viewer.state.study import PointPair
@@ -29,7 +30,6 @@ from napari_mmreg.viewer.state.workspace import is_input, workspace_of
 from napari_mmreg.viewer.storage import study_export
 from napari_mmreg.viewer.storage.workspace_file import read_snapshot, write_snapshot
 from napari_mmreg.viewer.widgets import dialogs
-from napari_mmreg.viewer.widgets.load.arranging import arrange
 from napari_mmreg.viewer.widgets.load.widget import Load
 from napari_mmreg.viewer.widgets.register.widget import Register
 from napari_mmreg.viewer.widgets.review.export import ExportTab
@@ -207,6 +207,18 @@ def test_export_all_writes_each_scan_either_way_into_a_new_folder(registered, an
     assert np.array_equal(back.array, resample(labels, labels.grid, transform.inverse(), labels=True).array)
     tab.all_button.click()
     assert "not an empty folder" in finish(tab)
+
+
+def test_a_cancelled_export_leaves_its_folder_free(registered, tmp_path):
+    def cancelled(folder):
+        (folder / "run.json").touch()
+        raise Cancelled
+
+    first, second = study_export.plan(registered)
+    exports = replace(first, write=lambda folder: (folder / "run.json").touch()), replace(second, write=cancelled)
+    with pytest.raises(Cancelled):
+        study_export.write_all(exports, tmp_path / "out", lambda progress: None)
+    assert not list((tmp_path / "out").iterdir())
 
 
 def scan(modality, spacing_mm, shape=(20, 20, 20), **others):

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from napari_mmreg import overlays
 from napari_mmreg.overlays import Overlaid
+from napari_mmreg.viewer.layers.images import modality_name
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.view import Compare, View
 
@@ -27,7 +28,7 @@ def _short(name: str) -> str:
 
 def _names(pair: Overlaid, layer_names: Sequence[str]) -> list[str]:
     """By their modalities if those differ; else two go by their roles, and more by their layers."""
-    modalities = [{"PT": "PET"}.get(scan.image.modality or "", scan.image.modality or "") for scan in pair.scans]
+    modalities = [modality_name(scan.image.modality) for scan in pair.scans]
     if len({*modalities} - {""}) == len(modalities):
         return modalities
     return ["fixed", "moving"] if len(modalities) == 2 else [*map(_short, layer_names)]

@@ -1,6 +1,7 @@
 """The shown run as layers: a comparison of the images, a colour map, lines, and contours."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -88,6 +89,15 @@ class Display:
         self._cover_scans(anew=True)
         self._write_caption()
 
+    @contextmanager
+    def unnamed(self) -> Iterator[None]:
+        """For a picture that is kept: a caption without the layers' names, which may tell of the patient."""
+        self._write_caption(named=False)
+        try:
+            yield
+        finally:
+            self._write_caption()
+
     def _on_shown(self) -> None:
         run, last = self._workspace.shown, self._last
         self._last = run
@@ -159,14 +169,16 @@ class Display:
         else:
             self._cover.put_on(anew=anew)
 
-    def _write_caption(self) -> None:
+    def _write_caption(self, *, named: bool = True) -> None:
         viewer, run, picture, text = self._workspace.viewer, self._workspace.shown, self._picture(), ""
         if run and self.pair and picture is not None and picture in viewer.layers:
             above = [x for x in viewer.layers[viewer.layers.index(picture) :] if x.visible and is_input(x)]
             if not any(isinstance(layer, layers.Image) for layer in above):
-                unwarped = [layer.name for layer in above if self._cover.unwarped(layer)]
+                unwarped = [layer.name if named else "A layer" for layer in above if self._cover.unwarped(layer)]
                 view = self.view.model_copy(update={"compare": Compare.FUSION}) if self._is_3d_fusion() else self.view
                 names = [getattr(scan.layer(), "name", scan.image.name) for scan in self._scans]
+                if not named:
+                    names = ["fixed", "moving", *(f"scan {number + 1}" for number in range(2, len(names)))]
                 text = caption(run, view, self.pair, names, self.contours.colours, unwarped)
         write_on_canvas(viewer, "top_left", text, font_size=8)
 

@@ -35,6 +35,7 @@ CARRIED = "mmreg carried"
 GUIDED = "mmreg guided"
 """A key of `layer.metadata` that says why labels are no independent check of a model, such as "trained on"."""
 PREDICTED = "predicted"
+"""The `GUIDED` of labels that the product made."""
 MULTISCALE_VOXELS = 2**27
 """A multiscale layer is read at the finest level that has no more voxels."""
 SEE_THROUGH = {"colormap": "magenta", "opacity": 0.5}
@@ -108,11 +109,16 @@ def origin_in(made: LayerData) -> Origin:
     return made[1]["metadata"][_ORIGIN]
 
 
+def modality_name(modality: str | None) -> str:
+    """As people call it; empty if it is unknown."""
+    return "PET" if modality == "PT" else modality or ""
+
+
 def title_of(source: Source | None) -> str:
     """A DICOM series by its modality, description and date, for the screen alone. Empty for other files."""
     if source is None or not (source.title or source.date):
         return ""
-    modality = {"PT": "PET"}.get(source.modality or "", source.modality or "")
+    modality = modality_name(source.modality)
     named = source.title.casefold().startswith(modality.casefold())
     volume = f"volume {source.volume}" if source.volume else ""
     return ", ".join(filter(None, [f"{modality * (not named)} {source.title}".strip(), volume, source.date]))

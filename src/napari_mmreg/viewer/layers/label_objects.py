@@ -15,7 +15,7 @@ from napari_mmreg.io.images import has_suffix
 from napari_mmreg.io.labels import is_clinical
 from napari_mmreg.io.source import Notify
 from napari_mmreg.parallel import check_cancelled
-from napari_mmreg.viewer.layers.images import LABELS_OF, LayerData, layer_data, origin_in, origin_of
+from napari_mmreg.viewer.layers.images import LABELS_OF, LayerData, layer_data, modality_name, origin_in, origin_of
 
 if TYPE_CHECKING:
     from napari_mmreg.io.clinical.objects import Contents, LabelObject
@@ -147,7 +147,7 @@ def _read(
     if scan is None:
         return [layer_data(layer, source) for layer in labels.layers()]
     source, made = replace(source, modality=_MODALITY), list[LayerData]()
-    name = f"{'PET' if scan[0].modality == 'PT' else scan[0].modality or 'Scan'} contours"
+    name = f"{modality_name(scan[0].modality) or 'Scan'} contours"
     for index, layer in enumerate(labels.layers()):
         metadata = {_MODALITY: scan[0], LABELS_OF: scan[0]} if chosen else {_MODALITY: scan[0]}
         named = replace(layer, name=f"{name}, layer {index + 1}" if index else name)

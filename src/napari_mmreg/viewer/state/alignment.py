@@ -134,6 +134,21 @@ class Alignment:
         verdict = judge(self.fixed.image, self.moving.image, self.transform, **options)
         return replace(self, warnings=verdict.reasons, findings={**self.findings, "score": verdict.score})
 
+    def as_new(self) -> "Alignment":
+        """To become a run of its own. Neither the check nor the review of this one holds for that."""
+        return replace(
+            self,
+            number=0,
+            warnings=(),
+            findings={**self.findings, "score": None},
+            verdict=None,
+            note="",
+            assessment=self.assessment.withdrawn(),
+            uncorrected=None,
+            folder=None,
+            links=(),
+        )
+
     def reversed(self) -> "Alignment":
         """The same alignment seen from the moving image, to carry layers the other way."""
         return Alignment(self.moving, self.fixed, self.transform.inverse(), self.title, warnings=self.warnings)
@@ -168,13 +183,15 @@ class Alignment:
         """One of this run's cases with the images where their headers put them, as other tools will see them."""
         parts: dict[str, Any] = {"initial": case.initial and self.file_transform(case.initial)}
         files: dict[str, Any] = {}
+        sources = {}
         for side, scan in (("fixed", self.fixed), ("moving", self.moving)):
             if source := scan.source:
+                sources[side] = source
                 files |= {side: source.path, f"{side}_series": source.series, f"{side}_volume": source.volume}
             for name, part in vars(case).items():
                 if scan.moved and name.startswith(side) and part is not None:
                     parts[name] = replace(scan, image=part).unmoved() if isinstance(part, Image) else scan.in_file(part)
-        return replace(case, **parts, files=CaseFiles(**files))
+        return replace(case, **parts, files=CaseFiles(**files), sources=sources)
 
     def file_transform(self, seen: Transform) -> Transform:
         """A transform between the images where the user saw them, as one between their files."""

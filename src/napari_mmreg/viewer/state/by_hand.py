@@ -1,6 +1,6 @@
 """Runs that the user derives from another by hand. Each is a run of its own, and records what was done."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -9,32 +9,37 @@ import numpy as np
 from napari_mmreg.errors import InputError
 from napari_mmreg.evaluation import Pose
 from napari_mmreg.geometry import LinearTransform, Transform
-from napari_mmreg.registration import RegistrationSettings
+from napari_mmreg.registration import RegistrationSettings, Result
 from napari_mmreg.similarity import NAMES
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.workspace import Workspace
 from napari_mmreg.workflows.runs.facts import Edit
 
 _MOVED = "shifted or turned by hand"
+_REFINED, _IN_REGION = "refined from there", "registered again in a region that was drawn by hand"
 
 
 def edited(run: Alignment, transform: Transform, how: str) -> Alignment:
-    """A new run with another transform. Neither the check nor the review of the old one holds for it."""
+    """A new run with another transform."""
     edit = Edit.between(how, run.transform, transform, run.fixed.image.grid)
+    return replace(run.as_new(), transform=transform, edits=(*run.edits, edit))
+
+
+def refined(start: Alignment, run: Alignment, *, in_region: bool) -> tuple[Alignment, Edit]:
+    """A run that went on from `start`, with that one's guides and edits, and how far it went."""
+    edit = Edit.between(_IN_REGION if in_region else _REFINED, start.transform, run.transform, run.fixed.image.grid)
     return replace(
         run,
-        transform=transform,
-        edits=(*run.edits, edit),
-        number=0,
-        warnings=(),
-        findings={**run.findings, "score": None},
-        verdict=None,
-        note="",
-        assessment=run.assessment.withdrawn(),
-        uncorrected=None,
-        folder=None,
-        links=(),
-    )
+        title=f"{f'run {start.number} ' * bool(start.number)}refined{' in a region' * in_region}",
+        edits=start.edits + (edit,) * bool(in_region or start.edits),
+        findings={**run.findings, "guides": start.result.guides | run.result.guides},
+    ), edit
+
+
+def repeated(run: Alignment, result: Result) -> Alignment:
+    """A new run from the same start. It lacks the edits that were made after the run was registered."""
+    before = max((count for count, edit in enumerate(run.edits, 1) if edit.how in (_REFINED, _IN_REGION)), default=0)
+    return replace(run.as_new(), edits=run.edits[:before]).with_result(result)
 
 
 def judged_by_hand(run: Alignment) -> Alignment:
@@ -116,13 +121,6 @@ class Nudges:
 
     def unjudged(self) -> list[Alignment]:
         return [run for run in self._workspace.runs if run.edits and not run.is_judged]
-
-    def take_verdicts(self, judged: Sequence[Alignment]) -> None:
-        """For those runs that have not been moved again meanwhile."""
-        found = {run.transform: run for run in judged}
-        for run in self.unjudged():
-            if done := found.get(run.transform):
-                self._workspace.update_run(replace(run, warnings=done.warnings, findings=done.findings))
 
     def take_back(self) -> None:
         """Delete the run that the nudges made, and show what it was made from."""

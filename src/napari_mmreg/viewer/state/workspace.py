@@ -16,14 +16,13 @@ from napari_mmreg.geometry import Image
 from napari_mmreg.io import Labels
 from napari_mmreg.overlays import Overlaid
 from napari_mmreg.similarity import Similarity
-from napari_mmreg.viewer.layers.images import CARRIED, GUIDED, LABELS_OF, OVERLAY, Input, origin_of, snapshot
+from napari_mmreg.viewer.layers.images import CARRIED, GUIDED, LABELS_OF, OVERLAY, PREDICTED, Input, origin_of, snapshot
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.study import PointPair, Study, Use, names_of, positions
-from napari_mmreg.workflows.runs.cases import Case
+from napari_mmreg.workflows.runs.cases import SIDES, Case
 
-SIDES = ("fixed", "moving")
 ROLES = (*SIDES, "fixed_mask", "moving_mask", "fixed_labels", "moving_labels")
-_WHY_GUIDED = {"predicted": "a model predicted them", "trained on": "a model was trained on them"}
+_WHY_GUIDED = {PREDICTED: "a model predicted them", "trained on": "a model was trained on them"}
 Part = TypeVar("Part")
 
 _workspaces: dict[int, "Workspace"] = {}
@@ -323,6 +322,13 @@ class Workspace:
         if self.shown and self.shown.number == run.number:
             self.show(run)
         self.runs_changed.emit()
+
+    def take_verdicts(self, judged: Sequence[Alignment]) -> None:
+        """From `Alignment.judged`, for those runs that still have the transform that was judged."""
+        found = {run.transform: run for run in judged}
+        for run in self.runs:
+            if done := found.get(run.transform):
+                self.update_run(replace(run, warnings=done.warnings, findings=done.findings))
 
     def restore_run(self, run: Alignment) -> None:
         """Show a run, and choose its images again where their layers remain."""

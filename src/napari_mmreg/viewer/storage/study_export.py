@@ -1,13 +1,16 @@
 """A whole study written at once: for each scan a run folder, with the report and what is carried either way."""
 
 import re
+import shutil
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from napari_mmreg import io
 from napari_mmreg.errors import InputError
 from napari_mmreg.parallel import Progress
+from napari_mmreg.viewer.layers.images import modality_name
 from napari_mmreg.viewer.state import chains
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.study import Use, names_of, positions
@@ -60,11 +63,7 @@ def plan(workspace: Workspace) -> list[Export]:
 
 def _folder_name(number: int, run: Alignment) -> str:
     image = run.moving.image
-    name = (
-        run.assessment.names[1]
-        or {"PT": "PET"}.get(image.modality or "", image.modality)
-        or image.name.partition(".")[0]
-    )
+    name = run.assessment.names[1] or modality_name(image.modality) or image.name.partition(".")[0]
     return f"{number}_{re.sub(r'[^a-zA-Z0-9-]+', '_', name)[:40]}".rstrip("_")
 
 
@@ -101,6 +100,11 @@ def check_free(folder: Path) -> None:
 
 
 def write_all(exports: Sequence[Export], folder: Path, report: Callable[[Progress], None]) -> None:
-    for index, export in enumerate(exports):
-        report(Progress(f"writing {export.folder_name}", index / len(exports)))
-        export.write(folder / export.folder_name)
+    """Into a folder that passed `check_free`, as it will again after a failure or Cancel."""
+    with ExitStack() as undo:
+        for index, export in enumerate(exports):
+            report(Progress(f"writing {export.folder_name}", index / len(exports)))
+            (own := folder / export.folder_name).mkdir(parents=True)
+            undo.callback(shutil.rmtree, own, ignore_errors=True)
+            export.write(own)
+        undo.pop_all()

@@ -32,9 +32,8 @@ def export_run(panel: Panel) -> None:
 
     def check(job: Job) -> DicomExport:
         saved = record()
-        sources = {side: scan.source for side, scan in (("fixed", run.fixed), ("moving", run.moving)) if scan.source}
         files = saved.case.files.model_copy(update={"moving_labels": drawn and drawn.path})
-        return DicomExport.of(replace(saved, case=replace(saved.case, sources=sources, files=files)))
+        return DicomExport.of(replace(saved, case=replace(saved.case, files=files)))
 
     def ask(export: DicomExport) -> None:
         panel.runner.say("")

@@ -18,12 +18,12 @@ from napari_mmreg.viewer.layers.images import add_layer, origin_of, title_of
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.world import look_at
 from napari_mmreg.viewer.state import chains, snapshot
+from napari_mmreg.viewer.state.arranging import arrange
 from napari_mmreg.viewer.state.proposing import FEWEST_SLICES
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.storage import workspace_file
 from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.controls import choice, form, heading, row, stack, text_label
-from napari_mmreg.viewer.widgets.load.arranging import arrange
 from napari_mmreg.viewer.widgets.load.scans import ScanList
 from napari_mmreg.viewer.widgets.load.unopened import Unopened
 from napari_mmreg.viewer.widgets.load.workspace_files import WorkspaceFiles

@@ -101,9 +101,9 @@ class AssessmentForm(QWidget):
             f"{x:.0f}" for x in to_lps(self._workspace.viewer, self._workspace.viewer.dims.point, run.fixed.image.ndim)
         )
         caption = f"{display.view.compare.value}{', before registration' * display.view.before}"
-        picture = Picture.of(
-            three_planes_picture(self._workspace), caption + f", at ({at}) mm LPS" * (run.fixed.image.ndim == 3)
-        )
+        with display.unnamed():
+            colours = three_planes_picture(self._workspace)
+        picture = Picture.of(colours, caption + f", at ({at}) mm LPS" * (run.fixed.image.ndim == 3))
         self._change(pictures=(*run.assessment.pictures, picture))
 
     def _drop(self) -> None:

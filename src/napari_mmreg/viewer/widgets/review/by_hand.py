@@ -18,14 +18,13 @@ from napari_mmreg.viewer.layers.crosshair import Crosshair, Drag, Press
 from napari_mmreg.viewer.layers.orientation import Orientation
 from napari_mmreg.viewer.layers.region import Region
 from napari_mmreg.viewer.state.alignment import Alignment
-from napari_mmreg.viewer.state.by_hand import Nudges, judged_by_hand, refining
+from napari_mmreg.viewer.state.by_hand import Nudges, judged_by_hand, refined, refining
 from napari_mmreg.viewer.state.view import Compare
 from napari_mmreg.viewer.widgets.controls import LayerChoice, choice, form, heading, listen, one_shot, row, text_label
 from napari_mmreg.viewer.widgets.panel import column
 from napari_mmreg.viewer.widgets.register.running import start_run
 from napari_mmreg.viewer.widgets.review.tab import Tab
 from napari_mmreg.viewer.widgets.runner import Job, Runner
-from napari_mmreg.workflows.runs.facts import Edit
 
 _STEPS = {"0.2 mm or °": 0.2, "1 mm or °": 1.0, "5 mm or °": 5.0}
 _ARROWS = {"Left": (-1, 0), "Right": (1, 0), "Up": (0, -1), "Down": (0, 1)}
@@ -192,7 +191,7 @@ class HandTab(Tab):
             return [judged_by_hand(run) for run in runs]
 
         if runs := self.nudges.unjudged():
-            self.judge.start("Judging", work, self.nudges.take_verdicts)
+            self.judge.start("Judging", work, self.workspace.take_verdicts)
 
     def _on_field(self, name: str, axis: int, value: float) -> None:
         def change() -> None:
@@ -260,19 +259,14 @@ class HandTab(Tab):
         if start is None or start.is_live:
             raise InputError("A run is under way; wait for it, or cancel it.")
         region = self.region.snapshot(start.fixed.image)
-        title = f"{f'run {start.number} ' * bool(start.number)}refined{' in a region' * bool(region)}"
 
         def prepared(run: Alignment) -> Alignment:
             masks = {**run.masks, "fixed_mask": region(run.masks.get("fixed_mask"))} if region else run.masks
-            return replace(run, masks=masks, outlines=start.outlines, edits=start.edits)
+            return replace(run, masks=masks, outlines=start.outlines)
 
         def done(run: Alignment) -> None:
-            how = "registered again in a region that was drawn by hand" if region else "refined from there"
-            edit = Edit.between(how, start.transform, run.transform, run.fixed.image.grid)
-            edits, guides = run.edits + (edit,) * bool(region or run.edits), start.result.guides | run.result.guides
-            self.workspace.update_run(
-                replace(run, title=title, edits=edits, findings={**run.findings, "guides": guides})
-            )
+            run, edit = refined(start, run, in_region=bool(region))
+            self.workspace.update_run(run)
             self.runner.say(f"Run {run.number} lies {edit.mean_mm:.1f} mm from its start, on average.")
 
         settings = refining(start, self.workspace.models, rigid=self.how.currentText() == _RIGID)

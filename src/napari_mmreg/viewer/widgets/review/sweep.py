@@ -1,6 +1,5 @@
 """Review's Tune tab: the pair's curve of accuracy against distortion (Michel 2013, fig. 5.8)."""
 
-from dataclasses import replace
 from typing import Any
 
 from napari.components import ViewerModel
@@ -10,6 +9,7 @@ from napari_mmreg.parallel import Progress
 from napari_mmreg.registration import Result
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.by_hand import repeated
 from napari_mmreg.viewer.widgets.controls import stack, text_label
 from napari_mmreg.viewer.widgets.curve import ACCENT
 from napari_mmreg.viewer.widgets.exporting import finished_run
@@ -54,8 +54,7 @@ class SweepTab(Tab):
             return found
 
         def done(found: list[tuple[SweepPoint, Result]]) -> None:
-            fresh = replace(run, number=0, verdict=None, note="", uncorrected=None, folder=None)
-            self._runs = [fresh.with_result(result) for _, result in found]
+            self._runs = [repeated(run, result) for _, result in found]
             self._draw([point for point, _ in found])
 
         self.runner.start("Registering", work, done)

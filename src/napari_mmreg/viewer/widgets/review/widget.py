@@ -1,7 +1,6 @@
 """The Review widget: the list of runs, above a tab for each thing to do with the one on display."""
 
 import html
-from dataclasses import replace
 
 from napari.components import ViewerModel
 from qtpy.QtCore import QSize
@@ -11,6 +10,7 @@ from superqt.utils import signals_blocked
 
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.state.alignment import Alignment
+from napari_mmreg.viewer.state.by_hand import judged_by_hand
 from napari_mmreg.viewer.state.workspace import workspace_of
 from napari_mmreg.viewer.storage.reviews import Reviews
 from napari_mmreg.viewer.widgets import dialogs
@@ -116,16 +116,11 @@ class Review(QWidget):
         if (run := self.workspace.shown) is None:
             return
 
-        def work(job: Job) -> Alignment:
+        def work(job: Job) -> list[Alignment]:
             kernels.wait_until_compiled(job.report)
-            return run.judged()
+            return [judged_by_hand(run)]
 
-        def done(judged: Alignment) -> None:
-            for now in self.workspace.runs:
-                if now.number == run.number:
-                    self.workspace.update_run(replace(now, warnings=judged.warnings, findings=judged.findings))
-
-        self.runner.start("Checking", work, done)
+        self.runner.start("Checking", work, self.workspace.take_verdicts)
 
     def _restore(self, item: QTreeWidgetItem | None) -> None:
         if item is not None:
