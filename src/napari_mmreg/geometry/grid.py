@@ -8,6 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from napari_mmreg.errors import InputError
+from napari_mmreg.parallel import map_chunks
+
+_LUMINANCE = np.array([0.2126, 0.7152, 0.0722], np.float32)
+_VOXELS_PER_CHUNK = 1 << 17
 
 
 def apply_affine(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -202,4 +206,10 @@ class Image:
             return self
         if self.array.shape[-1] not in (3, 4):
             raise InputError(f"{self.name} has {self.array.shape[-1]} values per voxel; choose one of them")
-        return self.with_array(self.array[..., :3] @ np.array([0.2126, 0.7152, 0.0722], np.float32))
+        grey = np.empty(self.array.shape[:-1], np.result_type(self.array, _LUMINANCE))
+
+        def work(start: int, stop: int) -> None:  # in pieces, as the product converts all its channels at once
+            np.matmul(self.array[start:stop, ..., :3], _LUMINANCE, out=grey[start:stop])
+
+        map_chunks(work, len(grey), _VOXELS_PER_CHUNK * len(grey) // max(grey.size, 1))
+        return self.with_array(grey)
