@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -46,6 +46,16 @@ class Progress:
     """Of the whole job, from 0 to 1."""
     cost: float | None = None
     """The next point of the job's curve. Values compare only within one stage."""
+
+
+Report = TypeVar("Report", bound=Progress)
+
+
+def within(progress: Callable[[Report], None] | None, start: float, stop: float) -> Callable[[Report], None]:
+    """A callback that squeezes a step's reports into its part of the whole job."""
+    return lambda report: (
+        progress(replace(report, fraction=start + (stop - start) * report.fraction)) if progress else None
+    )
 
 
 def set_threads(count: int | None) -> None:

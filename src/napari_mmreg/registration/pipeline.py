@@ -9,9 +9,10 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Image, LinearTransform, Transform
-from napari_mmreg.parallel import job
+from napari_mmreg.parallel import job, within
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.course import align
+from napari_mmreg.registration.course import Outcome, align
+from napari_mmreg.registration.full_resolution.stage import finer_voxels_mm, finish
 from napari_mmreg.registration.inputs import check_inputs, checked_landmarks, extent
 from napari_mmreg.registration.result import RegistrationProgress, Result
 from napari_mmreg.registration.settings import RegistrationSettings
@@ -67,7 +68,7 @@ def register(
     with job(cancel):
         pair = Pair(fixed, moving, similarity, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
         run = Context(pair, settings, landmarks, progress)
-        deformation, plan, reason, posed = align(run)
+        deformation, plan, reason, posed = _align_and_finish(run)
         moved = pair.as_moved(deformation) if deformation else np.copy
         # Without a rigid stage the user vouches for the pose.
         verdict = verdict_on(run, moved, plan.situation, search=not posed and "rigid" in plan.stages)
@@ -75,6 +76,16 @@ def register(
     warnings = verdict.reasons or tuple(run.warnings)
     seconds, transform = time.perf_counter() - started, pair.transform(deformation)
     return Result(transform, fixed.grid, settings, seconds, warnings, plan=plan, reason=reason, score=verdict.score)
+
+
+def _align_and_finish(run: Context) -> Outcome:
+    if not finer_voxels_mm(run):
+        return align(run)
+    given, progress = run.pair.linear, run.progress
+    run.progress = progress and within(progress, 0, 0.5)
+    outcome = align(run)
+    run.progress = progress
+    return finish(run, outcome, as_they_lie=run.pair.linear is given, progress=within(progress, 0.5, 1))
 
 
 def warm_up() -> None:

@@ -1,0 +1,1 @@
+"""Finishing on the scans' own voxels, where the working grid is coarser than they are."""
