@@ -37,10 +37,6 @@ def scans(shape, bend=3.0, blur=0.0, noise=0.02, pose=1.0):
     return SimpleNamespace(fixed=fixed, moving=moving, truth=truth, points=points, error=error)
 
 
-def finer_levels(result):
-    return [step.level for step in result.plan.refinements if step.level < 0]
-
-
 @pytest.fixture
 def run(monkeypatch):
     """Registers on a working grid of a sixteenth of the voxels, and with `finish=False` only there."""
@@ -55,12 +51,12 @@ def run(monkeypatch):
     return capped
 
 
-@pytest.mark.parametrize(("shape", "levels"), [(FLAT, [-2, -3]), (SOLID, [-2])])
-def test_the_scans_own_voxels_halve_the_error_of_a_deformation(run, shape, levels):
+@pytest.mark.parametrize(("shape", "sizes"), [(FLAT, (2, 1)), (SOLID, (1,))])
+def test_the_scans_own_voxels_halve_the_error_of_a_deformation(run, shape, sizes):
     case = scans(shape)
     coarse, result = run(case, False, situation="same-person"), run(case, situation="same-person")
     assert case.error(result.transform) < case.error(coarse.transform) / 2
-    assert finer_levels(result) == levels and result.reliable
+    assert result.plan.finished_mm == sizes and result.reliable
     assert [type(part) for part in result.transform.parts] == [BSplineTransform, LinearTransform]
     assert np.linalg.det(result.transform.jacobians(case.fixed.grid[::4, ::4].points())).min() > 0
 
@@ -91,7 +87,7 @@ def test_voxels_that_hold_no_finer_detail_are_not_fitted(run, monkeypatch, flaws
     case, fitted = scans(SOLID, **flaws), []
     monkeypatch.setattr(stage._Alignment, "improve", lambda *arguments: fitted.append(arguments))
     coarse, result = run(case, False, situation="same-person"), run(case, situation="same-person")
-    assert not fitted and not finer_levels(result)
+    assert not fitted and not result.plan.finished_mm
     assert np.array_equal(result.transform.map_points(case.points), coarse.transform.map_points(case.points))
 
 
@@ -108,7 +104,7 @@ def test_what_a_mask_leaves_out_does_not_pull(run, side):
     image, right = getattr(case, side), np.indices(FLAT)[1] > 180
     displaced = image.with_array(np.where(right, np.roll(image.array, 1, 0), image.array))
     result = run(case, situation="rigid", **{side: displaced, f"{side}_mask": image.with_array(~right)})
-    assert finer_levels(result) and case.error(result.transform) < 0.05
+    assert result.plan.finished_mm and case.error(result.transform) < 0.05
 
 
 def test_a_landmark_stays_met_though_the_detail_says_otherwise(run):
@@ -128,7 +124,7 @@ def test_it_finishes_after_an_initial_deformation_and_with_other_voxels_and_axes
     finer = resample(case.moving, Grid.covering(case.moving.grid.corners(), 0.5))
     turned = Image(finer.array.T, finer.affine[:, [1, 0, 2]])
     coarse, result = (run(case, finish, moving=turned, initial=start) for finish in (False, True))
-    assert finer_levels(result)[-1] == -3 and case.error(result.transform) < case.error(coarse.transform) / 2
+    assert result.plan.finished_mm[-1] == 1 and case.error(result.transform) < case.error(coarse.transform) / 2
 
 
 def test_neither_threads_nor_progress_change_the_result(run):

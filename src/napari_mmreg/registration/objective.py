@@ -14,8 +14,8 @@ from napari_mmreg.similarity.terms import WINDOW, WindowTerm
 _ESTIMATE_POINTS = 16_000  # enough for a histogram or a correlation
 _SMALLEST_CHUNK = 3000
 _NEARBY_POINTS, _NEARBY_VOXELS = 8000, 4
-_WINDOW_GRAINS = (4.5, 2.7)  # a window's side: a deformation needs more points in each than a linear fit does
-_WINDOW = np.float32(np.outer(np.arange(WINDOW), [7, 1, 5]) % WINDOW / WINDOW)  # a lattice that fills a cube evenly
+WINDOW_GRAINS = (4.5, 2.7)  # a window's side: a deformation needs more points in each than a linear fit does
+WINDOW_POINTS = np.float32(np.outer(np.arange(WINDOW), [7, 1, 5]) % WINDOW / WINDOW)  # fills a cube evenly
 
 Moved = Callable[[np.ndarray], np.ndarray]
 
@@ -64,8 +64,8 @@ class Matching(Objective):
             pair.fixed, level, -(-count // WINDOW) if windows else count, rng, interest
         )
         if windows:
-            sides = np.float32(_WINDOW_GRAINS[polish] * pair.grain * 2**level * (np.arange(3) >= 3 - pair.ndim))
-            spread = (rng.random((len(self.points), 1, 3), np.float32) + _WINDOW) % 1 - np.float32(0.5)
+            sides = np.float32(WINDOW_GRAINS[polish] * pair.grain * 2**level * (np.arange(3) >= 3 - pair.ndim))
+            spread = (rng.random((len(self.points), 1, 3), np.float32) + WINDOW_POINTS) % 1 - np.float32(0.5)
             self.points = (self.points[:, None] + sides * spread).reshape(-1, 3)
             self.weights = self.weights.repeat(WINDOW) / WINDOW
             self.weights *= pair.at_fixed(pair.fixed.weights, level).at(self.points, zero_outside=True) + np.float32(

@@ -66,6 +66,8 @@ class Plan(_Frozen):
     """The finest detail that both scans show, along the working grid's axes."""
     searches: tuple[Step, ...] = ()
     refinements: tuple[Step, ...] = ()
+    finished_mm: tuple[float, ...] = ()
+    """The voxel sizes below the working grid's at which the result was improved."""
 
 
 def coarsest_level(pair: Pair) -> int:

@@ -15,7 +15,7 @@ from napari_mmreg.preparation.lookup import SAMPLES_PER_CHUNK, Lookup
 from napari_mmreg.preparation.pyramid import Pyramid, lifted
 from napari_mmreg.preparation.volume import Side, Volume, as_stack, coarsened
 from napari_mmreg.registration.evidence import Evidence
-from napari_mmreg.registration.objective import _WINDOW, _WINDOW_GRAINS, Moved, Objective, sample_points
+from napari_mmreg.registration.objective import WINDOW_GRAINS, WINDOW_POINTS, Moved, Objective, sample_points
 from napari_mmreg.similarity.detail import Detail
 from napari_mmreg.similarity.interface import Matches
 from napari_mmreg.similarity.pair import Pair
@@ -23,7 +23,6 @@ from napari_mmreg.similarity.terms import WINDOW, WindowTerm
 
 FEW_WINDOWS = 8000
 """Enough for a statistic."""
-_SLABS = 150
 
 
 class Places(NamedTuple):
@@ -58,13 +57,13 @@ class Windows(Objective):
         raise TypeError("windows are read in the moving scan only")
 
     def evidence(self, shift: np.ndarray | float = 0.0) -> Evidence:
-        """The log-likelihood of each slab of windows."""
+        """The log-likelihood of the windows in each of some 128 slabs."""
         positions, count = self.points + np.float32(shift), len(self._places.weights)
 
         def share(start: int, stop: int) -> float:
             return -self.gradients(start * WINDOW, stop * WINDOW, positions[start * WINDOW : stop * WINDOW])[0]
 
-        return Evidence(np.array(map_chunks(share, count, -(-count // _SLABS))), 1.0)
+        return Evidence(np.array(map_chunks(share, count, count // 128 + 1)), 1.0)
 
     def estimate(self) -> float:
         """Fit the cost to the windows where they lie, and return the mean of their squared correlations."""
@@ -115,9 +114,9 @@ class Closeup:
     def scatter(self, count: int) -> Places:
         """About `count` new windows."""
         centres, weights = sample_points(self._pair.fixed, 0, count, self._rng, self._pair.interest(1))
-        points = self._rng.random((len(centres), 1, 3), np.float32) + _WINDOW
+        points = self._rng.random((len(centres), 1, 3), np.float32) + WINDOW_POINTS
         points -= (points >= 1) + np.float32(0.5)
-        points *= np.tile(_WINDOW_GRAINS[0] * self.voxel, (WINDOW, 1))
+        points *= np.tile(WINDOW_GRAINS[0] * self.voxel, (WINDOW, 1))
         points += centres[:, None]
         return Places(points, weights)
 

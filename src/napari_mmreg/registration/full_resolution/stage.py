@@ -18,13 +18,11 @@ from napari_mmreg.registration.objective import Landmarks, Moved, Objective
 from napari_mmreg.registration.plan import make_plan
 from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.similarity.classic import Classic
-from napari_mmreg.similarity.terms import WINDOW
 
 _PROMISING = 0.25  # of the coarser windows' precision: misalignment alone can hide the rest
-_VOXELS_PER_WINDOW, _FEWEST_WINDOWS, _MOST_WINDOWS = 256, 16_000, 200_000
+_VOXELS_PER_WINDOW, _MOST_WINDOWS = 256, 200_000
 _PLAIN_GAIN = 0.08  # in the mean squared correlation; real scans of something rigid gain up to 0.05 by bending
 _DESCENTS = 8
-_BENT = "The scans' finest detail matches plainly better after a slight bending."
 
 
 def finer_voxels_mm(run: Context) -> list[float]:
@@ -44,7 +42,7 @@ def finish(
 ) -> Outcome:
     """The outcome, improved if it can be. Scans that were left `as_they_lie` move only if they plainly bend."""
     pair, sizes, alignment = run.pair, finer_voxels_mm(run), _Alignment(run, outcome)
-    coarser = Closeup(pair, None, alignment.moved, alignment.rng)
+    coarser, finished = Closeup(pair, None, alignment.moved, alignment.rng), []
     alignment.try_bending(coarser)
 
     def report(index: int, done: float) -> None:
@@ -57,10 +55,11 @@ def finish(
         if closeup.precision(alignment.moved) <= _PROMISING * coarser.precision(alignment.moved):
             break
         alignment.try_bending(closeup)
-        if alignment.lattice or not as_they_lie:
-            alignment.improve(closeup, coarser, partial(report, index))
+        if (alignment.lattice or not as_they_lie) and alignment.improve(closeup, coarser, partial(report, index)):
+            finished.append(size_mm)
         coarser = closeup
-    return alignment.outcome
+    plan = alignment.outcome.plan.model_copy(update={"finished_mm": tuple(finished)})
+    return alignment.outcome._replace(plan=plan)
 
 
 class _Alignment:
@@ -89,18 +88,19 @@ class _Alignment:
         """The coarse levels, at which a run decides whether to bend, cannot see a bend of a few voxels."""
         if self.lattice or not self._run.settings.may_deform:
             return
-        fitted, held = self._split(closeup.scatter(_FEWEST_WINDOWS))
+        fitted, held = self._split(closeup.scatter(2 * FEW_WINDOWS))
         spacing = max(self._rest.spacing, (self._pair.fixed.mass / FEW_WINDOWS) ** (1 / self._pair.ndim))
         bent = self._bent(closeup, fitted, Lattice.at_rest(self._pair.shape, spacing, self._pair.ndim))
         if closeup.windows(held, bent.moved).estimate() > closeup.windows(held, self.moved).estimate() + _PLAIN_GAIN:
-            steps = {"searches": (), "refinements": self.outcome.plan.refinements}  # the others never ran
-            self.outcome = self.outcome._replace(plan=self._bent_plan.model_copy(update=steps), reason=_BENT)
+            plan = self._bent_plan.model_copy(update={"searches": (), "refinements": ()})  # which never ran
+            reason = "The scans' finest detail matches plainly better after a slight bending."
+            self.outcome = self.outcome._replace(plan=plan, reason=reason)
             self._adopt(bent)
 
-    def improve(self, closeup: Closeup, coarser: Closeup, report: Callable[[float], None]) -> None:
+    def improve(self, closeup: Closeup, coarser: Closeup, report: Callable[[float], None]) -> bool:
         """Fit to the closeup. Keep the fit if it is clearly better, and its windows then tell more than the coarser."""
         pair, lattice = self._pair, None
-        count = np.clip(pair.fixed.mass / closeup.cell / _VOXELS_PER_WINDOW, _FEWEST_WINDOWS, _MOST_WINDOWS)
+        count = np.clip(pair.fixed.mass / closeup.cell / _VOXELS_PER_WINDOW, 2 * FEW_WINDOWS, _MOST_WINDOWS)
         places = closeup.scatter(int(count))
         if self.lattice:
             fitted, places = self._split(places)
@@ -116,20 +116,12 @@ class _Alignment:
             moved = partial(linear.moved, matrix := np.linalg.inv(fit.matrix))
         after, before = (closeup.windows(places, way).evidence() for way in (moved, self.moved))
         if after.lead_over(before) <= CLEAR or closeup.precision(moved) <= coarser.precision(moved):
-            return
+            return False
         if lattice:
             self._adopt(lattice)
         else:
             pair.linear = pair.in_world(matrix).then(pair.linear)
-        done = {
-            "level": int(np.floor(np.log2(closeup.voxel[closeup.voxel > 0].min()))),
-            "spacing_mm": lattice.spacing * pair.voxel_mm if lattice else 0.0,
-            "points": int(count) * WINDOW,
-            "descents": _DESCENTS,
-            "both_ways": False,
-        }
-        steps = (*self.outcome.plan.refinements, self._bent_plan.refinements[-1].model_copy(update=done))
-        self.outcome = self.outcome._replace(plan=self.outcome.plan.model_copy(update={"refinements": steps}))
+        return True
 
     def _split(self, places: Places) -> tuple[Places, Places]:
         """Hold out every eighth block, of a control point's cell or two windows, so that no fit sees its voxels."""
