@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import napari_mmreg as mmreg
 from napari_mmreg.evaluation.overlap import dice
@@ -62,3 +63,29 @@ def test_the_manual_s_python_runs():
     page = (Path(__file__).parents[2] / "docs/strokes.md").read_text(encoding="utf-8")
     exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
     assert overlap(names["scans"], names["result"]) > 0.85
+
+
+def test_outlines_that_differ_are_bent_in_one_run_though_the_intensities_match(phantom_2d, outlines):
+    fractions = []
+    result = mmreg.register(
+        phantom_2d.fixed,
+        phantom_2d.fixed,
+        outlines=[outlines[0], outlines[0].with_array(ndimage.grey_erosion(outlines[0].array, 5))],
+        progress=lambda report: fractions.append(report.fraction),
+    )
+    assert "deformable" in result.stages
+    assert fractions == sorted(fractions)
+
+
+def test_a_predicted_outline_that_ends_in_even_tissue_is_not_followed():
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[:96, :96]
+    disc = np.hypot(y - 48, x - 48) < 25
+    fixed, moving = (mmreg.Image(50 + 100 * disc + rng.normal(0, 5, disc.shape), np.eye(3)) for _ in range(2))
+    whole, short = (mmreg.Labels(mask.astype(np.uint8), np.eye(3)) for mask in (disc, disc & (x < 60)))
+
+    def kept(predicted):
+        given = whole, replace(short, predicted=predicted)
+        result = mmreg.register(fixed, moving, outlines=given, stages=("deformable",))
+        return dice(whole.array, result.warp(whole).array, [1])[1]
+
+    assert kept(predicted=True) > 0.97 > 0.93 > kept(predicted=False)

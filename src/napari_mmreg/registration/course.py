@@ -101,7 +101,7 @@ def _bend(
         ways = deform_coarsely(run, trial, search=search)
         return ways, Agreements.of(run, ways.forward.moved)
 
-    if settings.must_deform or _misses_landmarks(run):
+    if settings.must_deform or _misses_landmarks(run) or pair.similarity.needs_bending(pair.transform()):
         ways, bent = tried()
     else:
         still = Agreements.of(run)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from napari_mmreg.geometry import Transform
 from napari_mmreg.preparation.volume import Side, Volume
 from napari_mmreg.simd import LANES
 
@@ -106,6 +107,10 @@ class Similarity(ABC):
     @abstractmethod
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
         """The weighted measures for this pair. It is asked once per registration."""
+
+    def needs_bending(self, linear: Transform) -> bool:
+        """Whether a linear result fails what the similarity knows beside the intensities, such as outlines."""
+        return False
 
 
 def bin_centres() -> np.ndarray:

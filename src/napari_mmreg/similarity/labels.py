@@ -17,7 +17,11 @@ from napari_mmreg.warping import looks_like_labels
 
 MAX_LABELS = 256
 _BLURS = ((0.7, 1.0), (3.0, 0.7), (8.0, 0.5))  # σ in voxels, and gain
+_SPECK = 1 / 64
 _WIDEST = 32  # channels; more labels than this share them
+
+Trust = Callable[[np.ndarray, np.ndarray], float]
+"""From one organ's fixed and moving (z, y, x) mask, how much it counts: above 0, and at most 1."""
 
 
 def class_channels(memberships: Sequence[np.ndarray], gains: np.ndarray) -> np.ndarray:
@@ -45,8 +49,12 @@ def class_channels(memberships: Sequence[np.ndarray], gains: np.ndarray) -> np.n
 
 
 def size_gains(sizes: np.ndarray) -> np.ndarray:
-    """Gains that keep a large class from deciding the alignment alone."""
-    return (sizes.min() / sizes) ** 0.15 if sizes.min() > 0 else np.ones(len(sizes))
+    """Gains under which every organ pulls alike: the cost of a shift goes as the surface times the gain squared.
+
+    A speck counts as no smaller than `_SPECK` of the largest, or it would drown the rest.
+    """
+    sizes = np.maximum(sizes, max(_SPECK * sizes.max(), 1))
+    return (sizes.min() / sizes) ** (1 / 3)
 
 
 @dataclass
@@ -94,10 +102,10 @@ class LabelOverlap(Similarity):
         )
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
-        return [(1.0, self.match(fixed, moving)[0])]
+        return [self.match(fixed, moving)[:2]]
 
-    def match(self, fixed: Volume, moving: Volume) -> tuple[ClassMatch, np.ndarray]:
-        """The measure, and the (z, y, x) mask of the fixed scan's labels that it uses."""
+    def match(self, fixed: Volume, moving: Volume, trust: Trust | None = None) -> tuple[float, ClassMatch, np.ndarray]:
+        """The measure's weight, the measure, and the (z, y, x) mask of the fixed scan's labels that it uses."""
         maps = {"fixed": self._on(fixed, "fixed"), "moving": self._on(moving, "moving")}
         for labels in maps.values():
             if not labels.array.any():
@@ -114,11 +122,18 @@ class LabelOverlap(Similarity):
             found = labels.overlaps.showing(group) > 0 if labels.overlaps else np.isin(labels.array, group)
             return found.reshape((1, *found.shape)[-3:])
 
+        weight = 1.0
         if len(shared) <= _WIDEST:
             groups = [[label] for label in shared]
-            gains = size_gains(np.array([np.count_nonzero(members("fixed", group)) for group in groups]))
+            sizes = np.array([[np.count_nonzero(members(side, group)) for side in maps] for group in groups])
+            gains = size_gains(sizes.max(1))
+            if trust:
+                trusts = np.array([trust(members("fixed", group), members("moving", group)) for group in groups])
+                weight = float(np.average(trusts, weights=gains**2 * sizes[:, 1] + 1e-9))  # see `VectorTerm`
+                gains *= np.sqrt(trusts)
+                gains /= gains.max()
         else:  # each label lights a few channels, in a pattern of its own
             patterns = np.random.default_rng(0).random((_WIDEST, len(shared))).argsort(0) < 6
             gains, groups = np.ones(_WIDEST), [np.compress(lit, shared).tolist() for lit in patterns]
         match = ClassMatch(lambda _, side: class_channels([members(side, group) for group in groups], gains))
-        return match, members("fixed", shared)
+        return weight, match, members("fixed", shared)

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from copy import copy
+from functools import partial
 
 import numpy as np
+from scipy import ndimage
 
 from napari_mmreg.features.smoothing import smooth
 from napari_mmreg.geometry import Image
@@ -13,7 +15,8 @@ from napari_mmreg.similarity.labels import LabelOverlap
 
 _ELSEWHERE = 0.2  # how much intensities count outside the organs, so that the rest of the body follows too
 _OF_INTENSITIES = 6.0
-_OF_DRAWN, _OF_PREDICTED = 1.0, 0.25  # the weight of outlines; predicted ones can lack a whole part of an organ
+_OPEN, _LEAST_TRUST = 0.05, 0.1  # the `openness` that halves an organ's weight, and the least that it leaves
+_FRAGMENT = 1 / 4  # an organ counts for less below this share of its partner's volume
 
 
 def near_organs(
@@ -28,16 +31,37 @@ def near_organs(
     return weighted
 
 
+def openness(volume: Volume, organ: np.ndarray) -> float:
+    """The share of the voxels around a (z, y, x) mask that look like the organ: 0 along an edge, ½ in even tissue."""
+    boxes = ndimage.find_objects(organ.view(np.uint8))
+    if not boxes:
+        return 0.0
+    box = tuple(slice(max(axis.start - 2, 0), axis.stop + 2) for axis in boxes[0])
+    values, inside = volume.intensity[box], organ[box]
+    rim = ndimage.binary_dilation(inside)  # holds some of either side
+    around = values[ndimage.binary_dilation(rim) & ~rim]
+    low, high = np.quantile(values[inside], [0.25, 0.75])
+    return np.count_nonzero((low <= around) & (around <= high)) / max(len(around), 1)
+
+
+def _trust(fixed: Volume, moving: Volume, ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Of a predicted organ. A filling that stopped short ends in even tissue, or is a mere fragment."""
+    sizes = np.count_nonzero(ours), np.count_nonzero(theirs)
+    variance = 1 + (openness(fixed, ours) ** 2 + openness(moving, theirs) ** 2) / _OPEN**2
+    return max(1 / variance, _LEAST_TRUST) * min(min(sizes) / (_FRAGMENT * max(*sizes, 1)) + 1e-3, 1) ** 4
+
+
 class Outlined(Similarity):
     """A similarity of intensities, guided by two label maps in which an id means the same organ."""
 
     smoothness, descents, grid_voxels, by_classes = 5.0, 12, 3.0, True
 
     def __init__(self, intensities: Similarity, fixed: Image, moving: Image, *, predicted: bool = False) -> None:
-        self._weight = _OF_PREDICTED if predicted else _OF_DRAWN
+        self._predicted = predicted
         self._intensities, self._labels = intensities, LabelOverlap(fixed, moving)
         self.name, self.spacing_mm = intensities.name, intensities.spacing_mm
 
     def measures(self, fixed: Volume, moving: Volume) -> Sequence[tuple[float, Measure]]:
-        match, organs = self._labels.match(fixed, moving)
-        return [(self._weight, match), *near_organs(self._intensities.measures(fixed, moving), organs, _OF_INTENSITIES)]
+        trust = partial(_trust, fixed, moving) if self._predicted else None
+        weight, match, organs = self._labels.match(fixed, moving, trust)
+        return [(weight, match), *near_organs(self._intensities.measures(fixed, moving), organs, _OF_INTENSITIES)]

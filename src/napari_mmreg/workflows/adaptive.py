@@ -1,7 +1,7 @@
 """Learning without aligned pairs, from the confident matches of a first registration (Michel 2013, section 7.2)."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import partial
@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from napari_mmreg import registration
 from napari_mmreg.geometry import Grid, Image, Transform, resample
-from napari_mmreg.parallel import Progress, job
+from napari_mmreg.parallel import Progress, job, within
 from napari_mmreg.registration import Result
 from napari_mmreg.registration.result import RegistrationProgress
 from napari_mmreg.similarity import Similarity, named
@@ -20,7 +20,6 @@ from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.similarity.models.verdict import MODEL_ERROR
-from napari_mmreg.workflows.progress import Report, within
 from napari_mmreg.workflows.training.job import TrainingJob
 from napari_mmreg.workflows.training.networks import learn_embedding
 from napari_mmreg.workflows.training.pair_settings import EmbeddingSettings
@@ -62,16 +61,20 @@ def confident(
     return Example(fixed, moving, transform, Image(known.astype(np.float32), grid.affine))
 
 
-def _interim(examples: Sequence[Example | Registered], settings: EmbeddingSettings, progress: Report) -> Model | None:
+def _interim(
+    examples: Sequence[Example | Registered], settings: EmbeddingSettings, progress: Callable[[Progress], None]
+) -> Model | None:
     """A model to register its own examples with, unless it fails on those that were held out."""
     model = learn_embedding(TrainingJob.of(examples, settings, progress), settings, validate=False, blend=_BLEND)
     return model.with_info(smoothness=SOFT) if model.info.scores[MODEL_ERROR] < _WORTH_USING else None
 
 
-def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progress: Report) -> Model:
+def train_unaligned(
+    examples: Sequence[Any], settings: EmbeddingSettings, progress: Callable[[Progress], None]
+) -> Model:
     """An embedding from pairs that are not aligned. `auto` registers them, and then a model learned from that."""
 
-    def aligned(similarity: str | Similarity, report: Report) -> list[Registered]:
+    def aligned(similarity: str | Similarity, report: Callable[[Progress], None]) -> list[Registered]:
         found = []
         for index, pair in enumerate(examples):
             fixed, moving, *_ = as_example(pair)
@@ -90,7 +93,7 @@ def train_unaligned(examples: Sequence[Any], settings: EmbeddingSettings, progre
     return model.with_info(validated_on=f"{model.info.validated_on}, as registration aligned it")
 
 
-def _as_registration(progress: Report, transform: Transform, report: Progress) -> None:
+def _as_registration(progress: Callable[[Progress], None], transform: Transform, report: Progress) -> None:
     progress(RegistrationProgress("learning", report.fraction, None, transform))
 
 

@@ -6,13 +6,12 @@ from typing import Any
 
 from napari_mmreg import registration
 from napari_mmreg.geometry import Image
-from napari_mmreg.parallel import job, map_items
+from napari_mmreg.parallel import job, map_items, within
 from napari_mmreg.preparation.scan import to_volume
 from napari_mmreg.registration import Result
 from napari_mmreg.similarity.models.modalities import sidedness, signature, strangeness
 from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.similarity.models.verdict import weakness
-from napari_mmreg.workflows.progress import within
 
 _FAMILIAR, _FOREIGN = 1.15, 2.2  # of `strangeness`
 _ONE_MODALITY = 0.4  # the `sidedness` below which both scans may be of one of the model's modalities

@@ -14,7 +14,6 @@ from napari_mmreg.geometry import Image, LinearTransform, Transform, resample
 from napari_mmreg.io import Labels
 from napari_mmreg.parallel import job
 from napari_mmreg.registration import RegistrationSettings, Result
-from napari_mmreg.registration.settings import STAGES
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.labels import LabelOverlap
 from napari_mmreg.similarity.models.model import Model
@@ -48,15 +47,12 @@ def register_outlined(
         else:
             similarity = Outlined(similarity, ours, theirs, predicted=predicted)
         organs = _Organs(ours, theirs)
+        similarity.needs_bending = organs.differ  # type: ignore[method-assign]
         unposed = options.get("initial") is None and options.get("landmarks") is None
         if unposed and organs.shared and asked.stages != ("deformable",):
             pose = max(organs.poses(), key=organs.overlap)
             options |= {"initial": pose, "global_search": False} if organs.overlap(pose) > _POSED else {}
         result = registration.register(fixed, moving, similarity=similarity, **options)
-        if asked.may_deform and "deformable" not in result.stages and organs.overlap(result.transform) < _MATCHED:
-            options["stages"] = STAGES
-            result = registration.register(fixed, moving, similarity=similarity, **options)
-            result = replace(result, reason="The outlines do not match without bending.")
     return replace(result, settings=asked, seconds=time.perf_counter() - started)
 
 
@@ -82,6 +78,9 @@ class _Organs:
         n, spreads = fixed.shape[1], np.linalg.svd(fixed - fixed.mean(0), compute_uv=False)
         poses = [LinearTransform.identity(n), fitted_pose(fixed.mean(0)[None], moving.mean(0)[None])]
         return [*poses, fitted_pose(fixed, moving)] if np.sum(spreads > _FLAT * spreads[0]) >= n - 1 else poses
+
+    def differ(self, linear: Transform) -> bool:
+        return self.overlap(linear) < _MATCHED
 
     def overlap(self, transform: Transform) -> float:
         """The shared organs' mean Dice."""

@@ -13,13 +13,13 @@ from napari_mmreg import overlays, parallel
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io.labels import Labels
+from napari_mmreg.parallel import Progress
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.images import GUIDED, PREDICTED, snapshot
 from napari_mmreg.viewer.layers.world import layer_matrix
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.classes import Classes
 from napari_mmreg.viewer.state.workspace import SIDES, Workspace
-from napari_mmreg.workflows.progress import Report
 from napari_mmreg.workflows.training import painting
 from napari_mmreg.workflows.training.labelled import as_labels, background_id
 from napari_mmreg.workflows.training.painting import Painter, segment_strokes
@@ -123,11 +123,11 @@ class Predictor:
         proposal: Prediction | None,
         *,
         predict: bool,
-    ) -> Callable[[Report], Findings]:
+    ) -> Callable[[Callable[[Progress], None]], Findings]:
         """Note the labels, and return the function for a worker."""
         read, prepare = read_labels(viewer, layer, repeated=True), self._painter(viewer, image)
 
-        def work(report: Report) -> Findings:
+        def work(report: Callable[[Progress], None]) -> Findings:
             labels, found = read(), Findings()
             if predict:
                 kernels.wait_until_compiled(report, painting)

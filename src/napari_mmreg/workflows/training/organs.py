@@ -1,6 +1,6 @@
 """Training a metric for each organ, and the classifier that blends them, on aligned pairs with labels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
 from typing import Any
@@ -15,11 +15,10 @@ from napari_mmreg.geometry import Image, resample
 from napari_mmreg.io import Labels, read_labels, read_table
 from napari_mmreg.io.identity import digest
 from napari_mmreg.io.labels import is_clinical
-from napari_mmreg.parallel import Progress
+from napari_mmreg.parallel import Progress, within
 from napari_mmreg.similarity.models.model import SIDES, Model
 from napari_mmreg.similarity.models.organs import MAX_ORGANS, OrganModel, prefixed
 from napari_mmreg.similarity.models.segmentation import SegmentationModel
-from napari_mmreg.workflows.progress import Report, within
 from napari_mmreg.workflows.training import segmentation
 from napari_mmreg.workflows.training.job import TrainingJob
 from napari_mmreg.workflows.training.labelled import as_labels, check_dimensions
@@ -74,7 +73,7 @@ def _within_organ(pairs: Sequence[Sampled], ids: Sequence[np.ndarray], label: in
 
 
 def _classifier(
-    examples: Sequence[Any], maps: Sequence[Labels], data: TrainingSet, seed: int, progress: Report
+    examples: Sequence[Any], maps: Sequence[Labels], data: TrainingSet, seed: int, progress: Callable[[Progress], None]
 ) -> SegmentationModel:
     """It sees none of the pairs that are held out whole."""
     labelled = []
@@ -85,7 +84,7 @@ def _classifier(
     return segmentation.fit(labelled, settings, progress, validate=False)
 
 
-def _fit(examples: Sequence[Any], settings: OrganSettings, progress: Report) -> Model:
+def _fit(examples: Sequence[Any], settings: OrganSettings, progress: Callable[[Progress], None]) -> Model:
     given = [_labels(example) for example in examples]
     given = [Labels.of(numbered_like(given[0], labels)) for labels in given]
     job = TrainingJob.of([example[:2] for example in examples], settings, progress)

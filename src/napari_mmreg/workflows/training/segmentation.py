@@ -16,7 +16,7 @@ from napari_mmreg.io.identity import digest
 from napari_mmreg.learning.augment import Labelled
 from napari_mmreg.learning.segmenter import MAX_CIRCLES
 from napari_mmreg.learning.segmenter_training import train_segmenter
-from napari_mmreg.parallel import Progress, check_cancelled
+from napari_mmreg.parallel import Progress, check_cancelled, within
 from napari_mmreg.preparation.grids import working_spacing_mm
 from napari_mmreg.preparation.scan import clean, to_volume
 from napari_mmreg.registration.settings import Settings
@@ -31,7 +31,6 @@ from napari_mmreg.similarity.models.segmentation import (
     levels_of,
     side_arrays,
 )
-from napari_mmreg.workflows.progress import within
 from napari_mmreg.workflows.training.labelled import (
     COLUMNS,
     Unpainted,
