@@ -51,8 +51,8 @@ def spin(until: Callable[[], bool] = lambda: False, seconds: float = 600) -> Non
 class Stalls(QObject):
     """The processor time of the window's thread between the ticks of a timer.
 
-    Each gap is kept without and with napari's share, which is painting the window and adding layers. Painting
-    the two lower planes is ours.
+    Each gap is kept without and with napari's share, which is painting the window, and adding and removing
+    layers. Painting the two lower planes is ours.
     """
 
     def __init__(self, window: QObject) -> None:
@@ -65,6 +65,8 @@ class Stalls(QObject):
         window.installEventFilter(self)
         insert = LayerList.insert
         LayerList.insert = lambda *arguments: self._excuse(partial(insert, *arguments))
+        remove = LayerList.remove
+        LayerList.remove = lambda *arguments: self._excuse(partial(remove, *arguments))
         paint = Pane.paintEvent
         Pane.paintEvent = lambda *arguments: self._own(partial(paint, *arguments))
 
@@ -218,7 +220,7 @@ def drag_distance_map(viewer: napari.Viewer, review: Any, stalls: Stalls) -> Non
         "Prepare the distance map", stalls, partial(job_of, tab, lambda: tab.kind.setCurrentText(CostMap.DISTANCE))
     )
     time_drag("The distance map's point", 20, canvas, canvas.rect().center(), stalls)
-    tab.kind.setCurrentText(CostMap.OFF)
+    time_step("Remove its two layers", stalls, partial(tab.kind.setCurrentText, CostMap.OFF))
 
 
 def time_painting(viewer: napari.Viewer, labelled: Path, stalls: Stalls) -> None:
@@ -242,7 +244,11 @@ def time_painting(viewer: napari.Viewer, labelled: Path, stalls: Stalls) -> None
 
 def time_viewer(paths: list[Path], labelled: Path | None = None) -> None:
     """With a table of `labelled` images, Train and Segment are timed too."""
-    viewer = launch.workstation()
+    with launch.workstation() as viewer:
+        time_widgets(viewer, paths, labelled)
+
+
+def time_widgets(viewer: napari.Viewer, paths: list[Path], labelled: Path | None) -> None:
     viewer.window.resize(1366, 768)
     load = launch.open_widget(viewer, "Load")
     spin(lambda: kernels.start_compiling().poll() is not None)

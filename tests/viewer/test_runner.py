@@ -15,6 +15,7 @@ from napari_mmreg import InputError, RegistrationSettings
 from napari_mmreg.errors import Cancelled
 from napari_mmreg.parallel import Progress
 from napari_mmreg.registration.settings import Settings
+from napari_mmreg.viewer import garbage
 from napari_mmreg.viewer.widgets.controls import listen
 from napari_mmreg.viewer.widgets.dialogs import ask_save
 from napari_mmreg.viewer.widgets.runner import Runner
@@ -69,6 +70,17 @@ def test_a_cancelled_job_frees_its_arrays_at_once(panel, finish):
         assert finish(panel).startswith("Cancelled") and made[0]() is None
     finally:
         gc.enable()
+
+
+def test_old_objects_are_collected_again_when_the_last_block_that_spares_them_ends(monkeypatch):
+    calls = []
+    monkeypatch.setattr(garbage, "_blocks", 0)
+    monkeypatch.setattr(garbage, "gc", SimpleNamespace(freeze=lambda: calls.append(1), unfreeze=calls.pop))
+    with garbage.old_objects_spared():
+        with garbage.old_objects_spared():
+            pass
+        assert calls == [1]
+    assert not calls
 
 
 def test_a_new_job_replaces_the_one_under_way(panel, finish):

@@ -3,9 +3,12 @@
 import importlib.util
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from napari_mmreg.viewer.garbage import old_objects_spared
 
 PLUGIN = "napari-mmreg"
 _ROOMY = (1366, 768)  # a window that leaves the canvas room between the docks
@@ -44,15 +47,25 @@ def show_scale_bar(viewer: Any) -> None:
     follow()
 
 
-def workstation(widgets: Sequence[str] = ("Load", "Register", "Review")) -> Any:
-    """A viewer with these widgets as tabs."""
+@contextmanager
+def workstation(widgets: Sequence[str] = ("Load", "Register", "Review")) -> Iterator[Any]:
+    """A viewer with these widgets as tabs, to use within the block."""
     import napari
     from qtpy.QtWidgets import QApplication
 
     viewer = napari.Viewer(title="mmreg")
     show_scale_bar(viewer)
-    for name in widgets:
-        open_widget(viewer, name)
+    with old_objects_spared():  # before the widgets, since one that is closed must be collected
+        for name in widgets:
+            open_widget(viewer, name)
+        _make_room(viewer)
+        QApplication.processEvents()  # so that the first layer is fitted to the canvas as it will be
+        yield viewer
+
+
+def _make_room(viewer: Any) -> None:
+    from qtpy.QtWidgets import QApplication
+
     _, _, width, height = viewer.window.geometry()
     if width < _ROOMY[0] and (screen := QApplication.primaryScreen()):  # as at napari's first start
         free = screen.availableGeometry()
@@ -60,25 +73,24 @@ def workstation(widgets: Sequence[str] = ("Load", "Register", "Review")) -> Any:
         viewer.window.set_geometry(
             free.center().x() + 1 - width // 2, free.center().y() + 1 - height // 2, width, height
         )
-    QApplication.processEvents()  # so that the first layer is fitted to the canvas as it will be
-    return viewer
 
 
 def view(paths: Sequence[Path]) -> None:
     """Open image files, DICOM folders, run folders or a workspace, and return when the window closes."""
     import napari
 
-    load = open_widget(workstation(("Load", "Segment", "Train", "Register", "Review")), "Load")
-    if paths:
-        load.open(paths, in_order=len(paths) > 1)
-    napari.run()
+    with workstation(("Load", "Segment", "Train", "Register", "Review")) as viewer:
+        load = open_widget(viewer, "Load")
+        if paths:
+            load.open(paths, in_order=len(paths) > 1)
+        napari.run()
 
 
 def demo() -> None:
     """Register the phantom live, and return when the window closes."""
     import napari
 
-    viewer = workstation()
-    viewer.open_sample(PLUGIN, "phantom")
-    open_widget(viewer, "Register").register_button.click()
-    napari.run()
+    with workstation() as viewer:
+        viewer.open_sample(PLUGIN, "phantom")
+        open_widget(viewer, "Register").register_button.click()
+        napari.run()

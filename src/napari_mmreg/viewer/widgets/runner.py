@@ -1,6 +1,5 @@
 """Long work on a thread, with its progress bar, curve, Cancel button and message."""
 
-import gc
 import logging
 import threading
 import time
@@ -17,6 +16,7 @@ from napari_mmreg import parallel
 from napari_mmreg.errors import Cancelled, InputError, cause_of
 from napari_mmreg.parallel import Progress
 from napari_mmreg.registration import RegistrationProgress
+from napari_mmreg.viewer.garbage import old_objects_spared
 from napari_mmreg.viewer.widgets.curve import ACCENT, Curve
 
 Output = TypeVar("Output")
@@ -49,17 +49,12 @@ class Job:
         self.notices.append(sentence)
 
     def run(self, work: Callable[["Job"], Any]) -> None:
-        # A full garbage collection stops every thread, for 0.2 s among napari's objects, and loading kernels sets one
-        # off. Frozen objects are left out of it.
-        gc.freeze()
         try:
-            with parallel.job(self.cancel):
+            with old_objects_spared(), parallel.job(self.cancel):
                 self.output = work(self)
         except Exception as error:
             self.failure = _explain(error)
             error.__traceback__ = None
-        finally:
-            gc.unfreeze()
 
 
 def _explain(error: Exception) -> tuple[str, Tone]:
