@@ -1,18 +1,24 @@
+import gc
 from types import SimpleNamespace
 
 import napari
 import pytest
 from napari.components import ViewerModel
+from napari.layers import Layer
 from napari.settings import get_settings
 from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication, QFileDialog
 
 from napari_mmreg import RegistrationSettings, Result
+from napari_mmreg.overlays import Overlaid
 from napari_mmreg.viewer import kernels
+from napari_mmreg.viewer.garbage import old_objects_spared
 from napari_mmreg.viewer.layers.images import add_image
+from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.workspace import SIDES, workspace_of
 from napari_mmreg.viewer.storage import autosave
 from napari_mmreg.viewer.widgets import dialogs
+from napari_mmreg.viewer.widgets.runner import Job
 from napari_mmreg.workflows.demo import phantom_case
 
 
@@ -22,6 +28,14 @@ def isolated(monkeypatch, tmp_path):
     monkeypatch.setattr(autosave, "folder", lambda: tmp_path / "autosave")
     monkeypatch.setattr(get_settings(), "config_path", None, raising=False)
     monkeypatch.setattr(kernels, "_process", lambda module: SimpleNamespace(poll=lambda: 0))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def short_collections():
+    """napari collects garbage for each layer that goes, which would take most of these tests' time."""
+    gc.collect()
+    with old_objects_spared():
+        yield
 
 
 @pytest.fixture
@@ -37,6 +51,26 @@ def viewer(qtbot):
     yield viewer
     viewer.close()
     QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+@pytest.fixture
+def outliving(qtbot):
+    """Deletes a workspace's runs and layers, and lists what is still in memory. Ask for it before the workspace."""
+
+    def alive():
+        gc.collect()
+        return {x for x in gc.get_objects() if issubclass(type(x), Alignment | Overlaid | Job | Layer)}
+
+    def after_deleting(workspace, settle=lambda: qtbot.wait(1)):
+        while workspace.runs:
+            workspace.delete_run(workspace.runs[-1])
+        workspace.viewer.layers.clear()
+        workspace.viewer.layers.selection._current = None  # napari keeps the last one that was selected
+        settle()
+        return [type(x).__name__ for x in alive() - earlier]
+
+    earlier = alive()
+    return after_deleting
 
 
 @pytest.fixture

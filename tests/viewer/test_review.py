@@ -24,8 +24,10 @@ from napari_mmreg.workflows.runs.record import is_run, read_record
 
 
 @pytest.fixture
-def review(qapp, pair_2d):
-    return Review(pair_2d.viewer)
+def review(outliving, pair_2d):
+    """Whatever a test does with it, deleting the runs and layers must free the scans."""
+    yield Review(pair_2d.viewer)
+    assert not outliving(pair_2d)
 
 
 def letters(viewer):

@@ -73,8 +73,8 @@ class CostMaps:
             values = known[1] if known and overlays.same_grid(known[0], block) else costs(block)
             return (values - low) / (high - low)
 
-        self.map.draw(self.kind.value, drawn, render, below=marks)
         self.map.colour_by(self.legend)
+        self.map.draw(self.kind.value, drawn, render, below=marks)
 
     @property
     def legend(self) -> overlays.Legend:

@@ -283,8 +283,8 @@ class Display:
                 return
         grid = resolution.capped(self._workspace.viewer, overlays.aligned_grid(pair.fixed.grid))
         above = self._lowest_of(self.unknown, self.lines, self.contours.overlay)
-        self.map.draw(kind.value, grid, lambda block: overlays.within_body(pair, block, values(block)), below=above)
         self.map.colour_by(self.legend)
+        self.map.draw(kind.value, grid, lambda block: overlays.within_body(pair, block, values(block)), below=above)
 
     def _draw_lines(self, pair: Overlaid | None) -> None:
         kind = Lines.OFF if self.view.compare == Compare.SIDE_BY_SIDE else self.view.lines

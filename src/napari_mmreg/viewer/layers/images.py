@@ -146,6 +146,11 @@ def _flips(grid: Grid, axes: np.ndarray) -> tuple[slice, ...]:
     return tuple(slice(None, None, int(sign)) for sign in np.sign(grid.affine[np.arange(grid.ndim)[::-1], axes]))
 
 
+def import_tables() -> None:
+    """For a worker. napari would import pandas for its first labels or points, and hold the window for 0.3 s."""
+    import pandas  # noqa: F401
+
+
 def layer_data(image: Image, source: Source | None = None, **options: Any) -> LayerData:
     """The (data, options, kind) of a layer that shows the image correctly; `Labels` give one that can be painted.
 
@@ -156,6 +161,7 @@ def layer_data(image: Image, source: Source | None = None, **options: Any) -> La
     if axes is not None:
         data = image.array.transpose(*axes, *range(image.ndim, image.array.ndim))[_flips(image.grid, axes)]
     if isinstance(image, Labels):
+        import_tables()
         data = _aligned_labels(image) if axes is None else data.copy()
         kind, style = "labels", label_style(image)
     else:

@@ -74,7 +74,7 @@ class _OwnLayer(Generic[Kind]):
 
     def _on_removed(self, event: Any) -> None:
         if event.value is self.layer:
-            self.layer = None
+            self.remove()
             self._deleted()
 
 
@@ -100,30 +100,40 @@ def mark_size(grid: Grid) -> float:
 class OverlayLayer(_OwnLayer[layers.Image]):
     """Its picture can be exchanged without adding a layer. `channels` is 3 for RGB, 4 for RGBA and 0 for numbers."""
 
-    _asked: tuple[str, Grid, Render]
-
     def __init__(self, workspace: Workspace, channels: int, deleted: Callable[[], object], **options: Any) -> None:
         super().__init__(workspace, deleted)
         self._channels, self._dtype, self._options = channels, np.uint8 if channels else np.float32, options
+        self._colours: tuple[Colormap, tuple[float, float]] | None = None
+        self._asked: tuple[str, Grid, Render] | None = None
         self._recent: dict[tuple[Any, ...], np.ndarray] = {}
         workspace.viewer.dims.events.ndisplay.connect(self._redraw)
+
+    def colour_with(self, colormap: Colormap, limits: tuple[float, float]) -> None:
+        """Give a map of numbers its colours, and a colour bar, from the next `draw` on."""
+        self._colours = colormap, limits
+
+    def colour_by(self, legend: Legend) -> None:
+        name = f"mmreg {zlib.crc32(legend.title.encode()):x}"  # the title itself would widen napari's layer controls
+        if self._colours is None or (self._colours[0].name, self._colours[1]) != (name, legend.limits):
+            self.colour_with(Colormap(legend.rgba(np.linspace(*legend.limits, 256)) / 255, name=name), legend.limits)
 
     def draw(self, name: str, grid: Grid, render: Render, *, below: layers.Layer | None = None) -> None:
         """Show what `render` computes on an aligned grid, or on a coarser one in 3D mode.
 
         A new layer goes above the images, and under `below`. The last few slices are kept until the next call.
         """
-        self._recent.clear()
-        self._asked, viewer = (name, grid, render), self._workspace.viewer
+        asked, viewer = (name, grid, render), self._workspace.viewer
         if viewer.dims.ndisplay == grid.ndim == 3:
             grid = coarsened(grid, VOXELS_IN_3D)
         multiscale = grid.ndim == 2 and grid.size > _MOST_PIXELS
         if self.layer is not None and (self.layer.ndim, self.layer.multiscale) != (grid.ndim, multiscale):
             self.remove()
+        self._asked, self._recent = asked, {}
         if self.layer is None:
             self._grid, options = grid, {"contrast_limits": (0, 255), **self._options, **_own_options(grid, viewer)}
             data, rgb = self._data(grid, multiscale), bool(self._channels)
             layer = layers.Image(data, name=name, rgb=rgb, multiscale=multiscale, **options)
+            self._colour(layer)  # while no view of it has to follow
             images = [index for index, other in enumerate(viewer.layers) if isinstance(other, layers.Image)]
             top = max(images, default=-1) + 1 if below is None else viewer.layers.index(below)
             self._insert(layer, top)
@@ -137,6 +147,11 @@ class OverlayLayer(_OwnLayer[layers.Image]):
         self.layer.refresh(extent=False, thumbnail=is_other)  # a new thumbnail repaints the whole list of layers
         if is_other:
             self.layer.name = name
+        self._colour(self.layer)
+
+    def remove(self) -> None:
+        super().remove()
+        self._asked, self._recent = None, {}  # what it drew may hold whole scans
 
     def draw_lines(self, name: str, grid: Grid, render: Render) -> None:
         """`draw` for lines, which belong to a slice: 3D mode has none, but the further planes still do."""
@@ -147,18 +162,12 @@ class OverlayLayer(_OwnLayer[layers.Image]):
 
         self.draw(name, grid, in_slices)
 
-    def colour(self, colormap: Colormap | str, limits: tuple[float, float]) -> None:
-        """Give a map of numbers its colours, and a colour bar."""
-        if (layer := self.layer) is None:
-            return
-        if (layer.colormap.name, tuple(layer.contrast_limits)) != (getattr(colormap, "name", colormap), limits):
-            layer.colormap, layer.contrast_limits, layer.contrast_limits_range = colormap, limits, limits
-        layer.colorbar.visible = True
-
-    def colour_by(self, legend: Legend) -> None:
-        name = f"mmreg {zlib.crc32(legend.title.encode()):x}"  # the title itself would widen napari's layer controls
-        if self.layer is not None and (self.layer.colormap.name, *self.layer.contrast_limits) != (name, *legend.limits):
-            self.colour(Colormap(legend.rgba(np.linspace(*legend.limits, 256)) / 255, name=name), legend.limits)
+    def _colour(self, layer: layers.Image) -> None:
+        if self._colours is not None:
+            colormap, limits = self._colours
+            if (layer.colormap.name, tuple(layer.contrast_limits)) != (colormap.name, limits):
+                layer.colormap, layer.contrast_limits, layer.contrast_limits_range = colormap, limits, limits
+            layer.colorbar.visible = True
 
     def _data(self, grid: Grid, multiscale: bool) -> Any:
         grids = [grid]
@@ -170,7 +179,7 @@ class OverlayLayer(_OwnLayer[layers.Image]):
     def _render(self, block: Grid) -> np.ndarray:
         """A blank for what is about to be replaced: napari slices before it tells plugins of a switch to 3D."""
         too_large = self._workspace.viewer.dims.ndisplay == block.ndim == 3 and block.size > VOXELS_IN_3D
-        if self._grid is None or too_large:
+        if self._grid is None or self._asked is None or too_large:
             return np.zeros(tuple(np.minimum(block.shape, 2)) + (self._channels,) * bool(self._channels), self._dtype)
         key = block.shape, block.affine.round(6).tobytes()
         self._recent[key] = self._recent.pop(key) if key in self._recent else self._asked[2](block)
@@ -179,5 +188,5 @@ class OverlayLayer(_OwnLayer[layers.Image]):
         return self._recent[key]
 
     def _redraw(self, _: Any) -> None:
-        if self.layer is not None:
+        if self._asked is not None:
             self.draw(*self._asked)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 from napari import layers
+from napari.utils.colormaps import ensure_colormap
 
 from napari_mmreg.geometry import Grid
 from napari_mmreg.io.labels import Colour
@@ -18,6 +19,7 @@ class PredictionLayer:
     def __init__(self, workspace: Workspace, deleted: Callable[[], object]) -> None:
         self._labels = OverlayLayer(workspace, 4, deleted, opacity=0.35)
         self._probability = OverlayLayer(workspace, 0, deleted, opacity=0.6)
+        self._probability.colour_with(ensure_colormap("inferno"), (0, 1))
 
     def remove(self) -> None:
         self._labels.remove()
@@ -45,4 +47,3 @@ class PredictionLayer:
 
         self._labels.remove()
         self._probability.draw("Probability", grid, render, below=below)
-        self._probability.colour("inferno", (0, 1))

@@ -14,7 +14,7 @@ from napari_mmreg.io.source import Notify
 from napari_mmreg.overlays import Overlaid, warm_up
 from napari_mmreg.registration import SITUATIONS, RegistrationSettings, Result, judge
 from napari_mmreg.similarity import Similarity
-from napari_mmreg.viewer.layers.images import Input
+from napari_mmreg.viewer.layers.images import Input, import_tables
 from napari_mmreg.warping import warp
 from napari_mmreg.workflows.runs.cases import Case, CaseFiles
 from napari_mmreg.workflows.runs.facts import Assessment, Decision, Edit
@@ -155,6 +155,7 @@ class Alignment:
 
     def pair(self) -> Overlaid:
         warm_up()
+        import_tables()
         return Overlaid.of(self.fixed.image, self.moving.image, self.transform)
 
     def beside(self, role: str, other: Input) -> Image:

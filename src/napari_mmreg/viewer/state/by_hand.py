@@ -75,6 +75,11 @@ class Nudges:
         self._workspace = workspace
         self._source: Alignment | None = None
         self._made: Transform | None = None
+        workspace.runs_changed.connect(self._let_go)
+
+    def _let_go(self) -> None:
+        if not any(run.transform is self._made for run in self._workspace.runs):
+            self._source = self._made = None
 
     def _shown(self) -> Alignment:
         run = self._workspace.shown
@@ -127,7 +132,7 @@ class Nudges:
         workspace, source = self._workspace, self._source
         if not (self.is_under_way and source):
             raise InputError("The run on display was not just moved by hand; choose another run in the list.")
-        made, self._source, self._made = self._shown(), None, None
+        made = self._shown()
         workspace.show(
             next(
                 (run for run in workspace.runs if run.number == source.number), replace(source, number=0, settings=None)

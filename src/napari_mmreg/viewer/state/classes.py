@@ -56,6 +56,8 @@ class Classes:
         kept = self._workspace.viewer.layers
         self._layers = {layer: strokes for layer, strokes in self._layers.items() if layer in kept}
         self.proposals = {layer: proposal for layer, proposal in self.proposals.items() if layer in kept}
+        if self.last_painted is event.value:
+            self.last_painted = None
         self._pair = {
             side: image if image is not None and image in kept else None for side, image in self._pair.items()
         }

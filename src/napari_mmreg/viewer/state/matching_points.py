@@ -68,6 +68,11 @@ class History:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._steps: list[_Step] = []
+        workspace.runs_changed.connect(self._let_go)
+
+    def _let_go(self) -> None:
+        """Of deleted corrections, and so of their scans."""
+        self._steps = [step if self._listed(step.made) else _Step(step.before, step.after) for step in self._steps]
 
     def _listed(self, run: Alignment | None) -> Alignment | None:
         return next((other for other in self._workspace.runs if run and other.number == run.number), None)

@@ -55,10 +55,11 @@ class View(EventedModel, validate_assignment=True):
     with_pose: bool = False
     """Whether lines and movement include the overall shift and turn."""
 
-    def make_grey(self) -> None:
-        """For a colour map, which other colours would mix with, and which side by side has no place for."""
-        if self.compare in (Compare.FUSION, Compare.BOTH, Compare.EDGES, Compare.SUBTRACTION, Compare.SIDE_BY_SIDE):
-            self.compare = Compare.FIXED
+    @property
+    def grey(self) -> Compare:
+        """The comparison for a colour map, which other colours would mix with, and side by side has no place for."""
+        unfit = Compare.FUSION, Compare.BOTH, Compare.EDGES, Compare.SUBTRACTION, Compare.SIDE_BY_SIDE
+        return Compare.FIXED if self.compare in unfit else self.compare
 
     def show_only(self, compare: Compare) -> None:
         self.compare, self.lines, self.map = compare, Lines.OFF, Map.OFF

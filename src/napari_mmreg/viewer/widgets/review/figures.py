@@ -93,6 +93,8 @@ class FiguresTab(Tab):
     def _refresh(self) -> None:
         """Measure what is missing, unless nobody is looking or a run is under way."""
         shown, self._outdated = self.workspace.shown, self.visibleRegion().isEmpty()
+        if shown is None:
+            self._measured_by = None  # which holds the scans
         if shown is None or self._outdated or shown.is_live:
             self._clear()
         else:

@@ -89,10 +89,9 @@ class MapsTab(Tab):
             self.maps.comparison = self._fitted = None
             self._draw()
             return
-        self.display.view.make_grey()
         view = self.display.view
-        is_of_moving = self.maps.kind == CostMap.DISTANCE and view.compare == Compare.FIXED
-        view.show_only(Compare.MOVING if is_of_moving else view.compare)
+        is_of_moving = self.maps.kind == CostMap.DISTANCE and view.grey == Compare.FIXED
+        view.show_only(Compare.MOVING if is_of_moving else view.grey)
         self._draw()
         self.with_images(self._update)
 
@@ -103,7 +102,7 @@ class MapsTab(Tab):
             return
         wanted = run.similarity if run and name == _OF_RUN else (_RAW | self.workspace.models).get(name, name)
         if not (run and self._fitted and self._fitted[1] == wanted and self._fitted[0].has_images_of(run)):
-            self.maps.comparison = None
+            self.maps.comparison = self._fitted = None
         self._draw_soon()
         known = self.maps.comparison
         if run is None or self.runner.busy:

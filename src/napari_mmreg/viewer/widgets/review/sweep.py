@@ -10,7 +10,7 @@ from napari_mmreg.registration import Result
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.state.alignment import Alignment
 from napari_mmreg.viewer.state.by_hand import repeated
-from napari_mmreg.viewer.widgets.controls import stack, text_label
+from napari_mmreg.viewer.widgets.controls import listen, stack, text_label
 from napari_mmreg.viewer.widgets.curve import ACCENT
 from napari_mmreg.viewer.widgets.exporting import finished_run
 from napari_mmreg.viewer.widgets.panel import column
@@ -32,6 +32,13 @@ class SweepTab(Tab):
         self.canvas: Any = None
         self._plot, self._runs = stack(), list[Alignment]()
         self.lay_out(column(text_label(_ABOUT), self._plot), self.sweep_button)
+        listen(self, self.workspace.runs_changed, self._let_go)
+
+    def _let_go(self) -> None:
+        """The curve goes with the last run of its scans."""
+        if self._runs and not any(run.has_images_of(self._runs[0]) for run in self.workspace.runs):
+            self._runs = []
+            self._plot.hide()
 
     def _sweep(self) -> None:
         run = finished_run(self)
@@ -71,6 +78,7 @@ class SweepTab(Tab):
             self.canvas.mpl_connect("pick_event", lambda event: self.attempt(lambda: self.pick(event.ind[0])))
             self._plot.layout().addWidget(self.canvas)  # type: ignore[union-attr]
         key, ink = measured(points)[0], self.palette().windowText().color().name()
+        self._plot.show()
         self.canvas.figure.clear()
         axes = self.canvas.figure.subplots()
         self._places = [(point.energy, point.measures.get(key, float("nan"))) for point in points]

@@ -91,7 +91,7 @@ class ViewTab(Tab):
     def _on_map(self) -> None:
         view = self.display.view
         if view.map != Map.OFF:
-            view.make_grey()
+            view.compare = view.grey
         if view.map == Map.UNCERTAINTY and not self.display.uncertainty:
             self.attempt(self._estimate)
 
