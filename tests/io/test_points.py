@@ -86,6 +86,12 @@ def test_mangled_files_give_points_or_an_input_error(tmp_path, suffix, mangled):
     assert refused
 
 
+def test_a_label_of_null_is_no_name(tmp_path):
+    (tmp_path / "a.mrk.json").write_text(markups("LPS", {"position": [1, 2, 3], "label": None, "description": None}))
+    points = mmreg.read_points(tmp_path / "a.mrk.json")
+    assert (points.names, points.columns) == (("",), ())
+
+
 @pytest.mark.parametrize(("names", "order"), [("cAb", [1, 2, 0]), ("xyz", [0, 1, 2]), ("", [0, 1, 2])])
 def test_points_are_paired_by_name_where_both_have_the_same_names(names, order):
     positions = np.arange(6).reshape(3, 2)

@@ -193,8 +193,8 @@ def _from_markups(text: str) -> Points:
             # A point that was never placed stays in the list as NaN, lest later ones pair with the wrong partners.
             x, y, z = point["position"] if point.get("positionStatus", "defined") == "defined" else [np.nan] * 3
             positions.append(np.array([x, y, z], float) * _TO_LPS[markup.get("coordinateSystem", "LPS")] * scale)
-            names.append(str(point.get("label", "")))
-            descriptions.append(str(point.get(_DESCRIPTION, "")))
+            names.append(str(point.get("label") or ""))
+            descriptions.append(str(point.get(_DESCRIPTION) or ""))
     return Points(np.array(positions), tuple(names), _described(descriptions))
 
 
