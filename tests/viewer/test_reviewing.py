@@ -3,9 +3,11 @@
 import csv
 from dataclasses import replace
 from datetime import date
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from qtpy.QtWidgets import QScrollArea
 
 from napari_mmreg import RegistrationSettings, Result, io
 from napari_mmreg.geometry import LinearTransform
@@ -143,3 +145,17 @@ def test_a_batch_is_reviewed_by_key_the_most_doubtful_first(viewer, dock, batch,
     (batch / "a" / "run.json").unlink()
     qtbot.keyClick(review.runs, "r")
     qtbot.waitUntil(lambda: "Your review is not saved" in review.unsaved.text())
+
+
+def test_register_fits_its_dock_whichever_situations_it_offers(viewer, dock, phantom_2d, qtbot):
+    add_image(viewer, phantom_2d.fixed), add_image(viewer, phantom_2d.moving)
+    widget = dock("Register")
+    viewer.show()
+    workspace, content = widget.workspace, widget.findChild(QScrollArea).widget()
+    all_three = sum(button.sizeHint().width() for button in widget.situation.buttons.values())
+    for situation in ("rigid", "same-person"):
+        workspace.show(run := workspace.unregistered()())
+        qtbot.wait(10)
+        workspace.add_run(replace(run, findings={"plan": SimpleNamespace(situation=situation)}))
+        qtbot.wait(10)
+        assert content.minimumSizeHint().width() < all_three

@@ -37,9 +37,9 @@ class SituationTaken(QWidget):
     def _follow(self) -> None:
         run = self._workspace.shown
         taken = run.result.situation if run and run.number else None
-        for part in self._parts:
-            part.setHidden(taken is None)
         if run and taken:
             self.text.setText(f"{SITUATIONS[taken]}. {run.result.reason}".strip())
             for name, button in self.buttons.items():
                 button.setHidden(name == taken)
+        for part in self._parts:  # last, or Qt would keep the width of all three buttons, which is over the dock's
+            part.setHidden(taken is None)
