@@ -63,7 +63,11 @@ def _describe(
     planes = np.empty((3, y1 - y0, nx, LANES), np.float32)
     used, step = load(_USED, 0), planes[0].size
     for z in range(z0 - 1, z1 + 1):
-        _plane_distances(v, min(max(z, 0), nz - 1), y0, signs, reach, rows, planes[(z + 1) % 3])
+        if z < z0 or 0 < z < nz:
+            _plane_distances(v, max(z, 0), y0, signs, reach, rows, planes[(z + 1) % 3])
+        else:  # beyond either end the outermost plane repeats, so a picture needs only one
+            for at in range(0, step, LANES):
+                store(planes, (z + 1) % 3 * step + at, load(planes, z % 3 * step + at))
         if z <= z0:
             continue
         middle, rest = z % 3 * step, np.float32(3 - 3 * reach[0])
