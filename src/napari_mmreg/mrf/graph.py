@@ -95,24 +95,14 @@ def checked(unary: np.ndarray, edges: np.ndarray, pairwise: Pairwise) -> tuple[n
     return _floats(unary), np.require(edges, np.int32, ["C", "W"]).reshape(-1, 2)
 
 
-@kernel
 def arcs_by_node(edges: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Node n's arcs are `arcs[starts[n]:starts[n + 1]]`, and lead to the same slice of `heads`.
 
     Arc 2e runs along edge e, and arc 2e + 1 against it.
     """
-    starts = np.zeros(nodes + 2, np.int32)
-    for edge in range(len(edges)):
-        starts[edges[edge, 0] + 2] += 1
-        starts[edges[edge, 1] + 2] += 1
-    for node in range(2, nodes + 2):
-        starts[node] += starts[node - 1]
-    arcs, heads = np.empty(2 * len(edges), np.int32), np.empty(2 * len(edges), np.int32)
-    for arc in range(2 * len(edges)):
-        tail = edges[arc >> 1, arc & 1]
-        arcs[starts[tail + 1]], heads[starts[tail + 1]] = arc, edges[arc >> 1, 1 - (arc & 1)]
-        starts[tail + 1] += 1
-    return starts, arcs, heads
+    tails = edges.ravel()
+    arcs, starts = np.argsort(tails, kind="stable"), np.append(0, np.cumsum(np.bincount(tails, minlength=nodes)))
+    return starts.astype(np.int32), arcs.astype(np.int32), tails[arcs ^ 1].astype(np.int32)
 
 
 @kernel

@@ -57,7 +57,8 @@ def _sweep(
     starts: np.ndarray,
     arcs: np.ndarray,
     heads: np.ndarray,
-    pairwise: Pairwise,
+    cube: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, bool],
+    other: Pairwise | None,
     messages: np.ndarray,
     chosen: np.ndarray,
     ranks: np.ndarray,
@@ -67,10 +68,11 @@ def _sweep(
     """Visit some nodes, in or against the order of their `ranks`.
 
     An edge holds one message, which points at whichever of its ends comes next. Decoding is a forward sweep in which
-    each node sends the cost of the one label that it chose.
+    each node sends the cost of the one label that it chose. The costs are those of a `cube` or, compiled only when
+    needed, any `other`.
     """
     labels, width = unary.shape[1], messages.shape[1]
-    weights, offsets, steps, counts = pairwise.weights, pairwise.offsets, pairwise.steps, pairwise.step_counts
+    weights, offsets, steps, counts, squared = cube
     belief = np.zeros(width, np.float32)
     work, costs = np.zeros(2 * (width + 4 * LANES), np.float32), np.zeros(LANES * LANES, np.float32)
     for visit in range(len(visits)):
@@ -103,15 +105,15 @@ def _sweep(
                 for at in range(0, width, LANES):
                     simd.store(work, at, share * simd.load(belief, at) - simd.load(messages, row + at))
             arc, result, spare = arcs[slot], 0, len(work) // 2
-            if not len(steps):
-                result = _convolve_any(pairwise, arc, node, np.intp(heads[slot]), labels, work)
+            if other is not None:
+                result = _convolve_any(other, arc, node, np.intp(heads[slot]), labels, work)
             for axis in range(len(steps)):
                 if counts[axis] > 1:  # a single step adds the same to every label
                     offset = -offsets[arc >> 1, axis] if arc & 1 else offsets[arc >> 1, axis]
                     gaps, weight = offset - simd.load(steps, axis * LANES), weights[arc >> 1]
                     for i in range(counts[axis]):
                         gap = gaps + steps[axis, i]
-                        simd.store(costs, i * LANES, weight * (gap * gap if pairwise.squared else abs(gap)))
+                        simd.store(costs, i * LANES, weight * (gap * gap if squared else abs(gap)))
                     _convolve_axis(work, result, spare, costs, counts[axis], labels // counts[axis])
                     result, spare = spare, result
             simd.store(work, result + labels, simd.splat(work[result]))  # the padding must not be the least
@@ -146,7 +148,9 @@ def trws(unary: np.ndarray, edges: np.ndarray, pairwise: Pairwise, iterations: i
     chosen = np.empty(len(unary), np.int32)
     groups = _schedule(edges, *unary.shape)
     ranks = np.argsort(np.concatenate([run for group in groups for run in group]))
+    cube = pairwise.weights, pairwise.offsets, pairwise.steps, pairwise.step_counts, pairwise.squared
+    other = None if len(pairwise.steps) else pairwise
     for mode in [_FORWARD, _BACKWARD] * iterations + [_DECODE]:
         for runs in groups[:: -1 if mode == _BACKWARD else 1]:
-            map_items(partial(_sweep, unary, *graph, pairwise, messages, chosen, ranks, mode), runs)
+            map_items(partial(_sweep, unary, *graph, cube, other, messages, chosen, ranks, mode), runs)
     return chosen
