@@ -36,14 +36,14 @@ def _derivative(before: float, after: float, apart: int) -> float:
 
 @kernel
 def _differentiate(
-    vectors: np.ndarray, first: int, per_mm: np.ndarray, inside: np.ndarray, determinants: np.ndarray
-) -> np.ndarray:
+    vectors: np.ndarray, first: int, per_mm: np.ndarray, inside: np.ndarray, determinants: np.ndarray, sums: np.ndarray
+) -> None:
     """Fill in det(I + G), with G the gradient of (z, y, x, n) `vectors`, for the planes from `first` on.
 
-    Returns the sums of G and of its squares over the voxels that are `inside`, shaped (2, 3, 3).
+    To the first two of the (3, 3, 3) `sums`, add G and its squares over the voxels `inside`. The third is scratch.
     """
     nz, ny, nx, n = vectors.shape
-    g, sums = np.zeros((3, 3)), np.zeros((2, 3, 3))
+    g = sums[2]
     for plane in range(len(determinants)):
         z = first + plane
         z0, z1 = max(z - 1, 0), min(z + 1, nz - 1)
@@ -63,7 +63,6 @@ def _differentiate(
                             sums[1, row, column] += entry * entry
                 a, b = (g[0, 0] + 1, g[0, 1], g[0, 2]), (g[1, 0], g[1, 1] + 1, g[1, 2])
                 determinants[plane, y, x] = dot(a, cross(b, (g[2, 0], g[2, 1], g[2, 2] + 1)))
-    return sums
 
 
 def _slab(transform: Transform, grid: Grid, start: int, stop: int, inside: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -73,11 +72,9 @@ def _slab(transform: Transform, grid: Grid, start: int, stop: int, inside: np.nd
     per_mm = np.zeros((3, 3))
     per_mm[:n, :n] = np.linalg.inv(grid.affine[:-1, :-1])
     planes = (*inside.shape, 1)[:3]  # in 2D, each row is a plane of one column
-    determinants = np.empty(planes, np.float32)
-    sums = _differentiate(
-        vectors.reshape(-1, *planes[1:], n), start - low, per_mm, inside.reshape(planes), determinants
-    )
-    return determinants.reshape(inside.shape), *sums[:, :n, :n]
+    determinants, sums = np.empty(planes, np.float32), np.zeros((3, 3, 3))
+    _differentiate(vectors.reshape(-1, *planes[1:], n), start - low, per_mm, inside.reshape(planes), determinants, sums)
+    return determinants.reshape(inside.shape), *sums[:2, :n, :n]
 
 
 def _map_slabs(work: Callable[[int, int], Output], grid: Grid) -> list[Output]:

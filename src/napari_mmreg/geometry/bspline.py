@@ -139,10 +139,15 @@ def _column(m: Any, axis: int, dz: Vector, dy: Vector, dx: Vector) -> Any:
 
 @kernel
 def _invert(
-    controls: np.ndarray, to_index: np.ndarray, voxel_mm: float, targets: np.ndarray, out: np.ndarray
-) -> np.ndarray:
-    """Plain Newton steps, which start from the previous point's solution if that is near. Returns which failed."""
-    rows, failed = rows_of(to_index), np.ones(len(targets), np.bool_)
+    controls: np.ndarray,
+    to_index: np.ndarray,
+    voxel_mm: float,
+    targets: np.ndarray,
+    out: np.ndarray,
+    failed: np.ndarray,
+) -> None:
+    """Plain Newton steps, which start from the previous point's solution if near. A success clears `failed`."""
+    rows = rows_of(to_index)
     point, mapped = (0.0, 0.0, 0.0), (np.inf, 0.0, 0.0)
     inverse = (1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0)
     for i in range(len(targets)):
@@ -167,7 +172,6 @@ def _invert(
                 break
         out[i, -1] = point[2]
         out[i, 0], out[i, 1] = point[0], point[1]
-    return failed
 
 
 class BSplineTransform(Transform):
@@ -207,7 +211,8 @@ class _InverseBSpline(InverseTransform):
 
     def map_chunk(self, points: np.ndarray) -> np.ndarray:
         spline, points, solution = self.forward, np.require(points, float, ("C", "W")), np.empty(points.shape)
-        failed = _invert(spline._controls, spline._to_index, spline.voxel_mm, points, solution)
+        failed = np.ones(len(points), bool)
+        _invert(spline._controls, spline._to_index, spline.voxel_mm, points, solution, failed)
         if failed.any():
             solution[failed] = super().map_chunk(points[failed])
         return solution
