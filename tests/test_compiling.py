@@ -16,10 +16,10 @@ def answer(x):
     return scaled(x) + OFFSET
 """
 CALLEE = """
-import numba
+from napari_mmreg.parallel import inline
 OFFSET = {offset}
 
-@numba.njit
+@inline
 def scaled(x):
     return {factor} * x
 """
@@ -56,3 +56,11 @@ def test_kernels_work_where_no_folder_can_be_written(installed, monkeypatch):
 
     monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
     assert installed(factor=2, offset=1)(10) == 21
+
+
+def test_a_module_awaits_compiling_until_one_of_its_present_kernels_is_in_the_cache(installed):
+    for factor in (2, 3):
+        answer = installed(factor=factor, offset=0)
+        assert compiling.awaits_compiling("caller")
+        answer(10)
+        assert not compiling.awaits_compiling("caller")

@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
-import numba
 from threadpoolctl import ThreadpoolController
 
-from napari_mmreg.compiling import compiled
+from napari_mmreg.compiling import compiled, inlined
 from napari_mmreg.errors import Cancelled, InputError
 
 Item = TypeVar("Item")
@@ -23,12 +22,13 @@ Output = TypeVar("Output")
 # "nnan" and "ninf", so kernels can still test for non-finite values.
 _OPTIONS: dict[str, Any] = {
     "nogil": True,
+    "no_cfunc_wrapper": True,
     "error_model": "numpy",
     "fastmath": {"contract", "reassoc", "arcp", "nsz", "afn"},
 }
 kernel: Callable[[Callable[..., Any]], Any] = partial(compiled, **_OPTIONS)
 """Decorator for a compiled loop. It releases the GIL, so `map_chunks` can run it on several threads."""
-inline: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_OPTIONS)
+inline: Callable[[Callable[..., Any]], Any] = partial(inlined, **_OPTIONS)
 """Decorator for a small function that only kernels call."""
 
 _CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

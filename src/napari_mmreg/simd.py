@@ -11,7 +11,8 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, overload, register_model
+from numba.core.typing import templates
+from numba.extending import models, register_model
 
 intrinsic: Any = extending.intrinsic  # untyped, as callers do not pass an intrinsic's first parameter
 
@@ -136,7 +137,6 @@ total = _reduction(_arithmetic("fadd"))
 """The sum of the lanes."""
 least = _reduction(_select("<"))
 """The smallest lane."""
-_absolute = _unary(lambda builder, a: _call(builder, "fabs", a))
 
 
 @intrinsic
@@ -164,12 +164,24 @@ def repeat_vector(typing: Any, x: Any, y: Any, z: Any) -> Any:
     return _lanes(types.float32, types.float32, types.float32), generate
 
 
-def _teach(python_operator: Any, implementation: Any) -> None:
-    @overload(python_operator, jit_options={"forceinline": True})
-    def choose(a, b):  # type: ignore[no-untyped-def]  # numba wants this signature to equal the lambda's
-        return (lambda a, b: implementation(a, b)) if _lanes in (a, b) else None
+def _teach(python_operator: Any, operation: Callable[..., Any]) -> None:
+    """Unlike `overload`, this compiles no function of its own for each mix of types."""
+
+    class Typing(templates.AbstractTemplate):
+        def generic(self, kinds: Any, keywords: Any) -> Any:
+            return _lanes(*kinds) if _lanes in kinds else None
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        values = zip(arguments, signature.args, strict=True)
+        return operation(builder, *(_broadcast(context, builder, *value) for value in values))
+
+    templates.infer_global(python_operator)(Typing)
+    binary = (_lanes, _lanes), (_lanes, types.Number), (types.Number, _lanes)
+    for kinds in [(_lanes,)] if python_operator is abs else binary:
+        extending.lower_builtin(python_operator, *kinds)(generate)
 
 
+_teach(abs, lambda builder, a: _call(builder, "fabs", a))
 for _name, _operators in {
     "fadd": (operator.add, operator.iadd),
     "fsub": (operator.sub, operator.isub),
@@ -177,9 +189,4 @@ for _name, _operators in {
     "fdiv": (operator.truediv, operator.itruediv),
 }.items():
     for _operator in _operators:
-        _teach(_operator, _binary(_arithmetic(_name)))
-
-
-@overload(abs, jit_options={"forceinline": True})
-def _choose_abs(a):  # type: ignore[no-untyped-def]
-    return (lambda a: _absolute(a)) if a == _lanes else None
+        _teach(_operator, _arithmetic(_name))

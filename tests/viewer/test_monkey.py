@@ -214,4 +214,4 @@ def test_no_kernel_is_parallel():
     """napari has such kernels for labels, and under numba's workqueue layer two at once abort the process."""
     modules = [importlib.import_module(x.name) for x in pkgutil.walk_packages(napari_mmreg.__path__, "napari_mmreg.")]
     kernels = [x for module in modules for x in vars(module).values() if isinstance(x, Dispatcher)]
-    assert len(kernels) > 50 and not [kernel for kernel in kernels if kernel.targetoptions.get("parallel")]
+    assert len(kernels) > 30 and not [kernel for kernel in kernels if kernel.targetoptions.get("parallel")]

@@ -63,6 +63,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command, and exit with 0 on success, 1 on failure, 2 on misuse and 130 if interrupted."""
     words = list(sys.argv[1:] if arguments is None else arguments)
     windowed = words[:1] in (["view"], ["demo"])
+    if arguments is None and words[:1] in (["demo"], ["register"]):
+        import_module("napari_mmreg.workflows.first_run").share_compiling()
     app = typer.Typer(
         callback=_mmreg,
         no_args_is_help=True,

@@ -1,5 +1,6 @@
 """mmreg demo"""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +24,12 @@ def command(
             say("Opening napari with a generated CT and MR. The first run compiles, which takes a while.")
             demo()
             return
-    _write_demo(output or Path("mmreg-demo"))
+    gc.disable()  # searching what the imports and the compiler leave would take a tenth of a first run
+    try:
+        _write_demo(output or Path("mmreg-demo"))
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _write_demo(folder: Path) -> None:

@@ -4,26 +4,24 @@ Another process does it and leaves them in numba's cache. On a thread, the compi
 numba's lock, which napari needs too, and could not be cancelled.
 """
 
-import atexit
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
 
 from napari_mmreg import registration
+from napari_mmreg.compiling import in_background
 from napari_mmreg.parallel import Progress, check_cancelled
+from napari_mmreg.workflows.first_run import share_compiling
 
 _PROGRAM = "from napari_mmreg import overlays; overlays.warm_up(); import {0}; {0}.warm_up()"
 
 
 @cache
 def _process(module: ModuleType) -> subprocess.Popen[bytes]:
-    quiet, program = subprocess.DEVNULL, _PROGRAM.format(module.__name__)
-    process = subprocess.Popen([sys.executable, "-P", "-c", program], stdin=quiet, stdout=quiet, stderr=quiet)
-    atexit.register(process.kill)
-    return process
+    share_compiling()
+    return in_background(_PROGRAM.format(module.__name__))
 
 
 def start_compiling(module: ModuleType = registration) -> subprocess.Popen[bytes]:

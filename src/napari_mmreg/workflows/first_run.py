@@ -1,0 +1,39 @@
+"""The first run after installing: another process compiles half of its kernels while it compiles the rest."""
+
+from functools import cache
+
+import numpy as np
+
+from napari_mmreg.compiling import awaits_compiling, in_background
+
+
+@cache
+def share_compiling() -> None:
+    """Start that process, unless there has been a run. Call it early: it imports little, so as not to delay it."""
+    if awaits_compiling("napari_mmreg.features.normalisation"):
+        in_background(f"import gc; gc.disable(); import {__name__} as module; module.compile_ahead()")
+
+
+def compile_ahead() -> None:
+    """Call each kernel on a trifle, in the order in which a run needs them."""
+    from napari_mmreg.evaluation.deformation import jacobian_determinants
+    from napari_mmreg.features.mind import mind
+    from napari_mmreg.features.smoothing import smooth
+    from napari_mmreg.geometry import Grid, Image, LinearTransform, resample
+    from napari_mmreg.mrf import Pairwise, lattice_edges, trws
+    from napari_mmreg.registration.bspline.lattice import Lattice
+    from napari_mmreg.registration.bspline.refine import Refinement
+    from napari_mmreg.registration.bspline.stiffness import Stiffness
+    from napari_mmreg.registration.objective import Landmarks
+
+    voxels, points = np.zeros((8, 8, 8), np.float32), np.ones((1, 3), np.float32)
+    grid, lattice = Grid.aligned(voxels.shape), Lattice.at_rest(voxels.shape, 4.0, 3)
+    jacobian_determinants(LinearTransform.identity(3), grid)
+    resample(Image(voxels, grid.affine), grid)
+    mind(voxels)
+    tissue = np.zeros((2, *lattice.controls.shape[:3]), np.float32)
+    springs = Landmarks(points, points + 1, 1.0, insist=False)
+    list(Refinement(lattice, [springs], Stiffness(1.0, 1.0, 1.0), 1.0, tissue).rounds(1, 1))
+    trws(np.zeros((2, 2)), lattice_edges((2,)), Pairwise.cube(np.ones(1), [np.arange(2)]))
+    smooth(voxels, 1.0)
+    lattice.in_world(grid).inverse().map_points(points)
