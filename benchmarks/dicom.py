@@ -25,6 +25,19 @@ def write_series(template: str | None, folder: str) -> None:
         file.save_as(Path(folder, f"{number}.dcm"))
 
 
+def write_scan(image: mmreg.Image, folder: Path) -> Path:
+    """An axial volume as a series of pydicom's example CT."""
+    file, (dz, dy, dx) = pydicom.dcmread(pydicom.examples.get_path("ct")), image.grid.spacing_mm.round(5).tolist()
+    file.SeriesInstanceUID, file.FrameOfReferenceUID = pydicom.uid.generate_uid(), pydicom.uid.generate_uid()
+    file.PixelSpacing, file.SliceThickness, file.RescaleIntercept = [dy, dx], dz, 0
+    folder.mkdir()
+    for number, plane in enumerate(image.array):
+        file.set_pixel_data(plane.astype(np.int16), "MONOCHROME2", 16)
+        file.ImagePositionPatient = image.grid.to_world([number, 0, 0]).round(5).tolist()
+        file.save_as(folder / f"{number}.dcm")
+    return folder
+
+
 def compare(template: str | None = None) -> str:
     with tempfile.TemporaryDirectory() as folder:
         write_series(template, folder)

@@ -3,10 +3,13 @@
     python benchmarks/speed.py [--sizes 2d 1 5 50 | --table PAIRS.csv] [--groups stages warping ...]
 
 Each group runs in a process of its own, whose whole resident memory is reported. The viewer needs a display
-(`xvfb-run -a` will do). Use a quiet machine, and run twice after installing: the first run compiles.
+(`xvfb-run -a` will do). Use a quiet machine, and run twice after installing: the first run compiles. At the end come a
+table of all sizes, and the jobs whose cost grew over 1.2 times as fast as the voxels.
 """
 
 import argparse
+import itertools
+import json
 import os
 import shutil
 import subprocess
@@ -20,16 +23,18 @@ from pathlib import Path
 
 import numpy as np
 from strokes import strokes_on
-from timing import HEADER, measure, show, watched_memory
+from timing import HEADER, Row, measure, show, shown, watched_memory
 
 import napari_mmreg as mmreg
-from napari_mmreg import Run, overlays
+from napari_mmreg import Run, overlays, registration
 from napari_mmreg.io import write_table
+from napari_mmreg.io.clinical.writing.folders import REGISTRATION, SEGMENTS, STRUCTURES
 from napari_mmreg.registration.settings import SITUATIONS, STAGES
 from napari_mmreg.similarity import NAMES, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.workflows.demo import phantom_case
 from napari_mmreg.workflows.runs.cases import CaseFiles, read_cases
+from napari_mmreg.workflows.runs.dicom_export import save_labels_as_dicom
 from napari_mmreg.workflows.runs.record import WARPED, is_run
 from napari_mmreg.workflows.runs.run import run_case
 from napari_mmreg.workflows.training.methods import METHODS
@@ -72,6 +77,9 @@ def files(run: Run, folder: Path, work: Path) -> None:
     for suffix in (".nii", ".nii.gz", ".nrrd", ".mha"):
         measure(f"write {suffix}", partial(mmreg.write_image, run.case.fixed, work / f"image{suffix}"))
         measure(f"read {suffix}", partial(mmreg.read_image, work / f"image{suffix}"))
+    if labels := run.case.fixed_labels:
+        measure("write labels", partial(mmreg.write_labels, labels, work / "labels.seg.nrrd"))
+        measure("read labels", partial(mmreg.read_labels, work / "labels.seg.nrrd"))
     measure("save a run", partial(mmreg.save_run, run, work / "run"))
     measure("load a run", partial(mmreg.load_run, work / "run"))
 
@@ -89,7 +97,19 @@ def stages(run: Run, folder: Path, work: Path) -> None:
 def situations(run: Run, folder: Path, work: Path) -> None:
     for situation in SITUATIONS:
         time_registration(situation, run, situation=situation)
-    measure("judge a transform", partial(mmreg.judge, run.case.fixed, run.case.moving, run.result.transform))
+
+
+def trust(run: Run, folder: Path, work: Path) -> None:
+    case, transform = run.case, run.result.transform
+    measure("judge a transform", partial(mmreg.judge, case.fixed, case.moving, transform))
+    bound = measure("estimate the error bound", partial(mmreg.uncertainty, case.fixed, case.moving, transform))
+    measure("figures", partial(case.evaluate, transform))
+    if case.moving_labels:
+        measure(
+            "table of structures", partial(mmreg.structures, transform, case.fixed_labels, case.moving_labels, bound)
+        )
+    measure("Jacobian determinants", partial(mmreg.jacobian_determinants, transform, case.fixed.grid))
+    measure("report", partial(mmreg.write_report, run, work / "report.html"))
 
 
 def similarities(run: Run, folder: Path, work: Path) -> None:
@@ -115,6 +135,7 @@ def outlines(run: Run, folder: Path, work: Path) -> None:
         return
     measure("fill strokes", partial(mmreg.segment_strokes, case.fixed, painted(case.fixed_labels)))
     time_registration("register by outlines", run, outlines=(case.fixed_labels, case.moving_labels))
+    time_registration("register by strokes", run, outlines=(painted(case.fixed_labels), painted(case.moving_labels)))
 
 
 def training(run: Run, folder: Path, work: Path) -> None:
@@ -146,21 +167,24 @@ def review(run: Run, folder: Path, work: Path) -> None:
     comparison = measure("prepare the cost maps", partial(Comparison, *images, named("auto"), transform))
     measure("mismatch map", lambda: comparison.costs(block.points(), transform.map_points(block.points())))
     measure("distance map", lambda: comparison.costs(grid.centre, block.points()))
-    measure("estimate the uncertainty", partial(mmreg.uncertainty, *images, transform))
     landmark = grid.centre[None], transform.map_points(grid.centre[None]) + 3
     measure("correct by a pair of points", partial(mmreg.correct, *images, transform, landmark))
-    measure("figures", partial(run.case.evaluate, transform))
-    measure("report", partial(mmreg.write_report, run, work / "report.html"))
+
+
+def time_command(name: str, *words: object, **environment: str) -> None:
+    """From start to exit. A folder that it writes is removed first, so that no work is found done."""
+    line = [Path(sys.executable).with_name("mmreg"), *map(str, words)]
+
+    def action() -> None:
+        if "-o" in line:
+            shutil.rmtree(line[line.index("-o") + 1], ignore_errors=True)
+        subprocess.run(line, check=True, capture_output=True, env=os.environ | environment)
+
+    measure(f"mmreg {name}", action, children=True)
 
 
 def command(run: Run, folder: Path, work: Path) -> None:
-    """From start to exit."""
-
-    def time_words(name: str, *words: object) -> None:
-        measure(name, partial(subprocess.run, list(map(str, words)), check=True, capture_output=True), children=True)
-
-    program, given, model = Path(sys.executable).with_name("mmreg"), run.case.files, work / "model.mmreg"
-    time_words("import napari_mmreg", sys.executable, "-c", "import napari_mmreg")
+    given, model = run.case.files, work / "model.mmreg"
     for words in (
         ["--help"],
         ["register", given.fixed, given.moving, "-o", work / "run"],
@@ -169,12 +193,61 @@ def command(run: Run, folder: Path, work: Path) -> None:
         ["evaluate", folder],
         ["report", folder, "-o", work / "report.html"],
     ):
-        time_words(f"mmreg {words[0]}", program, *words)
+        time_command(words[0], *words)
+    transform, images = folder / "transform.h5", ["--fixed", given.fixed, "--moving", given.moving]
+    time_command("evaluate, with a verdict", "evaluate", transform, *images)
+    if given.fixed_labels and given.moving_labels:
+        guides = ["--fixed-outlines", given.fixed_labels, "--moving-outlines", given.moving_labels]
+        time_command("register, by outlines", "register", given.fixed, given.moving, *guides, "-o", work / "run")
     for method, table in tables(run, folder, work).items():
-        if method in ("embedding", "segmentation"):
-            time_words(f"mmreg train {method}", program, "train", method, table, "-o", model)
+        if method in ("histogram", "segmentation"):
+            time_command(f"train {method}", "train", method, table, "-o", model)
         if method == "segmentation":
-            time_words("mmreg segment", program, "segment", model, given.fixed, "-o", work / "labels.nii.gz")
+            time_command("segment", "segment", model, given.fixed, "-o", work / "labels.nii.gz")
+
+
+def as_dicom(run: Run, work: Path) -> CaseFiles | None:
+    """Both scans as series, and the moving labels as contours. None for a picture."""
+    from dicom import write_scan
+
+    if run.case.fixed.ndim == 2 or not run.case.moving_labels:
+        return None
+    fixed, moving = (write_scan(getattr(run.case, side), work / side) for side in ("fixed", "moving"))
+    (source,) = mmreg.list_images(moving)
+    contours = save_labels_as_dicom(run.case.moving_labels, source, source.read(), work / "contours")[0]
+    return CaseFiles(fixed=fixed, moving=moving, moving_labels=contours)
+
+
+def clinic(run: Run, folder: Path, work: Path) -> None:
+    if not (given := as_dicom(run, work)):
+        print("  skipped: it needs a volume with labels")
+        return
+    scan = measure("read a DICOM series", partial(mmreg.read_image, given.fixed))
+    exported, folders = Run.of(given.load(), run.result), (work / f"export {n}" for n in itertools.count())
+    for path in measure("export as DICOM", lambda: mmreg.export_dicom(exported, next(folders)))[::-1]:
+        if path.name in (STRUCTURES, SEGMENTS):
+            measure(f"read {path.name}", partial(mmreg.read_labels, path, like=scan))
+        elif path.name == REGISTRATION:
+            measure(f"read {path.name}", partial(mmreg.read_transform, path))
+    contours = ["--moving-labels", given.moving_labels]
+    time_command("register, DICOM and contours", "register", given.fixed, given.moving, *contours, "-o", work / "run")
+    time_command("export --dicom", "export", work / "run", "--dicom", "-o", next(folders))
+
+
+def cohorts(run: Run, folder: Path, work: Path) -> None:
+    table, rows = work / "pairs.csv", [run.case.files.model_dump(mode="json")] * 4
+    write_table(rows, list(CaseFiles.model_fields), table)
+    folders = (work / f"batch {n}" for n in itertools.count())
+    measure("batch of 4", lambda: mmreg.batch(table, next(folders)), children=True)
+    measure("open a cohort", lambda: mmreg.Cohort(work / "batch 0").cases)
+    measure("sweep of 2", partial(mmreg.sweep, [run.case], smoothness=(0.5, 2)))
+    time_command("batch of 4", "batch", table, "-o", next(folders))
+
+
+def first(run: Run, folder: Path, work: Path) -> None:
+    """The first run after installing has an empty cache."""
+    time_command("demo, the first time", "demo", "-o", work / "demo", NUMBA_CACHE_DIR=str(work / "cache"))
+    time_command("demo", "demo", "-o", work / "demo", NUMBA_CACHE_DIR=str(work / "cache"))
 
 
 def viewer(run: Run, folder: Path, work: Path) -> None:
@@ -185,7 +258,9 @@ def viewer(run: Run, folder: Path, work: Path) -> None:
         return
     from viewer import time_viewer
 
-    time_viewer([run.case.files.fixed, run.case.files.moving], tables(run, folder, work).get("segmentation"))
+    given = run.case.files
+    paths = [given.fixed, given.moving, given.fixed_labels, given.moving_labels]
+    time_viewer([path for path in paths if path], tables(run, folder, work).get("segmentation"))
 
 
 def peers(run: Run, folder: Path, work: Path) -> None:
@@ -208,12 +283,6 @@ def peers(run: Run, folder: Path, work: Path) -> None:
         show(name, [seconds], [max(started) or max(own)], error_of(run, mapping))
 
 
-def batch(run: Run, folder: Path, work: Path) -> None:
-    from batch import compare
-
-    compare([run.case.files], [24])
-
-
 def dicom(run: Run, folder: Path, work: Path) -> None:
     from dicom import compare
 
@@ -230,14 +299,18 @@ GROUPS = {
         outlines,
         training,
         warping,
+        trust,
         review,
         command,
+        clinic,
+        cohorts,
         viewer,
         peers,
-        batch,
         dicom,
+        first,
     )
 }
+_SIZELESS = ("dicom", "first")  # which have inputs of their own
 
 
 def phantom_shape(size: str) -> tuple[int, ...]:
@@ -245,19 +318,39 @@ def phantom_shape(size: str) -> tuple[int, ...]:
     return (side, side, round(1.25 * side)) if side else (512, 640)
 
 
+def summarise(found: dict[str, dict[str, Row]]) -> None:
+    """Each job's figures at each size, as Markdown."""
+    print(f"\n| Seconds (CPU seconds), GB | {' | '.join(found)} |\n|{' --- |' * (1 + len(found))}")
+    for name in dict.fromkeys(name for rows in found.values() for name in rows):
+        cells = [
+            f"{row.seconds:.2f} ({row.cpu_seconds:.2f}), {row.megabytes / 1000:.1f}" if (row := rows.get(name)) else ""
+            for rows in found.values()
+        ]
+        print(f"| {name} | {' | '.join(cells).replace(' (nan)', '')} |")
+    for small, large in itertools.pairwise(size for size in found if size.replace(".", "").isdigit()):
+        for name in found[small].keys() & found[large].keys():
+            growth = np.divide(found[large][name][1:], np.maximum(found[small][name][1:], 0.01))
+            if np.fmin(growth[0], growth[1]) > (allowed := 1.2 * float(large) / float(small)) or growth[2] > allowed:
+                print(f"From {small} to {large}, {name}: {growth[0]:.0f} times the time, {growth[2]:.0f} the memory")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--sizes", nargs="+", default=["2d", "1", "5", "50"], help="2d, or millions of voxels")
+    parser.add_argument("--sizes", nargs="+", default=["2d", "0.5", "5", "50"], help="2d, or millions of voxels")
     parser.add_argument("--table", type=Path, help="your own pairs, as for `mmreg batch`, in place of phantoms")
     parser.add_argument("--groups", nargs="+", default=list(GROUPS), choices=GROUPS)
     parser.add_argument("--keep", type=Path, help="a folder in which the phantoms stay for the next time")
     parser.add_argument("--run", type=Path, help="time one group on a run's folder, in this process")
+    parser.add_argument("--rows", type=Path, help="and write its lines to this file")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.run:
+            registration.warm_up()
             GROUPS[options.groups[0]](mmreg.load_run(options.run), options.run.absolute(), Path(scratch))
+            if options.rows:
+                options.rows.write_text(json.dumps(shown))
             return
-        failed, groups = False, options.groups
+        failed, groups, found, lines = False, options.groups, dict[str, dict[str, Row]](), Path(scratch, "rows.json")
         print(f"napari-mmreg {mmreg.__version__} on {os.cpu_count()} cores")
         for given in read_cases(options.table) if options.table else options.sizes:
             folder = Path(scratch, f"line {given.line}") if options.table else (options.keep or Path(scratch)) / given
@@ -271,10 +364,12 @@ def main() -> None:
                 del case
             for group in groups:
                 print(f"\n{folder.name}: {group}\n{HEADER}", flush=True)
-                failed |= bool(
-                    subprocess.run([sys.executable, __file__, "--run", folder, "--groups", group]).returncode
-                )
-            groups = [group for group in groups if group != "dicom"]  # which has an input of its own
+                lines.write_text("[]")
+                words = [sys.executable, __file__, "--run", folder, "--groups", group, "--rows", lines]
+                failed |= bool(subprocess.run(words).returncode)
+                found.setdefault(folder.name, {}).update({row[0]: Row(*row) for row in json.loads(lines.read_text())})
+            groups = [group for group in groups if group not in _SIZELESS]
+    summarise(found)
     sys.exit(failed)
 
 

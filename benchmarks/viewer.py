@@ -21,7 +21,7 @@ from qtpy.QtCore import QEvent, QEventLoop, QObject, QPoint, Qt, QTimer
 from qtpy.QtOpenGLWidgets import QOpenGLWidget
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QWidget
-from timing import show, timed, watched_memory
+from timing import cpu_time, show, timed, watched_memory
 
 from napari_mmreg import io, overlays, resample
 from napari_mmreg.viewer import kernels, launch
@@ -32,6 +32,7 @@ from napari_mmreg.viewer.state.classes import BACKGROUND_ID
 from napari_mmreg.viewer.state.view import Compare, Lines, Map
 from napari_mmreg.viewer.state.workspace import SIDES
 from napari_mmreg.viewer.storage.autosave import Autosave
+from napari_mmreg.viewer.widgets import dialogs
 from napari_mmreg.viewer.widgets.planes.dock import ThreePlanes
 from napari_mmreg.viewer.widgets.planes.pane import Pane
 from napari_mmreg.workflows.phantom import phantom
@@ -125,10 +126,10 @@ def job_of(widget: Any, start: Callable[[], object]) -> str:
 
 def time_step(name: str, stalls: Stalls, action: Callable[[], object]) -> None:
     """Once, because a second time would find the work done."""
-    seconds: list[float] = []
+    seconds, start = list[float](), cpu_time()
     with watched_memory() as memory:
         note = stalls.longest(lambda: seconds.append(timed(action)))
-    show(name, seconds, memory, note)
+    show(name, seconds, memory, note, cpu_time() - start)
 
 
 def live_run(register: Any, stalls: Stalls, title: str) -> None:
@@ -223,6 +224,28 @@ def drag_distance_map(viewer: napari.Viewer, review: Any, stalls: Stalls) -> Non
     time_step("Remove its two layers", stalls, partial(tab.kind.setCurrentText, CostMap.OFF))
 
 
+def time_review(review: Any, stalls: Stalls) -> None:
+    """The error bound, the verdict, the figures, and each way to save."""
+
+    def click(name: str, widget: Any, button: Any) -> None:
+        time_step(name, stalls, partial(job_of, widget, button.click))
+
+    click("Go to the least certain place", review.view, review.view.least_certain_button)
+    click("Check", review, review.check_button)
+    review.tabs.setCurrentWidget(review.figures)
+    click("Measure", review.figures, review.figures.measure_button)
+    review.tabs.setCurrentWidget(export := review.export)
+    with tempfile.TemporaryDirectory() as folder:
+        dialogs.ask_save_folder = lambda parent, title, name: Path(folder, name)
+        dialogs.ask_save = lambda parent, title, stem, kinds: Path(folder, f"saved{next(iter(kinds.values()))[0]}")
+        click("Save the run", export, export.run_button)
+        click("Save the report", export, export.report_button)
+        click("Save the warped image", export, export.save_button)
+        if review.workspace.shown.fixed.image.frame:
+            click("Save as DICOM", export, export.dicom_button)
+    review.tabs.setCurrentWidget(review.view)
+
+
 def time_painting(viewer: napari.Viewer, labelled: Path, stalls: Stalls) -> None:
     train = launch.open_widget(viewer, "Train")
     train.add_examples(method_named("segmentation").read(labelled))
@@ -264,8 +287,11 @@ def time_widgets(viewer: napari.Viewer, paths: list[Path], labelled: Path | None
     seconds = register.workspace.shown.seconds
     delays = [cancel_delay(register, share * seconds) for share in (0.02, 0.1, 0.25, 0.5, 0.75)]
     print(f"  Cancel takes at most {max(delays):.2f} s (target 0.5)")
+    if len(paths) > len(SIDES):
+        time_step("Register by outlines", stalls, partial(job_of, register, register.register_outlined))
     review = launch.open_widget(viewer, "Review")
     time_step("Show the first run again", stalls, partial(review.workspace.restore_run, review.workspace.runs[0]))
+    time_review(review, stalls)
     slice_times(viewer, review)
     if viewer.dims.ndim == 3:
         drag_in_three_planes(viewer, review, stalls)
