@@ -60,8 +60,12 @@ class PairModel(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.grid_voxels = self.parameters.grid_voxels if self.smoothness < 2 * SOFT else 8
+        self.grid_voxels = self.parameters.grid_voxels if self._soft else 8
         self.both_ways = self.grid_voxels >= 3
+
+    @property
+    def _soft(self) -> bool:
+        return self.info.smoothness < 2 * SOFT
 
     @property
     def parameters(self) -> PairParameters:
@@ -189,13 +193,13 @@ class EmbeddingModel(ProjectionModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.both_ways = True
-        if self.info.smoothness < 2 * SOFT:
+        if self._soft:
             self.smoothness *= 1 + _IMITATED + _STEADYING  # so that more measures do not mean less stiffness
 
     @property
     def blend(self) -> dict[str, float]:
         """The untrained default steadies a model, the more so if that needs stiffness, being unsure voxel by voxel."""
-        return super().blend or {"auto": _STEADYING if self.info.smoothness < 2 * SOFT else 1.0}
+        return super().blend or {"auto": _STEADYING if self._soft else 1.0}
 
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
         intensities: WeakKeyDictionary[Volume, np.ndarray] = WeakKeyDictionary()
@@ -210,8 +214,9 @@ class EmbeddingModel(ProjectionModel):
                 describe(volume, side)
             return intensities[volume]
 
-        own = [(1.0, LearnedChannels(describe, swapped)), (_IMITATED, ImitatedIntensity(imitate, swapped))]
-        return [*own, *self.blended(fixed, moving)]
+        # A stiff model's imitation is too far from the real intensity to be correlated with it.
+        imitated = [(_IMITATED, ImitatedIntensity(imitate, swapped))] * self._soft
+        return [(1.0, LearnedChannels(describe, swapped)), *imitated, *self.blended(fixed, moving)]
 
     def check(self) -> None:
         PairModel.check(self)
