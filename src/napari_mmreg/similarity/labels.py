@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 
@@ -125,7 +126,7 @@ class LabelOverlap(Similarity):
         weight = 1.0
         if len(shared) <= _WIDEST:
             groups = [[label] for label in shared]
-            sizes = np.array([[np.count_nonzero(members(side, group)) for side in maps] for group in groups])
+            sizes = np.array([[np.count_nonzero(members(side, group)) for side in get_args(Side)] for group in groups])
             gains = size_gains(sizes.max(1))
             if trust:
                 trusts = np.array([trust(members("fixed", group), members("moving", group)) for group in groups])

@@ -46,9 +46,9 @@ def openness(volume: Volume, organ: np.ndarray) -> float:
 
 def _trust(fixed: Volume, moving: Volume, ours: np.ndarray, theirs: np.ndarray) -> float:
     """Of a predicted organ. A filling that stopped short ends in even tissue, or is a mere fragment."""
-    sizes = np.count_nonzero(ours), np.count_nonzero(theirs)
+    small, large = sorted([int(ours.sum()), int(theirs.sum())])
     variance = 1 + (openness(fixed, ours) ** 2 + openness(moving, theirs) ** 2) / _OPEN**2
-    return max(1 / variance, _LEAST_TRUST) * min(min(sizes) / (_FRAGMENT * max(*sizes, 1)) + 1e-3, 1) ** 4
+    return max(1 / variance, _LEAST_TRUST) * min((small + 1) / (_FRAGMENT * (large + 1)), 1) ** 4
 
 
 class Outlined(Similarity):

@@ -15,7 +15,7 @@ from napari_mmreg.features.normalisation import LEVELS, Equalisation, Normalisat
 from napari_mmreg.learning.embedding import CONTRASTIVE
 from napari_mmreg.preparation.intensity import sharpness
 from napari_mmreg.preparation.volume import Volume
-from napari_mmreg.similarity.classic import named
+from napari_mmreg.similarity.classic import MIND, named
 from napari_mmreg.similarity.interface import (
     Matches,
     Measure,
@@ -33,7 +33,7 @@ from napari_mmreg.similarity.models.model import SIDES, Model, require_shape, tr
 MAX_WIDTH = 512
 SOFT = 0.15
 """The stored smoothness of a model that is reliable voxel by voxel."""
-_IMITATED, _STEADYING = 0.5, 0.4  # the weights of the imitated intensity and of auto, beside an embedding's channels
+_BESIDE = 0.25  # the weight of each measure of intensities, beside a soft embedding's channels
 _BACKGROUND = 0.1  # normalised intensities below this are noise, far from anything that a network was trained on
 BLURRED = 0.95  # the sharpness below which a scan, such as PET, holds no detail that every other row would miss
 
@@ -48,7 +48,7 @@ class PairParameters(BaseModel):
     colour: tuple[Side, ...] = ()
     """The sides whose features include their chroma."""
     grid_voxels: float = Field(4, ge=2, le=64)
-    """Between the finest control points, if the model is soft enough to use them."""
+    """Between the finest control points. A stiff model has no use for less than 3."""
     blend: dict[str, Annotated[float, Field(gt=0)]] = {}
     """Built-in similarities that are added to the learned measure, and their weights."""
 
@@ -60,7 +60,7 @@ class PairModel(Model):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.grid_voxels = self.parameters.grid_voxels if self._soft else 8
+        self.grid_voxels = max(self.parameters.grid_voxels, 0 if self._soft else 3)
         self.both_ways = self.grid_voxels >= 3
 
     @property
@@ -95,12 +95,8 @@ class PairModel(Model):
     def lacks_colour(self, fixed: Volume, moving: Volume) -> bool:
         return not all(chroma(fixed if side == "fixed" else moving) for side in self.parameters.colour)
 
-    @property
-    def blend(self) -> dict[str, float]:
-        return self.parameters.blend
-
     def blended(self, fixed: Volume, moving: Volume) -> list[tuple[float, Measure]]:
-        blend = self.blend.items()
+        blend = self.parameters.blend.items()
         return [
             (share * weight, measure)
             for name, share in blend
@@ -194,12 +190,14 @@ class EmbeddingModel(ProjectionModel):
         super().__post_init__()
         self.both_ways = True
         if self._soft:
-            self.smoothness *= 1 + _IMITATED + _STEADYING  # so that more measures do not mean less stiffness
+            self.smoothness *= 1 + 3 * _BESIDE  # so that more measures do not mean less stiffness
 
-    @property
-    def blend(self) -> dict[str, float]:
-        """The untrained default steadies a model, the more so if that needs stiffness, being unsure voxel by voxel."""
-        return super().blend or {"auto": _STEADYING if self._soft else 1.0}
+    def blended(self, fixed: Volume, moving: Volume) -> list[tuple[float, Measure]]:
+        """The untrained default steadies a model. A soft one needs only a little, and has MIND among its channels."""
+        if stored := super().blended(fixed, moving):
+            return stored
+        auto = list(named("auto").measures(fixed, moving))
+        return [(_BESIDE * weight, measure) for weight, measure in auto if measure is not MIND] if self._soft else auto
 
     def sided_measures(self, fixed: Volume, moving: Volume, swapped: bool) -> Sequence[tuple[float, Measure]]:
         intensities: WeakKeyDictionary[Volume, np.ndarray] = WeakKeyDictionary()
@@ -215,7 +213,7 @@ class EmbeddingModel(ProjectionModel):
             return intensities[volume]
 
         # A stiff model's imitation is too far from the real intensity to be correlated with it.
-        imitated = [(_IMITATED, ImitatedIntensity(imitate, swapped))] * self._soft
+        imitated = [(_BESIDE, ImitatedIntensity(imitate, swapped))] * self._soft
         return [(1.0, LearnedChannels(describe, swapped)), *imitated, *self.blended(fixed, moving)]
 
     def check(self) -> None:

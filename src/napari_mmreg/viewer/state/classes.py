@@ -22,8 +22,6 @@ from napari_mmreg.workflows.training.legend import joined_ids, plain
 from napari_mmreg.workflows.training.prediction import Prediction
 
 BACKGROUND_ID = 254  # not 255, which binary masks use
-PREDICTED = "predicted"
-"""The `GUIDED` of labels that the product made."""
 _BRUSHES_ACROSS = 32
 _PALETTE = colormaps["tab10"]([3, 2, 0, 8, 4, 1, 9, 6, 5])[:, :3].tolist()  # without its grey
 

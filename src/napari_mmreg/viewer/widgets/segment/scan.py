@@ -9,9 +9,9 @@ from superqt.utils import signals_blocked
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.viewer.layers.display import Display
-from napari_mmreg.viewer.layers.images import GUIDED, LayerData, add_layer, layer_data, snapshot
+from napari_mmreg.viewer.layers.images import GUIDED, PREDICTED, LayerData, add_layer, layer_data, snapshot
 from napari_mmreg.viewer.layers.world import look_at
-from napari_mmreg.viewer.state.classes import BACKGROUND_ID, PREDICTED, Classes, Survey
+from napari_mmreg.viewer.state.classes import BACKGROUND_ID, Classes, Survey
 from napari_mmreg.viewer.state.predicting import read_labels
 from napari_mmreg.viewer.state.view import Compare
 from napari_mmreg.viewer.state.workspace import SIDES
