@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from pkgutil import resolve_name
+from tokenize import TokenError
 from typing import Any, Self
 
 import numpy as np
@@ -184,6 +185,7 @@ def load_model(path: StrPath) -> Model:
         TypeError,
         OSError,
         EOFError,
+        TokenError,  # from an array's header, which is parsed before its checksum is known
         MemoryError,
         RuntimeError,
     ) as error:
