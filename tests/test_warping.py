@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -96,3 +98,17 @@ def test_an_image_out_of_reach_is_refused_but_an_empty_one_is_not(array):
     with pytest.raises(InputError, match="far lies wholly outside"):
         warp(Image(array, GRID.affine, "far"), LinearTransform.rigid(np.zeros(3), 500.0), GRID, notify=print)
     assert not warp(Image(np.zeros_like(array), GRID.affine), TURN, GRID, notify=print).array.any()
+
+
+def test_a_colour_picture_is_warped_in_strips_as_its_floats_are_and_never_held_as_floats(monkeypatch):
+    monkeypatch.setattr("napari_mmreg.warping._SAMPLE_VOXELS", 20_000)
+    picture = Image(np.random.default_rng(0).integers(0, 256, (700, 600, 3), np.uint8), Grid.aligned((1, 1)).affine)
+    turn = LinearTransform.rigid(0.1, 3.3)
+    expected = warp(picture.with_array(picture.array.astype(np.float32)), turn, picture.grid).array
+    warp(picture, turn, picture.grid)  # which compiles
+    tracemalloc.start()
+    monkeypatch.setattr("napari_mmreg.parallel._threads", 1)
+    warped, peak = warp(picture, turn, picture.grid), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert warped.array.dtype == np.uint8 and np.array_equal(warped.array, np.rint(expected))
+    assert peak < 3 * picture.array.nbytes

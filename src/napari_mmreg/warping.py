@@ -6,8 +6,10 @@ import numpy as np
 
 from napari_mmreg.errors import InputError
 from napari_mmreg.geometry import Grid, Image, Transform, resample
+from napari_mmreg.geometry.resample import readable
 from napari_mmreg.io.labels import Labels
 from napari_mmreg.io.source import Notify
+from napari_mmreg.parallel import map_chunks
 
 _SAMPLE_VOXELS = 1_000_000
 _WHOLE_WITHIN = 1e-2  # a file's scaling can leave ids this far from whole
@@ -107,17 +109,31 @@ def warp(
         if labels and not isinstance(image, Labels):
             notify(f"{image.name} looks like a label map, so its ids were kept and not interpolated.")
     fill = np.zeros(()) if labels else background(image)
-    warped = resample(image, grid, transform, labels=labels, fill=np.nan if fill.ndim else float(fill))
-    if not may_miss and _is_constant(warped.array) and not _reaches(grid, transform, image.grid):
+    if fill.ndim:
+        warped = _with_channels(readable(image), transform, grid, fill)
+    else:
+        warped = resample(image, grid, transform, labels=labels, fill=float(fill))
+    first = warped.array[..., 0] if fill.ndim else warped.array
+    if not may_miss and _is_constant(first) and not _reaches(grid, transform, image.grid):
         raise InputError(
             f"{image.name} lies wholly outside the transform's reach; "
             "check that it belongs with the moving image, and that the transform runs the right way"
         )
-    if fill.ndim:
-        np.copyto(warped.array, fill, where=np.isnan(warped.array))
-        if image.array.dtype == np.uint8:  # so that a colour picture stays one in any format
-            return warped.with_array(np.rint(warped.array, out=warped.array).astype(np.uint8))
     return warped
+
+
+def _with_channels(image: Image, transform: Transform, grid: Grid, fill: np.ndarray) -> Image:
+    """Bytes stay bytes, so that a colour picture stays one in any format. Only a strip at a time is held as floats."""
+    placed = resample(image, grid[:1], transform)  # which also refuses other dimensions
+    array = np.empty(grid.shape + fill.shape, image.array.dtype)
+
+    def work(start: int, stop: int) -> None:
+        strip = resample(image, grid[start:stop], transform, fill=np.nan).array
+        np.copyto(strip, fill, where=np.isnan(strip))
+        array[start:stop] = np.rint(strip, out=strip) if array.dtype == np.uint8 else strip
+
+    map_chunks(work, len(array), _SAMPLE_VOXELS * len(array) // grid.size)
+    return placed.with_array(array)
 
 
 def _is_constant(array: np.ndarray) -> bool:

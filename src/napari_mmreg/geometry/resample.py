@@ -43,7 +43,7 @@ def _between(position: float, size: int, stride: int) -> tuple[np.uintp, np.uint
 
 @inline
 def _along_x(flat: np.ndarray, at: np.uintp, step: np.uintp, fraction: np.float32) -> np.float32:
-    return flat[at] + fraction * (flat[at + step] - flat[at])
+    return np.float32(flat[at]) + fraction * (np.float32(flat[at + step]) - np.float32(flat[at]))
 
 
 @kernel
@@ -91,6 +91,13 @@ def as_float(image: Image) -> Image:
     return image.with_array(np.require(image.array, np.float32, ("C", "W")))
 
 
+def readable(image: Image) -> Image:
+    """`as_float`, except that colour stays bytes, which `sample` also reads: as floats a slide would take gigabytes."""
+    if image.has_channels and image.array.dtype == np.uint8:
+        return image.with_array(np.require(image.array, None, ("C", "W")))
+    return as_float(image)
+
+
 def sample(image: Image, points: np.ndarray, *, labels: bool = False, fill: float = 0.0) -> np.ndarray:
     """The image's values at (..., n) world points, and `fill` outside it.
 
@@ -104,7 +111,7 @@ def sample(image: Image, points: np.ndarray, *, labels: bool = False, fill: floa
         values = image.array.reshape(-1, *channels).take(nearest, axis=0)
         values[nearest < 0] = fill
     else:
-        voxels = as_float(image).array.reshape(*(1, *grid.shape)[-3:], -1)
+        voxels = readable(image).array.reshape(*(1, *grid.shape)[-3:], -1)
         values = np.empty((len(flat), voxels.shape[3]), np.float32)
         _interpolate(voxels, index_matrix(grid), flat, float(fill), values)
     return values.reshape(np.shape(points)[:-1] + channels)
@@ -118,13 +125,13 @@ def resample(
     if not image.ndim == grid.ndim == mapping.ndim:
         raise InputError(f"{image.name} is {image.ndim}D, the transform {mapping.ndim}D and the target {grid.ndim}D")
     values, put = (image.codes, image.with_codes) if labels and not fill else (image.array, image.with_array)
-    source = image.with_array(np.ascontiguousarray(values)) if labels else as_float(image)
+    source = image.with_array(np.ascontiguousarray(values)) if labels else readable(image)
     *bent, last = mapping.parts
     if isinstance(last, LinearTransform):  # moving the image is cheaper than moving every point
         source = replace(source, affine=last.inverse().matrix @ source.affine)
     else:
         bent.append(last)
-    warped = np.empty(grid.shape + image.array.shape[image.ndim :], source.array.dtype)
+    warped = np.empty(grid.shape + image.array.shape[image.ndim :], source.array.dtype if labels else np.float32)
 
     def work(start: int, stop: int) -> None:
         points = grid[start:stop].points()
