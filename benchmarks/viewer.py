@@ -28,6 +28,7 @@ from napari_mmreg.viewer import kernels, launch
 from napari_mmreg.viewer.layers.cost_maps import CostMap
 from napari_mmreg.viewer.layers.crosshair import Crosshair
 from napari_mmreg.viewer.layers.orientation import Orientation
+from napari_mmreg.viewer.layers.overlay_layer import OverlayLayer
 from napari_mmreg.viewer.state.classes import BACKGROUND_ID
 from napari_mmreg.viewer.state.view import Compare, Lines, Map
 from napari_mmreg.viewer.state.workspace import SIDES
@@ -150,6 +151,11 @@ def cancel_delay(register: Any, after_s: float) -> float:
     return timed(lambda: (register.runner.cancel_button.click(), spin(lambda: not register.runner.busy)))
 
 
+def slice_time(overlay: OverlayLayer, data: Any, key: Any) -> float:
+    overlay._recent.clear()  # or the slice would be found done
+    return timed(partial(data.__getitem__, key))
+
+
 def slice_times(viewer: napari.Viewer, review: Any) -> None:
     """Of the arrays that napari asks for, which have several pixels to a voxel where that draws sharper lines."""
     display, times = review.view.display, dict[str, list[float]]()
@@ -162,7 +168,7 @@ def slice_times(viewer: napari.Viewer, review: Any) -> None:
                 if (layer := getattr(display, field).layer) is not None:
                     data = layer.data[-1] if layer.multiscale else layer.data
                     key = (slice(None),) * axis + (data.shape[axis] // 2 if layer.ndim == 3 else slice(None),)
-                    seconds = statistics.median(timed(partial(data.__getitem__, key)) for _ in range(7))
+                    seconds = statistics.median(slice_time(getattr(display, field), data, key) for _ in range(7))
                     times.setdefault(kind.value, []).append(1000 * seconds)
             display.view.compare = Compare.OFF
     print("  One slice in ms, axial / coronal / sagittal (target 30):")
