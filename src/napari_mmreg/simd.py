@@ -131,12 +131,23 @@ def _reduction(operation: Callable[[Any, Any, Any], Any]) -> Any:
 splat = _unary(lambda builder, a: a)
 """One number in every lane."""
 sqrt = _unary(lambda builder, a: _call(builder, "sqrt", a))
+floor = _unary(lambda builder, a: _call(builder, "floor", a))
 minimum = _binary(_select("<"))
 maximum = _binary(_select(">"))
 total = _reduction(_arithmetic("fadd"))
 """The sum of the lanes."""
 least = _reduction(_select("<"))
 """The smallest lane."""
+
+
+def _sum_fours(builder: Any, vector: Any) -> Any:
+    for partner in (1, 2):
+        vector = builder.fadd(vector, _shuffle(builder, vector, [lane ^ partner for lane in range(LANES)]))
+    return vector
+
+
+sum_fours = _unary(_sum_fours)
+"""In each lane, the sum of its run of four."""
 
 
 @intrinsic

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from napari_mmreg.parallel import inline, kernel, map_chunks
-from napari_mmreg.simd import LANES, load, store
+from napari_mmreg.simd import LANES, floor, load, maximum, minimum, store
 
 _ZERO, _HALF = np.float32(0), np.float32(0.5)
 SAMPLES_PER_CHUNK = 8192
+BLOCK = 272  # not a power of 2, lest its rows compete for the same lines of the cache
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,61 @@ def vector_in(v: np.ndarray, a: int, steps: tuple[int, int, int], fractions: Any
     near = load(v, a), load(v, a + sx), load(v, b), load(v, b + sx)
     far = load(v, c), load(v, c + sx), load(v, d), load(v, d + sx)
     return _blend(near[0], near[1], near[2], near[3], far[0], far[1], far[2], far[3], fractions)
+
+
+@kernel
+def read_block(flat: np.ndarray, shape: tuple[int, ...], m: np.ndarray, block: np.ndarray, count: int) -> None:
+    """Read many points at once. `block` is 16 rows of BLOCK float32, flat, whose first hold their z, y and x.
+
+    Those rows become the slopes along z, y and x, and the fourth the values. Each step is a loop of its own, so that
+    the processor overlaps the points' waits for memory.
+    """
+    nz, ny, nx = shape
+    for i in range(0, count, LANES):
+        z, y, x = load(block, i), load(block, BLOCK + i), load(block, 2 * BLOCK + i)
+        for axis in range(3):
+            index = z * m[axis, 0] + y * m[axis, 1] + x * m[axis, 2] + m[axis, 3]
+            low = minimum(maximum(floor(index), 0), max(shape[axis] - 2, 0))  # NaN, too, stays in bounds
+            store(block, axis * BLOCK + i, index - low)
+            store(block, (3 + axis) * BLOCK + i, low)
+        store(block, 4 * BLOCK + i, load(block, 3 * BLOCK + i) * ny + load(block, 4 * BLOCK + i))
+    sz, sy, sx = np.uintp(ny * nx * (nz > 1)), np.uintp(nx * (ny > 1)), np.uintp(nx > 1)
+    for i in range(count):
+        a = np.uintp(np.int32(block[4 * BLOCK + i]) * nx + np.int32(block[5 * BLOCK + i]))
+        for plane in range(1 + (nz > 1)):
+            to, at = np.uintp((8 + 4 * plane) * BLOCK + i), a + np.uintp(plane) * sz
+            block[to], block[to + np.uintp(BLOCK)] = flat[at], flat[at + sx]
+            block[to + np.uintp(2 * BLOCK)], block[to + np.uintp(3 * BLOCK)] = flat[at + sy], flat[at + sy + sx]
+    for i in range(0, count, LANES):
+        near, far = 8 * BLOCK + i, (12 if nz > 1 else 8) * BLOCK + i
+        c0, c1, c2, c3 = (
+            load(block, near),
+            load(block, near + BLOCK),
+            load(block, near + 2 * BLOCK),
+            load(block, near + 3 * BLOCK),
+        )
+        c4, c5, c6, c7 = (
+            load(block, far),
+            load(block, far + BLOCK),
+            load(block, far + 2 * BLOCK),
+            load(block, far + 3 * BLOCK),
+        )
+        (fz, in_z), (fy, in_y), (fx, in_x) = (
+            _within(load(block, i)),
+            _within(load(block, BLOCK + i)),
+            _within(load(block, 2 * BLOCK + i)),
+        )
+        value, dz, dy, dx = _blend(c0, c1, c2, c3, c4, c5, c6, c7, (fz, fy, fx))
+        for axis in range(3):
+            store(block, axis * BLOCK + i, dz * in_z * m[0, axis] + dy * in_y * m[1, axis] + dx * in_x * m[2, axis])
+        store(block, 3 * BLOCK + i, value)
+
+
+@inline
+def _within(fractions: Any) -> Any:
+    """The way across a cell, and 1 within the array or 0 beyond it, where nothing slopes."""
+    clamped = minimum(maximum(fractions, 0), 1)
+    return clamped, maximum(1 - abs(fractions - clamped) * 1e6, 0)
 
 
 @kernel

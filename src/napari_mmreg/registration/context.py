@@ -45,19 +45,20 @@ class Context:
         pair: Pair | None = None,
         polish: bool = False,
         insist: bool = False,
-        rng: np.random.Generator | None = None,
     ) -> list[Objective]:
         """The similarity at up to `count` points, then any landmarks. See `Measure.polish`, and `Landmarks`."""
         pair = pair or self.pair
-        objectives: list[Objective] = [Matching(pair, level, count, rng or self.rng, polish)]
-        if self.landmarks:
-            fixed, moving = pair.to_pair(self.landmarks[0]), pair.moving_to_pair(self.landmarks[1])
-            if insist:  # near a landmark the user outranks the images, which would otherwise pull it into a fold
-                away = KDTree(fixed).query(objectives[0].points)[0] / _OUTRANKED_VOXELS
-                objectives[0].weights *= np.clip(away**2, 1e-3, 1).astype(np.float32)
-            stiffness = max(0.02 * self.pair.fixed.mass / len(fixed), 8 * (4 * 2**level) ** self.pair.ndim * insist)
-            objectives.append(Landmarks(fixed, moving, stiffness, insist))
-        return objectives
+        return self.with_landmarks([Matching(pair, level, count, self.rng, polish)], level, insist=insist, pair=pair)
+
+    def with_landmarks(self, matchings: list[Matching], level: int, *, insist: bool, pair: Pair) -> list[Objective]:
+        if not self.landmarks:
+            return list(matchings)
+        fixed, moving = pair.to_pair(self.landmarks[0]), pair.moving_to_pair(self.landmarks[1])
+        # Near a landmark the user outranks the images, which would otherwise pull it into a fold.
+        for matching in matchings if insist else ():
+            matching.discount(lambda at: np.clip((KDTree(fixed).query(at)[0] / _OUTRANKED_VOXELS) ** 2, 1e-3, 1))
+        stiffness = max(0.02 * self.pair.fixed.mass / len(fixed), 8 * (4 * 2**level) ** self.pair.ndim * insist)
+        return [*matchings, Landmarks(fixed, moving, stiffness, insist)]
 
     def hand_over(self, moved: Moved) -> None:
         """Let the similarity learn from the alignment so far, for the finest level."""
@@ -78,8 +79,12 @@ class Context:
         if self.progress is None or (recent and done < 1):
             return
         pair, first = self.pair, change() or LinearTransform.identity(self.pair.ndim)
-        # A search tries every turn, and describing the scan afresh for each would take longer than the search.
-        cost = None if name == "search" else -evidence(pair, self.judged_level, pair.as_moved(first)).agreement
+        # A search tries every turn, under which the descriptors that there are would say nothing.
+        cost = (
+            None
+            if name == "search"
+            else -evidence(pair.as_described(), self.judged_level, pair.as_moved(first)).agreement
+        )
         start, stop = _SHARES[self.stage]
         self._fraction = max(self._fraction, start + done * (stop - start))
         self.progress(RegistrationProgress(name, self._fraction, cost, pair.transform(first)))

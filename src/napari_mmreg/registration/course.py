@@ -6,21 +6,18 @@ import numpy as np
 from scipy.linalg import polar
 
 from napari_mmreg.geometry import LinearTransform, Transform
-from napari_mmreg.registration.bspline.both_ways import BothWays
-from napari_mmreg.registration.bspline.stage import deform_coarsely, deform_finely
+from napari_mmreg.registration.bspline.stage import deform_broadly, deform_coarsely, deform_finely
+from napari_mmreg.registration.bspline.stiffness import evenness
 from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.cosine.stage import fit_cosine_grids
-from napari_mmreg.registration.evidence import CLEAR, evidence
-from napari_mmreg.registration.linear.stage import LAST_POINTS, fit_closely, fit_coarsely, fit_detail
+from napari_mmreg.registration.evidence import CLEAR, FIRM, evidence
+from napari_mmreg.registration.linear.stage import fit_closely, fit_coarsely, fit_detail
 from napari_mmreg.registration.linear.start import start
-from napari_mmreg.registration.objective import sample_points
+from napari_mmreg.registration.objective import MANY_POINTS
 from napari_mmreg.registration.plan import Plan, make_plan
 from napari_mmreg.registration.settings import STAGES, Situation, Stage
-from napari_mmreg.registration.situation import Agreements, bends, lead_to_leave, whose
+from napari_mmreg.registration.situation import OWN_VOLUMES, bends, match_as_they_lie, whose
 
-_OTHER_SIZE = 0.15  # a change of volume
-_NEAR = 0.4  # an agreement
-_OUT_OF_STEP = 2  # voxels of the coarsest level: two poses further apart cannot both match
 _ASKED = "It was asked for."
 
 
@@ -42,17 +39,17 @@ def align(run: Context) -> Outcome:
     posed = start(run, rigid="affine" not in settings.stages if settings.stages else keeps_size)
     found = pair.linear
     stages = _asked_stages(run, settings.stages) if settings.stages else _chosen_stages(run, given, keeps_size)
-    if settings.may_deform and (bent := _bend(run, stages, asked, found, as_they_lie=pair.linear is given)):
-        return Outcome(*bent, posed)
+    if settings.may_deform and _needs_bending(run, as_they_lie=pair.linear is given):
+        return Outcome(*_bend(run, stages, asked, found), posed)
 
     run.stage, situation = stages[-1], asked or "rigid"
-    fit_detail(run, rigid=run.stage == "rigid", points=LAST_POINTS[pair.ndim])
+    fit_detail(run, rigid=run.stage == "rigid", points=MANY_POINTS)
     reason = "Bending would improve the match no more than it does between scans of something rigid."
     if settings.stages:
         reason = "The stages that were asked for do not bend."
-        if not asked and "affine" in stages and abs(np.log(pair.swelling)) > _OTHER_SIZE:
+        if not asked and "affine" in stages and abs(np.log(pair.swelling)) > OWN_VOLUMES:
             situation, reason = "two-people", "The scans differ in size."
-    elif _as_good(run, given):
+    elif match_as_they_lie(run, given, FIRM if pair.share_frame else 2 * CLEAR):
         pair.linear, reason = given, "The scans match as they lie: no other pose fits measurably better."
     return Outcome(None, make_plan(pair, settings, situation, stages), _ASKED if asked else reason, posed)
 
@@ -77,9 +74,9 @@ def _chosen_stages(run: Context, given: LinearTransform, keeps_size: bool) -> tu
     turn = polar(change.matrix[:-1, :-1])[0]
     pair.linear = LinearTransform.affine(turn, change.map_points(centre) - centre, centre).then(given)
     fit_closely(run, rigid=True)
-    rigid = pair.linear = given if _as_good(run, given) else pair.linear
+    rigid = pair.linear = given if match_as_they_lie(run, given) else pair.linear
     # A scanner's millimetres are to be trusted unless the pose search found the sizes to differ.
-    if keeps_size or (pair.ndim == 3 and abs(np.log(np.linalg.det(change.matrix))) < _OTHER_SIZE):
+    if keeps_size or (pair.ndim == 3 and abs(np.log(np.linalg.det(change.matrix))) < OWN_VOLUMES):
         return ("rigid",)
     simpler, run.stage, pair.linear = evidence(pair, level), "affine", found
     fit_closely(run, rigid=False)
@@ -89,55 +86,39 @@ def _chosen_stages(run: Context, given: LinearTransform, keeps_size: bool) -> tu
     return ("rigid",)
 
 
+def _needs_bending(run: Context, *, as_they_lie: bool) -> bool:
+    run.stage = "deformable"
+    if run.settings.must_deform or _misses_landmarks(run) or run.pair.similarity.needs_bending(run.pair.transform()):
+        return True
+    return bends(run, deform_broadly(run), as_they_lie=as_they_lie)
+
+
 def _bend(
-    run: Context, stages: tuple[Stage, ...], asked: Situation | None, found: LinearTransform, *, as_they_lie: bool
-) -> tuple[Transform, Plan, str] | None:
-    """Try a coarse deformation after those linear stages, and finish it unless the scans do as well without."""
-    pair, settings, linear = run.pair, run.settings, run.pair.linear
-    run.stage, stages = "deformable", (*stages, "deformable")
-    trial = make_plan(pair, settings, asked or "two-people", stages)
-
-    def tried(*, search: bool = True) -> tuple[BothWays, Agreements]:
-        ways = deform_coarsely(run, trial, search=search)
-        return ways, Agreements.of(run, ways.forward.moved)
-
-    if settings.must_deform or _misses_landmarks(run) or pair.similarity.needs_bending(pair.transform()):
-        ways, bent = tried()
-    else:
-        still = Agreements.of(run)
-        near = still.coarse.agreement > _NEAR  # then descent alone shows whether anything bends
-        ways, bent = tried(search=not near)
-        if not bends(pair, ways, still, bent, as_they_lie=as_they_lie):
-            return None
-        if near:
-            ways, bent = tried()
-    situation, reason = (asked, _ASKED) if asked else whose(ways, bent, pair)
+    run: Context, stages: tuple[Stage, ...], asked: Situation | None, found: LinearTransform
+) -> tuple[Transform, Plan, str]:
+    """Deform after those linear stages. The coarse levels come first, and tell one person from two."""
+    pair, settings, linear, stages = run.pair, run.settings, run.pair.linear, (*stages, "deformable")
+    coarse = make_plan(pair, settings, asked or "two-people", stages)
+    if settings.deformation == "cosine":
+        situation, reason = (asked, _ASKED) if asked else whose(run, deform_broadly(run))
+        return (
+            fit_cosine_grids(run),
+            coarse.model_copy(update={"situation": situation, "searches": (), "refinements": ()}),
+            reason,
+        )
+    ways = deform_coarsely(run, coarse)
+    situation, reason = (asked, _ASKED) if asked else whose(run, ways)
     if not settings.stages and situation == "two-people" and "affine" not in stages:
-        pair.linear = found  # between people of different size a rigid fit strays
-        fit_coarsely(run, rigid=False)
-        resized, after = tried()
-        if after.coarse.lead_over(bent.coarse) > CLEAR:
-            ways, bent, stages = resized, after, STAGES
+        simpler, pair.linear = evidence(pair, run.judged_level, ways.forward.moved), found
+        fit_coarsely(run, rigid=False)  # between people of different size a rigid fit strays
+        resized = deform_coarsely(run, coarse)
+        if evidence(pair, run.judged_level, resized.forward.moved).lead_over(simpler) > CLEAR:
+            ways, stages = resized, STAGES
         else:
             pair.linear = linear
-    plan = make_plan(pair, settings, situation, stages, bent.fine.agreement)
-    return fit_cosine_grids(run) if settings.deformation == "cosine" else deform_finely(run, plan, ways), plan, reason
-
-
-def _as_good(run: Context, given: LinearTransform) -> bool:
-    """Whether the scans match under the alignment that they came with, and the fit is not clearly better."""
-    pair, fitted = run.pair, run.pair.linear
-    points = pair.to_world(sample_points(pair.fixed, run.top, 200, np.random.default_rng(0))[0])
-    move_mm = float(np.median(np.linalg.norm(fitted.map_points(points) - given.map_points(points), axis=1)))
-    if run.landmarks or move_mm > _OUT_OF_STEP * 2**run.top * pair.voxel_mm:
-        return False
-    back, needed = pair.as_moved(given.then(fitted.inverse())), lead_to_leave(pair, move_mm, bending=False)
-    before = evidence(pair, level := run.judged_level, back)
-    return (
-        before.significance > 2 * CLEAR
-        and evidence(pair, level).lead_over(before) < needed
-        and evidence(pair, 0).lead_over(evidence(pair, 0, back)) < needed
-    )
+    agreement = evidence(pair, max(run.judged_level - 1, 0), ways.forward.moved).agreement
+    plan = make_plan(pair, settings, situation, stages, agreement, evenness(ways.slopes))
+    return deform_finely(run, plan, ways), plan, reason
 
 
 def _misses_landmarks(run: Context) -> bool:

@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_mmreg.registration.objective import Moved, sample_points
+from napari_mmreg.registration.objective import FEW_POINTS, Moved, sample_points
 from napari_mmreg.similarity.classic import MIND
 from napari_mmreg.similarity.pair import Pair
 
 CLEAR = 2.0
 """The standard errors that chance can explain."""
-_POINTS, _BLOCKS = 6000, 150
+FIRM = 3 * CLEAR
+"""And those that it cannot, even as the best of all poses."""
+_BLOCKS = 150
 _STEP = 2.5  # in voxels of the level, or in grains where those are larger
 
 
@@ -80,7 +82,7 @@ def changes(pair: Pair, level: int, moved: Moved | None, count: int) -> Changes:
 
 def evidence(pair: Pair, level: int, moved: Moved | None = None) -> Evidence:
     """Of the pair's linear transform, after the points have `moved`."""
-    points, fixed, moving, shared_voxels = changes(pair, level, moved, _POINTS)
+    points, fixed, moving, shared_voxels = changes(pair, level, moved, FEW_POINTS)
     products = np.einsum("ij,ij->i", fixed, moving) / (np.linalg.norm(fixed) * np.linalg.norm(moving) + 1e-9)
     smaller = min(pair.fixed.mass, pair.moving.mass / abs(np.linalg.det(pair.linear.matrix)))
     side = (min(pair.fixed.mass, pair.moving.mass) / _BLOCKS) ** (1 / pair.ndim)

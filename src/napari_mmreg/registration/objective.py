@@ -9,11 +9,10 @@ import numpy as np
 from napari_mmreg.parallel import kernel, map_chunks, map_items
 from napari_mmreg.preparation.lookup import SAMPLES_PER_CHUNK
 from napari_mmreg.similarity.pair import Pair, Scan
-from napari_mmreg.similarity.terms import WINDOW, WindowTerm
+from napari_mmreg.similarity.terms import WINDOW, Term, WindowTerm
 
-_ESTIMATE_POINTS = 16_000  # enough for a histogram or a correlation
-_SMALLEST_CHUNK = 3000
-_NEARBY_POINTS, _NEARBY_VOXELS = 8000, 4
+FEW_POINTS, SOME_POINTS, MANY_POINTS = 6000, 16_000, 64_000
+"""Enough for a coarse pose or the evidence; for a histogram or a coarse deformation; for a pose's last touch."""
 WINDOW_GRAINS = (4.5, 2.7)  # a window's side: a deformation needs more points in each than a linear fit does
 WINDOW_POINTS = np.float32(np.outer(np.arange(WINDOW), [7, 1, 5]) % WINDOW / WINDOW)  # fills a cube evenly
 
@@ -47,15 +46,23 @@ class Objective(ABC):
     def map(self, work: Callable[[int, int], Any]) -> list[Any]:
         count = len(self.points)
         pairs = -(-count // (2 * SAMPLES_PER_CHUNK))  # of chunks, so that two threads end together
-        size = -(-max(-(-count // (2 * pairs)), _SMALLEST_CHUNK) // WINDOW)
+        size = -(-max(-(-count // (2 * pairs)), FEW_POINTS // 2) // WINDOW)
         return map_chunks(lambda a, b: work(a * WINDOW, min(b * WINDOW, count)), -(-count // WINDOW), size)
 
 
 class Matching(Objective):
     """The similarity at a level, from at most `count` fixed voxels."""
 
-    def __init__(self, pair: Pair, level: int, count: int, rng: np.random.Generator, polish: bool = False) -> None:
-        self.terms = pair.terms(level)
+    def __init__(
+        self,
+        pair: Pair,
+        level: int,
+        count: int,
+        rng: np.random.Generator,
+        polish: bool = False,
+        terms: list[Term] | None = None,
+    ) -> None:
+        self.terms = terms or pair.terms(level)
         windows = any(isinstance(term, WindowTerm) for term in self.terms)
         interest = pair.interest(max(level, 1))
         if polish:
@@ -80,6 +87,10 @@ class Matching(Objective):
         self.fixed: list[np.ndarray] = []
         """Each term's channels at the points, from the first `reestimate` on."""
 
+    def discount(self, factor: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Before any other use: let each place count for less."""
+        self.weights *= factor(self.points)
+
     def reverse(self, moved: Moved) -> None:
         self.points, self._counted = moved(self.points), self._counted[::-1]
         self.weights *= np.maximum(self._counted[0].at(self.points, zero_outside=True), np.float32(1e-6))
@@ -91,7 +102,7 @@ class Matching(Objective):
         self.fixed = self.fixed or [term.fixed.at(self.points) for term in self.terms]
         weights = self.weights * self._counted[1].at(positions, zero_outside=True)
         self.term_weights = [weights * emphasis for emphasis in self._emphasis]
-        stride = -(-len(positions) // _ESTIMATE_POINTS) * WINDOW
+        stride = -(-len(positions) // SOME_POINTS) * WINDOW
         some = (np.arange(0, len(positions), stride)[:, None] + np.arange(WINDOW)).ravel()
         at = positions[some := some[some < len(positions)]]
 
@@ -165,11 +176,18 @@ def sample_points(
     return points, np.full(count, mass / count, np.float32)
 
 
+def slopes_of(moved: Moved, points: np.ndarray, span: float, ndim: int) -> np.ndarray:
+    """The displacement's (count, n, n) gradient at some points, by differences over `span` voxels either way."""
+    steps = np.eye(3, dtype=np.float32)[3 - ndim :] * np.float32(span)
+    slopes = [(moved(points + step) - moved(points - step) - 2 * step) / (2 * span) for step in steps]
+    return np.stack(slopes, -1)[:, 3 - ndim :]
+
+
 def nearby_points(pair: Pair, rng: np.random.Generator) -> np.ndarray:
-    """(2, count, 3) pairs of fixed points, for `Pair.hand_over`."""
-    points = sample_points(pair.fixed, 0, _NEARBY_POINTS, rng, pair.interest(1))[0]
+    """(2, count, 3) pairs of fixed points, about a window apart, for `Pair.hand_over`."""
+    points = sample_points(pair.fixed, 0, FEW_POINTS, rng, pair.interest(1))[0]
     steps = rng.standard_normal(points.shape, np.float32) * (np.arange(3) >= 3 - pair.ndim)
-    return np.stack([points, points + _NEARBY_VOXELS * steps])
+    return np.stack([points, points + WINDOW_GRAINS[0] * steps])
 
 
 @kernel

@@ -1,65 +1,61 @@
 """Choosing the simplest account of two scans that the evidence supports."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration.bspline.both_ways import BothWays
-from napari_mmreg.registration.bspline.stiffness import broad_slopes
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import CLEAR, Evidence, evidence
-from napari_mmreg.registration.objective import Moved
+from napari_mmreg.registration.evidence import CLEAR, FIRM, evidence
+from napari_mmreg.registration.objective import sample_points
 from napari_mmreg.registration.settings import Situation
-from napari_mmreg.similarity.pair import Pair
 
-_FREE_GAIN = 0.13  # the share of their agreement that rigid things gain by bending to noise and a modality's quirks
-_FREE_MOVE = 0.011  # and the share of their size that they move by
-_PLAIN_GAIN = 0.06  # in fine detail, which neither can explain
-_SLIGHT_MM = 5.0, 2.5  # a pose and a bend that faint evidence is as likely to get wrong as right
-_OWN_VOLUMES = 0.13  # the most that a person's local volumes vary by, as a standard deviation
+_FREE_GAIN = 1.27  # what rigid things gain in the odds of agreeing, by bending to noise and to a modality's quirks
+_SLIGHT_MM = 1.5  # a bend that faint evidence is as likely to get wrong as right
+OWN_VOLUMES = 0.12
+"""The most that one person's volumes differ by between scans, be it the whole body's or, on average, its parts'."""
 _OWN_DETAIL = 0.62  # the least share of their coarse agreement that a person's scans keep in fine detail
 
 
-class Agreements(NamedTuple):
-    """The evidence at the level that the coarse fits end on, and at the next finer one, which they never saw."""
-
-    coarse: Evidence
-    fine: Evidence
-
-    @classmethod
-    def of(cls, run: Context, moved: Moved | None = None) -> "Agreements":
-        return cls(*(evidence(run.pair, max(run.top - 1, 1) - down, moved) for down in (0, 1)))
-
-
-def lead_to_leave(pair: Pair, move_mm: float, *, bending: bool) -> float:
-    """The standard errors that a move needs, from an alignment that the scans came with and that they match under."""
-    return CLEAR * (3 if pair.share_frame else 2 if move_mm < _SLIGHT_MM[bending] else 1)
-
-
-def bends(pair: Pair, ways: BothWays, still: Agreements, bent: Agreements, *, as_they_lie: bool) -> bool:
-    """Whether a deformation gains more, or moves further, than it would between scans of something rigid."""
-    lead = bent.fine.lead_over(still.fine)
-    move = float(np.median(np.linalg.norm(ways.forward.moved(ways.probes) - ways.probes, axis=1)))
-    needed = lead_to_leave(pair, move * pair.voxel_mm, bending=True) if as_they_lie else CLEAR
-    # Neighbouring sections share no fine detail. Where scans do, it must confirm a fit that never saw it.
-    if lead < needed and (still.fine.significance > 2 * CLEAR or as_they_lie):
+def match_as_they_lie(run: Context, given: LinearTransform, lead: float = FIRM) -> bool:
+    """Whether the scans match under the alignment that they came with, and the fit is not `lead` errors better."""
+    pair, fitted = run.pair, run.pair.linear
+    back, probes = (
+        pair.as_moved(given.then(fitted.inverse())),
+        sample_points(pair.fixed, run.top, 200, np.random.default_rng(0))[0],
+    )
+    # Two poses that are well over a coarse voxel apart cannot both match.
+    if run.landmarks or np.median(np.linalg.norm(back(probes) - probes, axis=1)) > 1.5 * 2**run.top:
         return False
-    far = move > _FREE_MOVE * pair.grid.size ** (1 / pair.ndim)
+    before = evidence(pair, level := run.judged_level, back)
     return (
-        bent.coarse.agreement > (1 + _FREE_GAIN) * still.coarse.agreement
-        or bent.fine.agreement > still.fine.agreement + _PLAIN_GAIN
-        or (far and lead > 2 * CLEAR)
+        before.significance > 2 * CLEAR
+        and evidence(pair, level).lead_over(before) < lead
+        and evidence(pair, 0).lead_over(evidence(pair, 0, back)) < lead
     )
 
 
-def whose(ways: BothWays, bent: Agreements, pair: Pair) -> tuple[Situation, str]:
+def bends(run: Context, trial: BothWays, *, as_they_lie: bool) -> bool:
+    """Whether a broad deformation gains more than it would between scans of something rigid, over all levels."""
+    pair, levels = run.pair, range(max(run.judged_level, 1) + 1)
+    still, bent = ([evidence(pair, level, moved) for level in levels] for moved in (None, trial.forward.moved))
+    # To leave an alignment that is vouched for, or for next to nothing, detail that the trial never saw must agree.
+    doubtful = as_they_lie and (pair.share_frame or trial.move(0.5) * pair.voxel_mm < _SLIGHT_MM)
+    if doubtful and bent[0].lead_over(still[0]) < FIRM:
+        return False
+    before, after = (np.mean([found.agreement for found in each]) for each in (still, bent))
+    return bool(after * (1 - before) > _FREE_GAIN * before * (1 - after))
+
+
+def whose(run: Context, ways: BothWays) -> tuple[Situation, str]:
     """One person or two, and why."""
+    pair, level = run.pair, max(run.judged_level, 1)
     if pair.share_frame:
         return "same-person", "The scans share a frame of reference, and bending improves the match."
-    volumes = pair.swelling * np.linalg.det(broad_slopes(ways.forward, ways.probes) + np.eye(ways.forward.ndim))
+    volumes = pair.swelling * np.linalg.det(ways.slopes + np.eye(pair.ndim))
     spread = float(np.sqrt(np.mean((volumes - 1) ** 2)))
-    if spread <= _OWN_VOLUMES:
+    if spread <= OWN_VOLUMES:
         return "same-person", f"Bending improves the match, and changes local volumes by only about {spread:.0%}."
-    if bent.fine.agreement >= _OWN_DETAIL * bent.coarse.agreement:
+    coarse, fine = (evidence(pair, level - down, ways.forward.moved).agreement for down in (0, 1))
+    if fine >= _OWN_DETAIL * coarse:
         return "same-person", "Bending improves the match, and then even fine detail agrees."
     return "two-people", f"Local volumes differ by about {spread:.0%}, and after bending fine detail still differs."

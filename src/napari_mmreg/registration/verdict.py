@@ -9,11 +9,11 @@ from napari_mmreg.geometry import Image, LinearTransform, Transform
 from napari_mmreg.parallel import job
 from napari_mmreg.preparation.grids import axes_of
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import CLEAR, Evidence, evidence
+from napari_mmreg.registration.evidence import CLEAR, FIRM, Evidence, evidence
 from napari_mmreg.registration.inputs import check_inputs
 from napari_mmreg.registration.linear.pose import better_pose
 from napari_mmreg.registration.linear.stage import fit_at
-from napari_mmreg.registration.objective import Matching, Moved, overlap_share, sample_points
+from napari_mmreg.registration.objective import Matching, Moved, overlap_share, sample_points, slopes_of
 from napari_mmreg.registration.settings import RegistrationSettings, Situation
 from napari_mmreg.similarity import named
 from napari_mmreg.similarity.pair import Pair
@@ -37,8 +37,8 @@ IMPLAUSIBLE = (
     "the voxel sizes and the situation, or raise the smoothness."
 )
 _LEAST_OVERLAP = 0.2
-# What unrelated scans reach: standard errors by the best of all poses, and agreement for each unit of strain.
-_BY_POSE, _BY_STRAIN, _BY_ANY_STRAIN = 6.0, 0.57, 0.2
+# What unrelated scans reach: agreement for each unit of strain, and at any.
+_BY_STRAIN, _BY_ANY_STRAIN = 0.57, 0.2
 _MOST_CHANGE = {
     "rigid": (1.5, "if nothing bends"),
     "same-person": (2.5, "in one person"),
@@ -93,7 +93,11 @@ def verdict_on(run: Context, moved: Moved, situation: Situation, *, search: bool
     pair = run.pair
     if not overlap_share(pair, run.top):
         return Verdict((LITTLE_OVERLAP.format(0),), 0.0)
-    found, slopes = evidence(pair, run.judged_level, moved), _jacobians(pair, moved)
+    found, points = (
+        evidence(pair, run.judged_level, moved),
+        sample_points(pair.fixed, 0, 2000, np.random.default_rng(0))[0],
+    )
+    slopes = slopes_of(moved, points, 0.5, pair.ndim) + np.eye(pair.ndim)
     strain = float(np.sqrt(np.mean(np.sum((slopes - slopes.mean(0)) ** 2, (1, 2))) / pair.ndim))
     has_moved = strain > 1e-3 or not np.allclose(pair.linear.matrix, np.eye(pair.ndim + 1), atol=1e-6)
     by_bending = 0 if pair.similarity.by_classes else min(_BY_STRAIN * strain, _BY_ANY_STRAIN)
@@ -102,17 +106,11 @@ def verdict_on(run: Context, moved: Moved, situation: Situation, *, search: bool
         reasons.insert(0, LITTLE_OVERLAP.format(found.overlap))
     elif _mirror_fits_better(run, found):
         reasons.insert(0, MIRRORED)
-    elif found.significance < (_BY_POSE if has_moved else _BY_POSE / 2) or found.agreement < by_bending:
+    elif found.significance < (FIRM if has_moved else FIRM / 2) or found.agreement < by_bending:
         reasons = [NO_MATCH]
     elif search and better_pose(run, found):
         reasons.insert(0, WRONG_POSE)
     return Verdict(tuple(reasons), found.agreement)
-
-
-def _jacobians(pair: Pair, moved: Moved) -> np.ndarray:
-    points, used = sample_points(pair.fixed, 0, 2000, np.random.default_rng(0))[0], slice(3 - pair.ndim, None)
-    steps = np.eye(3, dtype=np.float32)[used] / 2
-    return np.stack([(moved(points + step) - moved(points - step))[:, used] for step in steps], -1)
 
 
 def _implausible(pair: Pair, volumes: np.ndarray, situation: Situation) -> list[str]:
@@ -141,10 +139,10 @@ def _mirror_fits_better(run: Context, found: Evidence) -> bool:
         whole.linear = LinearTransform.affine(np.eye(pair.ndim) - 2 * np.outer(axis, axis), 0, centre).then(pair.linear)
         if information() < to_beat / 2:
             continue
-        fit_at(trial, whole, run.top, 3000, rigid=True)
+        fit_at(trial, whole, run.top, 3000, rigid=True, aim="trial")
         if information() < to_beat:
             continue
-        fit_at(trial, whole, level, 2000, rigid=True)
+        fit_at(trial, whole, level, 2000, rigid=True, aim="trial")
         mirrored = evidence(whole, level)
         unbent = evidence(pair.unmasked(pair.similarity), level)
         if (

@@ -131,6 +131,7 @@ class Pair:
         self._seen, self._view = self.moving.volume, LinearTransform.identity(self.ndim)
         self._channels: dict[tuple[Side, int], tuple[Measure, Pyramid]] = {}  # by the measure's id, which it keeps
         self._emphases: dict[int, Pyramid | None] = {}
+        self._follows_turns = True
         self._grains = [grain(scan.volume) * scan.stretch for scan in (self.fixed, self.moving)]
         self.calibrated = fixed.calibrated and moving.calibrated
         self.share_frame = fixed.frame is not None and fixed.frame == moving.frame
@@ -142,6 +143,12 @@ class Pair:
         other._emphases = dict(self._emphases)
         other.fixed, other.moving = self.fixed.whole, self.moving.whole
         vars(other).pop("measures", None)
+        return other
+
+    def as_described(self) -> "Pair":
+        """For an onlooker, who must not change the course of a run by having the moving scan described afresh."""
+        other = copy.copy(self)
+        other._follows_turns = False
         return other
 
     def _along_fixed(self, moving: np.ndarray) -> np.ndarray:
@@ -243,7 +250,8 @@ class Pair:
         wanted = self.linear.then(self._view.inverse()).matrix[:-1, :-1] @ axes_of(self.grid)
         wanted /= abs(np.linalg.det(wanted)) ** (0.5 / self.ndim)  # a change of size matters less
         turn = axes_of(self._seen.grid).T @ wanted - np.eye(self.ndim)
-        if any(measure.oriented for measure in measures) and np.abs(turn).max() > _SMALL_TURN[level > 0]:
+        oriented = self._follows_turns and any(measure.oriented for measure in measures)
+        if oriented and np.abs(turn).max() > _SMALL_TURN[level > 0]:
             self._view, self._seen = self.linear, self._turned_volume()
             self._channels = {
                 key: kept for key, kept in self._channels.items() if key[0] == "fixed" or not kept[0].oriented

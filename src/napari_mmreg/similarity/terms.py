@@ -8,13 +8,13 @@ import numpy as np
 from napari_mmreg.geometry.bspline import cubic_weights
 from napari_mmreg.parallel import inline, kernel
 from napari_mmreg.preparation.lookup import Lookup, add_gradient, cell_of, index_of, value_in, vector_in
-from napari_mmreg.simd import LANES, load, splat, store, total
+from napari_mmreg.simd import LANES, load, splat, sqrt, store, total
 from napari_mmreg.similarity.interface import BINS, Measure, TableMeasure, VectorMeasure, WindowMeasure
 
 _DEGREES_OF_FREEDOM = 4  # about how many independent numbers a descriptor holds
 WINDOW = 16
 """The number of consecutive points that make a window."""
-_WINDOW_WEIGHT, _FLOOR = 4.0, 0.1  # variance below this share of the usual is noise
+_WINDOW_WEIGHT, _FLOOR = 4.0, 0.04  # variance below this share of the usual is noise
 AnyMeasure = TypeVar("AnyMeasure", bound=Measure)
 
 
@@ -112,11 +112,11 @@ class WindowTerm(Term[WindowMeasure]):
         r = fm / np.sqrt((ff + floors[0]) * (mm + floors[1]))
         mean, square = float(shares @ r), float(shares @ r**2)
         gains = 2 * mean / (1 - mean**2), square / (1 - square)
-        self._numbers = np.array([*floors, *(_WINDOW_WEIGHT * self.weight * gain for gain in gains)], np.float32)
+        self.numbers = np.array([*floors, *(_WINDOW_WEIGHT * self.weight * gain for gain in gains)], np.float32)
         return -square
 
     def add_gradients(self, fixed: np.ndarray, positions: np.ndarray, weights: np.ndarray, out: np.ndarray) -> float:
-        return _window_gradients(fixed, self._numbers, self.moving.array, self.moving.to_index, positions, weights, out)
+        return _window_gradients(fixed, self.numbers, self.moving.array, self.moving.to_index, positions, weights, out)
 
     def add_candidates(self, candidates: Candidates, out: np.ndarray) -> None:
         raise TypeError("windows have no cost at single points")
@@ -131,6 +131,16 @@ def term_for(measure: Measure) -> type[Term]:
 @inline
 def _centred(values: Any, shares: Any) -> Any:
     return values - total(shares * values)
+
+
+@inline
+def window_cost(ff: Any, mm: Any, fm: Any, numbers: np.ndarray) -> Any:
+    """From windows' variances and covariance: their costs, and the multiples of each side that make the slope."""
+    variance = mm + numbers[1]
+    scale = 1 / sqrt((ff + numbers[0]) * variance)
+    r = fm * scale
+    slope = r * (2 * numbers[3]) + numbers[2]
+    return 0 - r * (r * numbers[3] + numbers[2]), 0 - slope * scale, slope * r / variance
 
 
 @kernel

@@ -14,14 +14,14 @@ from napari_mmreg.registration.bspline.folding import unfolded
 from napari_mmreg.registration.bspline.lattice import Lattice
 from napari_mmreg.registration.bspline.refine import Refinement
 from napari_mmreg.registration.bspline.search import search
-from napari_mmreg.registration.bspline.stiffness import Stiffness, broad_slopes
+from napari_mmreg.registration.bspline.stiffness import Stiffness
+from napari_mmreg.registration.bspline.tiles import matchings_of
 from napari_mmreg.registration.bspline.tissue import Tissue
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.objective import Objective, sample_points
+from napari_mmreg.registration.objective import Objective, sample_points, slopes_of
 from napari_mmreg.registration.plan import Step
 
 Output = TypeVar("Output")
-_ROUNDS, _ROUNDS_WITH_LANDMARKS = 2, 8
 
 
 class BothWays:
@@ -33,20 +33,22 @@ class BothWays:
     def __init__(self, run: Context, spacing: float) -> None:
         self._run = run
         self._tissue: Tissue | None = None
-        self.probes = sample_points(run.pair.fixed, run.top, 1000, run.rng)[0]
+        self._probes = sample_points(run.pair.fixed, run.top, 1000, run.rng)[0]
         self._lattices = [Lattice.at_rest(run.pair.shape, spacing, run.pair.ndim)] * (1 + run.pair.similarity.both_ways)
 
     @property
     def forward(self) -> Lattice:
         return self._lattices[0]
 
-    @property
-    def largest_move(self) -> float:
-        """In voxels along an axis, outliers aside."""
-        return float(np.quantile(np.abs(self.forward.moved(self.probes) - self.probes).max(1), 0.95))
+    def move(self, quantile: float) -> float:
+        """How far the body moves, in voxels."""
+        return float(np.quantile(np.linalg.norm(self.forward.moved(self._probes) - self._probes, axis=1), quantile))
 
-    def _felt(self, step: Step) -> Stiffness:
-        return Stiffness.of(step.prior, self._run.pair, np.sum(broad_slopes(self.forward, self.probes) ** 2, (1, 2)))
+    @property
+    def slopes(self) -> np.ndarray:
+        """The displacement's gradient across the body, over a span that is wide enough to pass over noise."""
+        pair = self._run.pair
+        return slopes_of(self.forward.moved, self._probes, 0.07 * pair.grid.size ** (1 / pair.ndim), pair.ndim)
 
     def _each_way(
         self, work: Callable[[Lattice, list[Objective], bool], Output], level: int, count: int, *, insist: bool
@@ -57,9 +59,11 @@ class BothWays:
         run.pair.terms(level)  # which computes the channels that both need
 
         def one_way(way: int) -> Output:
-            objectives = run.objectives(level, count // ways, insist=insist, rng=rngs[way])
+            matchings = matchings_of(run.pair, level, count // ways, rngs[way])
             if self._tissue:
-                objectives[0].weights *= self._tissue.counted(objectives[0].points)
+                for matching in matchings:
+                    matching.discount(self._tissue.counted)
+            objectives = run.with_landmarks(matchings, level, insist=insist, pair=run.pair)
             for objective in objectives if way else ():
                 objective.reverse(self.forward.moved)
             return work(self._lattices[way], objectives, bool(way))
@@ -75,7 +79,7 @@ class BothWays:
 
     def search(self, step: Step, *, first: bool) -> None:
         run, spacing = self._run, step.spacing_mm / self._run.pair.voxel_mm
-        felt = Stiffness.of(step.prior, run.pair, None) if first else self._felt(step)
+        felt = Stiffness.of(step.prior, run.pair, None if first else self.slopes)
 
         def work(lattice: Lattice, objectives: list[Objective], backward: bool) -> Lattice:
             lattice = lattice.respaced(min(spacing, lattice.spacing))
@@ -86,8 +90,8 @@ class BothWays:
 
     def refine(self, step: Step) -> Iterator[float]:
         """Yields the share that is done, whenever `forward` has moved. After level 0, only `forward` is left."""
-        run, felt = self._run, self._felt(step)
-        rounds = _ROUNDS_WITH_LANDMARKS if run.landmarks else _ROUNDS
+        run, felt = self._run, Stiffness.of(step.prior, self._run.pair, self.slopes)
+        rounds = 8 if run.landmarks else 2  # each draws the landmarks closer
         if not step.both_ways or (step.level == 0 and run.landmarks):  # reconciling would lose them again
             self._lattices = [self.forward]
 

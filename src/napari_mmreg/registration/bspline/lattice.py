@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,15 @@ def lattice_points(axes: Sequence[np.ndarray]) -> np.ndarray:
     points = np.empty((*map(len, axes), 3), np.float32)
     points[..., 0], points[..., 1], points[..., 2] = np.ix_(*axes)
     return points.reshape(-1, 3)
+
+
+class Pull(NamedTuple):
+    """A cost, and its gradient on the control points from a first plane and row on."""
+
+    cost: float
+    plane: int
+    row: int
+    sums: np.ndarray
 
 
 @dataclass(frozen=True)

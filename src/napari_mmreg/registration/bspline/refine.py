@@ -11,13 +11,14 @@ from scipy.fft import dct
 from napari_mmreg.features.pooling import separable
 from napari_mmreg.parallel import together
 from napari_mmreg.registration.bspline.folding import resist_folds
-from napari_mmreg.registration.bspline.lattice import Lattice, move, spread
+from napari_mmreg.registration.bspline.lattice import Lattice, Pull, move, spread
 from napari_mmreg.registration.bspline.stiffness import Stiffness
+from napari_mmreg.registration.bspline.tiles import Tiles
 from napari_mmreg.registration.bspline.tissue import resist_strain
-from napari_mmreg.registration.objective import Objective
+from napari_mmreg.registration.objective import Landmarks, Objective
 from napari_mmreg.registration.optimisers.lbfgs import Descent
 
-_FOLD_WEIGHT = 20
+_FOLD_WEIGHT = 7
 
 
 class Refinement:
@@ -42,8 +43,9 @@ class Refinement:
         frequency = np.asarray(sum(2 - 2 * np.cos(angle) for angle in angles))[..., None] / lattice.spacing**2
         prior = 2 * self._cell * stiffness.spectrum(frequency)
 
-        roots = objectives[0].curvatures(self._reestimate()[0])[1]
-        data = 0.4 * float(np.vdot(roots, roots)) / lattice.ndim / np.prod(counts) + 1e-6 * prior.max()
+        fitted = zip(objectives, self._reestimate(), strict=True)
+        roots = [objective.curvatures(at)[1] for objective, at in fitted if not isinstance(objective, Landmarks)]
+        data = 0.4 * sum(float(np.vdot(r, r)) for r in roots) / lattice.ndim / np.prod(counts) + 1e-6 * prior.max()
         self._resistance, weight = None, np.float32(self._cell * stiffness.strength)
         if tissue is not None:
             self._resistance = (
@@ -67,6 +69,8 @@ class Refinement:
         positions = [self.lattice.moved(objective.points) for objective in self.objectives]
         for objective, at in zip(self.objectives, positions, strict=True):
             objective.reestimate(at)
+            if isinstance(objective, Tiles):
+                objective.follow(self.lattice)
         return positions
 
     def _lattice(self, x: np.ndarray) -> Lattice:
@@ -75,13 +79,11 @@ class Refinement:
         controls = separable(x.reshape(self._scale.shape) * self._scale, [matrix.T for matrix in self._cosines])
         return replace(self.lattice, controls=controls)
 
-    def _pull(self, objective: Objective, start: int, stop: int) -> tuple[float, int, int, np.ndarray]:
-        """The cost of some points, then what `spread` makes of its gradient."""
+    def _pull(self, objective: Objective, start: int, stop: int) -> Pull:
         controls, points = self._tried.controls, objective.points[start:stop]
         move(controls, self._frame, points, positions := np.empty_like(points))
         cost, gradients = objective.gradients(start, stop, positions)
-        plane, row, sums = spread(controls, self._frame, points, gradients)
-        return cost, plane, row, sums
+        return Pull(cost, *spread(controls, self._frame, points, gradients))
 
     def _folds(self) -> list[tuple[float, np.ndarray]]:
         controls = self._tried.controls
@@ -93,7 +95,12 @@ class Refinement:
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         self._tried = self._lattice(x)
-        pulls = [partial(objective.map, partial(self._pull, objective)) for objective in self.objectives]
+        pulls = [
+            partial(objective.pull, self._tried)
+            if isinstance(objective, Tiles)
+            else partial(objective.map, partial(self._pull, objective))
+            for objective in self.objectives
+        ]
         *parts, (cost, gradient) = chain.from_iterable(together(*pulls, self._folds))
         for part, plane, row, sums in parts:
             cost += part

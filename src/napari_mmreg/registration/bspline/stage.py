@@ -6,14 +6,21 @@ from napari_mmreg.geometry import Transform
 from napari_mmreg.registration.bspline.both_ways import BothWays
 from napari_mmreg.registration.bspline.folding import faded_out
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.plan import Plan, Step
+from napari_mmreg.registration.plan import Plan, Step, trial_steps
 
 
-def deform_coarsely(run: Context, plan: Plan, *, search: bool = True) -> BothWays:
-    """The searches and the first refinement: enough to tell the situation by."""
+def deform_broadly(run: Context) -> BothWays:
+    """A quick descent on few control points: enough to tell whether anything bends."""
+    ways = BothWays(run, 4 * 2**run.top)
+    _refine(run, ways, trial_steps(run.pair, run.settings), 0, 0)
+    return ways
+
+
+def deform_coarsely(run: Context, plan: Plan) -> BothWays:
+    """The searches and all but the last refinement."""
     ways = BothWays(run, max(4 * 2**run.top, plan.refinements[-1].spacing_mm / plan.voxel_mm))
-    for index, step in enumerate(plan.searches if search else ()):
-        if index and step.level == plan.searches[index - 1].level and ways.largest_move < 2**step.level:
+    for index, step in enumerate(plan.searches):
+        if index and step.level == plan.searches[index - 1].level and ways.move(0.95) < 1.2 * 2**step.level:
             continue  # the search before came nowhere near the end of its range
         ways.search(step, first=not index)
         run.report(0.3 * (index + 1) / len(plan.searches), partial(ways.forward.in_world, run.pair.grid))

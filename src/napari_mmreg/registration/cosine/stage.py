@@ -13,7 +13,7 @@ from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.evidence import evidence
 from napari_mmreg.registration.linear.fit import moved
 from napari_mmreg.registration.linear.overlap import OverlapNMI, small_copy
-from napari_mmreg.registration.objective import Objective, sample_points
+from napari_mmreg.registration.objective import FEW_POINTS, MANY_POINTS, Objective, sample_points
 from napari_mmreg.registration.optimisers.lbfgs import Descent
 from napari_mmreg.registration.optimisers.swarm import Swarm
 from napari_mmreg.similarity.pair import Pair
@@ -23,7 +23,6 @@ _LEAST_SHARE = 0.01  # of the motion that a node gives when points fill its cell
 _STIFFNESS = (0.1, 0.001)  # per voxel, at the coarsest level and at the finest
 _EVIDENCE, _DOUBT_POWER = (0.15, 0.5), 5  # from PET against CT, to a scan against itself
 _WAITING = 1000  # times the stiffness, on grids whose turn has not come
-_POINTS, _FINEST_POINTS, _HESSIAN_POINTS = 8000, 40_000, 3000
 _ROUNDS, _STEPS = 4, 25
 _DAMPING = 0.01
 _NEAR_BOUND = 0.99  # at the bound itself a parameter's angle has no slope
@@ -145,7 +144,7 @@ def fit_cosine_grids(run: Context) -> Transform:
     softening = np.geomspace(*_STIFFNESS, run.top + 2)
     scale = pair.fixed.mass * run.settings.smoothness * pair.similarity.smoothness
     for index, (level, grids) in enumerate(schedule):
-        objectives = run.objectives(level, _POINTS if level else _FINEST_POINTS, polish=level == 0, insist=True)
+        objectives = run.objectives(level, FEW_POINTS if level else MANY_POINTS, polish=level == 0, insist=True)
         # Scans that hardly match cannot hold the warp in place, nor its affine part, which is otherwise free.
         agreement = evidence(pair, run.judged_level, partial(model.positions, x)).agreement
         doubt = (_EVIDENCE[1] / np.clip(agreement, *_EVIDENCE)) ** _DOUBT_POWER
@@ -167,7 +166,7 @@ def _refine(
     for objective in objectives:
         objective.reestimate(model.positions(x, objective.points))
     points, roots = objectives[0].curvatures(model.positions(x, objectives[0].points))
-    stride = -(-len(points) // _HESSIAN_POINTS)
+    stride = -(-len(points) // (FEW_POINTS // 2))
     points, start = points[::stride].copy(), np.arcsin(np.clip(x, -_NEAR_BOUND, _NEAR_BOUND))
     rows, motions = (
         model.slopes(x, points, directions) * np.cos(start).astype(np.float32)

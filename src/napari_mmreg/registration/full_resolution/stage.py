@@ -133,7 +133,7 @@ class _Alignment:
         """The windows, and springs that hold any landmarks as they are met now."""
         objectives: list[Objective] = [closeup.windows(places, self.moved)]
         if self._run.landmarks:
-            springs = self._run.objectives(0, 0, insist=bool(self.lattice), rng=self.rng)[1]
+            springs = self._run.objectives(0, 0, insist=bool(self.lattice))[1]
             stiffness = float(springs.weights[0] / closeup.voxel.max() ** 2)
             objectives.append(Landmarks(springs.points, springs.points, stiffness, insist=False))
         return objectives

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import CLEAR, Evidence, evidence
+from napari_mmreg.registration.evidence import CLEAR, FIRM, Evidence, evidence
 from napari_mmreg.registration.linear.correlation import PoseCorrelation
 from napari_mmreg.registration.linear.pose_swarm import UNTURNED_SWARMS, PoseSwarms
 from napari_mmreg.registration.linear.stage import fit_at
@@ -20,14 +20,10 @@ AMBIGUOUS = (
     "initial transform or landmarks."
 )
 _SAME_POSE = {2: 0.08, 3: 0.25}  # of the scan's radius: poses that differ by less lie in one basin
-_QUITE_DIFFERENT = 3  # basins: bending does not make up for so much
 _CLEAR_LEAD = 1.12
-# For the start, a shifted pose and a turned one: the standard errors that the best of so many reaches by chance, and
-# how many times more support it needs than the start.
-_SURPRISES = (CLEAR, 1.0), (2 * CLEAR, 1.2), (3 * CLEAR, 1.5)
+_SURPRISE = 1.22  # how many times more support a shifted pose needs than the start, and a turned one than a shifted one
 _TIE = 1e-3  # where nothing has any support, the start wins if it overlaps
 _TURNED = 0.5  # radians
-_CERTAIN, _VOUCHED = 10.0, 5.0  # standard errors that end the search; fewer if the headers share a frame of reference
 _UNRIVALLED = 0.55  # an agreement that no wrong pose reaches
 
 
@@ -42,9 +38,7 @@ def find_pose(run: Context, *, rigid: bool) -> None:
     """Move `run.pair.linear` into the basin of the likeliest pose."""
     contest = _Contest(run, rigid)
     best, *rivals = contest.winners()
-    run.warnings += [
-        AMBIGUOUS for rival in rivals if rival.score > _TIE and not contest.alike(best, rival, _QUITE_DIFFERENT)
-    ]
+    run.warnings += [AMBIGUOUS for rival in rivals if rival.score > _TIE and contest.far_apart(best, rival)]
     run.pair.linear = best.linear
 
 
@@ -55,7 +49,7 @@ def better_pose(run: Context, found: Evidence) -> bool:
     best = contest.winners()[0]
     return (
         best.evidence is not None
-        and not contest.alike(best, _Pose(run.pair.linear, 0), 2)
+        and contest.far_apart(best, _Pose(run.pair.linear, 0))
         and best.evidence.support() > found.support()
     )
 
@@ -73,7 +67,7 @@ class _Contest:
         pair = self._run.pair
         poses = winners = [self.judged(self._start)]
         searches = self.by_swarms() if pair.ndim == 3 else self.by_correlation()
-        for enough in (_VOUCHED if pair.share_frame else np.inf, _CERTAIN):
+        for enough in (FIRM if pair.share_frame else np.inf, FIRM + 2 * CLEAR):
             found, self._best = winners[0].evidence, winners[0].linear
             if found and len(winners) == 1 and (found.significance > enough or found.agreement > _UNRIVALLED):
                 break
@@ -117,12 +111,16 @@ class _Contest:
         whole = self._whole
         whole.linear = linear
         if overlap_share(whole, self._run.top) > 0.05:
-            fit_at(self._run, whole, self._run.top, 2000, rigid=True)
+            fit_at(self._run, whole, self._run.top, 2000, rigid=True, aim="trial")
         return _Pose(whole.linear, swarms.score(whole.linear))
 
     def alike(self, one: _Pose, other: _Pose, basins: float = 1) -> bool:
         gaps = one.linear.map_chunk(self._probes) - other.linear.map_chunk(self._probes)
         return bool(np.linalg.norm(gaps, axis=1).mean() < basins * self._near_mm)
+
+    def far_apart(self, one: _Pose, other: _Pose) -> bool:
+        """Further than bending makes up for."""
+        return not self.alike(one, other, 2.5)
 
     def leaders(self, poses: list[_Pose], most: int, rival: float) -> list[_Pose]:
         """The best pose of each basin, best first: up to `most` that have that share of the first one's score."""
@@ -141,9 +139,10 @@ class _Contest:
         if overlap_share(pair, run.top) < 0.05:
             return _Pose(linear, 0.0)
         for level in range(run.top, max(run.top - 1 - (pair.ndim == 2), -1), -1):
-            fit_at(run, pair, level, 2000, rigid=self._rigid)
+            fit_at(run, pair, level, 2000, rigid=self._rigid, aim="trial")
         found, pose = evidence(pair, run.judged_level), _Pose(pair.linear, 0.0)
         turn = pair.linear.then(self._start.inverse()).matrix[:-1, :-1]
         turned = np.trace(turn) / abs(np.linalg.det(turn)) ** (1 / pair.ndim) < pair.ndim - 2 + 2 * np.cos(_TURNED)
-        chance, surprise = _SURPRISES[0 if linear is self._start else 2 if turned else 1]
-        return _Pose(pose.linear, (found.support(chance) + _TIE * found.overlap) / surprise, found)
+        surprises = 0 if linear is self._start else 1 + int(turned)  # and the best of more poses goes further by chance
+        support = found.support((1 + surprises) * CLEAR) + _TIE * found.overlap
+        return _Pose(pose.linear, support / _SURPRISE**surprises, found)

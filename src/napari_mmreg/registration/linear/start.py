@@ -12,6 +12,14 @@ from napari_mmreg.registration.objective import overlap_share
 _NO_OVERLAP = 0.01
 
 
+def fitted_pose(fixed: np.ndarray, moving: np.ndarray, *, zoom: bool = False) -> LinearTransform:
+    """The turn, shift and any `zoom` that bring the points closest or, if they are too few to fix a turn, the shift."""
+    kind = SimilarityTransform if zoom else EuclideanTransform
+    if len(fixed) >= fixed.shape[1] and (pose := kind.from_estimate(fixed, moving)):
+        return LinearTransform(pose.params)
+    return LinearTransform.affine(np.eye(fixed.shape[1]), (moving - fixed).mean(0))
+
+
 def start(run: Context, *, rigid: bool) -> bool:
     """By the landmarks if they fix a pose, or else by the global search. Returns whether either has set the pose."""
     pair, posed = run.pair, False
@@ -21,10 +29,8 @@ def start(run: Context, *, rigid: bool) -> bool:
         fixed, targets = run.landmarks[0], pair.transform().inverse().map_points(run.landmarks[1])
         spreads = np.linalg.svd(fixed - fixed.mean(0), compute_uv=False)
         posed = bool(np.sum(spreads > 5 * pair.voxel_mm) >= pair.ndim - 1)
-        kind = EuclideanTransform if rigid or pair.calibrated else SimilarityTransform
-        fitted = posed and kind.from_estimate(fixed, targets)
-        shifted = LinearTransform.affine(np.eye(pair.ndim), (targets - fixed).mean(0))
-        pair.linear = (LinearTransform(fitted.params) if fitted else shifted).then(pair.linear)
+        points = (fixed, targets) if posed else (fixed.mean(0)[None], targets.mean(0)[None])
+        pair.linear = fitted_pose(*points, zoom=not (rigid or pair.calibrated)).then(pair.linear)
     if run.stage == "rigid" and run.settings.global_search and not posed:
         find_pose(run, rigid=rigid)
         posed = True
