@@ -54,7 +54,7 @@ def test_the_discrete_search_reaches_what_gradients_cannot(phantom_2d, error, so
     scan, truth = phantom_2d.aligned, LinearTransform.affine(np.eye(2), np.array([32.0, 0.0]))
     arguments = {"moving": resample(scan, scan.grid, truth.inverse()), "similarity": "mind", "solver": solver}
     searched = error(register(scan, stages="deformable", **arguments).transform, phantom_2d, truth)
-    monkeypatch.setattr("napari_mmreg.registration.plan._SEARCHES", {2: ()})
+    monkeypatch.setattr("napari_mmreg.registration.bspline.both_ways.BothWays.search", lambda *_, first: None)
     assert searched < 3 < 10 < error(register(scan, stages="deformable", **arguments).transform, phantom_2d, truth)
 
 

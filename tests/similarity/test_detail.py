@@ -48,7 +48,7 @@ def test_the_windows_cost_and_gradient_follow_their_definition():
     matching = Matching(pair, 0, 1600, np.random.default_rng(0))
     matching.reestimate(positions := np.floor(matching.points) + np.float32([0, 0.4, 0.4]))
     term, fixed, weights = matching.terms[1], matching.fixed[1], matching.term_weights[1]
-    floor_f, floor_m, linear, quadratic = term._numbers
+    floor_f, floor_m, linear, quadratic = term.numbers
 
     def slow(positions):
         cost = 0

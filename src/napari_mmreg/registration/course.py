@@ -117,7 +117,8 @@ def _bend(
         else:
             pair.linear = linear
     agreement = evidence(pair, max(run.judged_level - 1, 0), ways.forward.moved).agreement
-    plan = make_plan(pair, settings, situation, stages, agreement, evenness(ways.slopes))
+    even = 0.5 if run.landmarks else evenness(ways.slopes)  # a user's point may ask for a sharp bend
+    plan = make_plan(pair, settings, situation, stages, agreement, even)
     return deform_finely(run, plan, ways), plan, reason
 
 

@@ -11,7 +11,7 @@ from napari_mmreg.preparation.grids import axes_of
 from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.evidence import CLEAR, FIRM, Evidence, evidence
 from napari_mmreg.registration.inputs import check_inputs
-from napari_mmreg.registration.linear.pose import better_pose
+from napari_mmreg.registration.linear.pose import rival_pose
 from napari_mmreg.registration.linear.stage import fit_at
 from napari_mmreg.registration.objective import Matching, Moved, overlap_share, sample_points, slopes_of
 from napari_mmreg.registration.settings import RegistrationSettings, Situation
@@ -44,7 +44,7 @@ _MOST_CHANGE = {
     "same-person": (2.5, "in one person"),
     "two-people": (6, "even between people"),
 }
-_MIRROR_GAIN = 1.2
+_RIVAL_GAIN = 1.2
 _FEW = 0.1  # the share of the body that may change by more
 
 
@@ -108,7 +108,7 @@ def verdict_on(run: Context, moved: Moved, situation: Situation, *, search: bool
         reasons.insert(0, MIRRORED)
     elif found.significance < (FIRM if has_moved else FIRM / 2) or found.agreement < by_bending:
         reasons = [NO_MATCH]
-    elif search and better_pose(run, found):
+    elif search and (rival := rival_pose(run)) and _fits_better(run, rival, found):
         reasons.insert(0, WRONG_POSE)
     return Verdict(tuple(reasons), found.agreement)
 
@@ -143,11 +143,14 @@ def _mirror_fits_better(run: Context, found: Evidence) -> bool:
         if information() < to_beat:
             continue
         fit_at(trial, whole, level, 2000, rigid=True, aim="trial")
-        mirrored = evidence(whole, level)
-        unbent = evidence(pair.unmasked(pair.similarity), level)
-        if (
-            mirrored.agreement > max(_MIRROR_GAIN * unbent.agreement, found.agreement / 2)
-            and mirrored.lead_over(unbent) > 1.5 * CLEAR
-        ):
+        if _fits_better(run, evidence(whole, level), found):
             return True
     return False
+
+
+def _fits_better(run: Context, rival: Evidence, found: Evidence) -> bool:
+    """Whether another pose beats the alignment's own, both unbent, and comes anywhere near the alignment as a whole."""
+    own = evidence(run.pair.unmasked(run.pair.similarity), run.judged_level)
+    return (
+        rival.agreement > max(_RIVAL_GAIN * own.agreement, found.agreement / 2) and rival.lead_over(own) > 1.5 * CLEAR
+    )

@@ -6,22 +6,14 @@ from functools import wraps
 from typing import Any
 
 import numpy as np
-from skimage.transform import EuclideanTransform
 
 from napari_mmreg.evaluation import contradicting
-from napari_mmreg.geometry import Grid, Image, LinearTransform
+from napari_mmreg.geometry import Grid, Image
 from napari_mmreg.io.identity import digest
 from napari_mmreg.io.points import Points, pair_points
 from napari_mmreg.registration import Result
 
 _MOST_NAMED = 5
-
-
-def fitted_pose(fixed: np.ndarray, moving: np.ndarray) -> LinearTransform:
-    """The turn and shift that bring the points closest or, if they are too few to fix a turn, the shift."""
-    if pose := EuclideanTransform.from_estimate(fixed, moving) if len(fixed) >= fixed.shape[1] else None:
-        return LinearTransform(pose.params)
-    return LinearTransform.affine(np.eye(fixed.shape[1]), (moving - fixed).mean(0))
 
 
 def point_digests(points: np.ndarray) -> list[str]:

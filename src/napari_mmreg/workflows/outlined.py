@@ -14,12 +14,12 @@ from napari_mmreg.geometry import Image, LinearTransform, Transform, resample
 from napari_mmreg.io import Labels
 from napari_mmreg.parallel import job
 from napari_mmreg.registration import RegistrationSettings, Result
+from napari_mmreg.registration.linear.start import fitted_pose
 from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.labels import LabelOverlap
 from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.similarity.outlines import Outlined
 from napari_mmreg.workflows.adaptive import ADAPTIVE
-from napari_mmreg.workflows.guides import fitted_pose
 from napari_mmreg.workflows.training.labelled import background_id, check_dimensions
 from napari_mmreg.workflows.training.painting import segment_strokes
 

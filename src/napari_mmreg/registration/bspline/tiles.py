@@ -83,7 +83,7 @@ class Tiles(Matching):
 
     def pull(self, lattice: Lattice) -> list[Pull]:
         planes, rows, _ = self._stations.windows
-        if planes == 1:
+        if lattice.ndim == 2:
             return map_chunks(lambda a, b: self._pull(lattice, slice(0, 1), slice(a, b)), rows, -(-rows // 4))
         return map_chunks(lambda a, b: self._pull(lattice, slice(a, b), slice(0, rows)), planes, -(-planes // 4))
 

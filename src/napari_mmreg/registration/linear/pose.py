@@ -42,16 +42,12 @@ def find_pose(run: Context, *, rigid: bool) -> None:
     run.pair.linear = best.linear
 
 
-def better_pose(run: Context, found: Evidence) -> bool:
-    """Whether another pose, unbent, has more support than a finished alignment."""
+def rival_pose(run: Context) -> Evidence | None:
+    """The evidence for the likeliest pose, if that is far from the run's."""
     pair = run.pair.unmasked(named("auto"))
     contest = _Contest(Context(pair, run.settings), rigid=pair.ndim == 3)
     best = contest.winners()[0]
-    return (
-        best.evidence is not None
-        and contest.far_apart(best, _Pose(run.pair.linear, 0))
-        and best.evidence.support() > found.support()
-    )
+    return best.evidence if contest.far_apart(best, _Pose(run.pair.linear, 0)) else None
 
 
 class _Contest:

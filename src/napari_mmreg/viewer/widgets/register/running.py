@@ -11,6 +11,7 @@ from napari_mmreg.geometry import Transform
 from napari_mmreg.overlays import Overlaid
 from napari_mmreg.parallel import Progress, check_cancelled
 from napari_mmreg.registration import RegistrationProgress, RegistrationSettings
+from napari_mmreg.registration.linear.start import fitted_pose
 from napari_mmreg.similarity.models.model import Model
 from napari_mmreg.viewer import kernels
 from napari_mmreg.viewer.layers.cost_maps import CostMap, CostMaps
@@ -21,7 +22,6 @@ from napari_mmreg.viewer.state.view import Compare, Map
 from napari_mmreg.viewer.state.workspace import SIDES, Workspace
 from napari_mmreg.viewer.widgets.panel import Panel
 from napari_mmreg.viewer.widgets.runner import Job
-from napari_mmreg.workflows.guides import fitted_pose
 
 Start = Callable[[Alignment], Transform | None]
 """Gives a worker the transform to start from."""
