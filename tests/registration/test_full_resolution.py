@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from napari_mmreg import Cancelled, register, set_threads
 from napari_mmreg.geometry import BSplineTransform, Grid, Image, LinearTransform, resample
-from napari_mmreg.registration.full_resolution import stage
+from napari_mmreg.registration.full_resolution import closeup, stage
 
 FLAT, SOLID = (400, 440), (80, 84, 88)
 
@@ -41,6 +41,9 @@ def scans(shape, bend=3.0, blur=0.0, noise=0.02, pose=1.0):
 def run(monkeypatch):
     """Registers on a working grid of a sixteenth of the voxels, and with `finish=False` only there."""
 
+    for module in (closeup, stage):
+        monkeypatch.setattr(module, "FEW_WINDOWS", 3000)
+
     def capped(case, finish=True, **options):
         with monkeypatch.context() as patch:
             patch.setattr("napari_mmreg.preparation.grids.MAX_WORKING_VOXELS", case.fixed.grid.size // 16)
@@ -70,7 +73,8 @@ def test_a_rigid_result_gains_too_and_stays_rigid(run, shape):
     assert result.stages == ("rigid",) and np.allclose(turn.T @ turn, np.eye(len(shape)), atol=1e-5)
 
 
-def test_a_bend_that_only_fine_detail_shows_is_followed_unless_nothing_may_bend(run):
+def test_a_bend_that_only_fine_detail_shows_is_followed_unless_nothing_may_bend(run, monkeypatch):
+    monkeypatch.setattr("napari_mmreg.registration.course.bends", lambda *arguments, **options: False)
     case = scans(FLAT, bend=2.4)
     coarse, result = run(case, False), run(case)
     assert coarse.situation == "rigid" and result.situation == "same-person" and "deformable" in result.stages

@@ -1,6 +1,7 @@
 """Improving a finished alignment on ever finer voxels, for as long as they tell more than the coarser ones did."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,18 +11,19 @@ from napari_mmreg.registration.bspline.lattice import Lattice
 from napari_mmreg.registration.bspline.refine import Refinement
 from napari_mmreg.registration.bspline.stiffness import Stiffness
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.course import Outcome
+from napari_mmreg.registration.course import Outcome, align
 from napari_mmreg.registration.evidence import CLEAR, Evidence
 from napari_mmreg.registration.full_resolution.closeup import FEW_WINDOWS, Closeup, Places
 from napari_mmreg.registration.linear import fit as linear
 from napari_mmreg.registration.objective import Landmarks, Moved, Objective
 from napari_mmreg.registration.plan import make_plan
 from napari_mmreg.registration.result import RegistrationProgress
+from napari_mmreg.registration.settings import STAGES
 from napari_mmreg.similarity.classic import Classic
 
 _PROMISING = 0.25  # of the coarser windows' precision: misalignment alone can hide the rest
 _VOXELS_PER_WINDOW, _MOST_WINDOWS = 256, 200_000
-_PLAIN_GAIN = 0.08  # in the mean squared correlation; real scans of something rigid gain up to 0.05 by bending
+_PLAIN_GAIN = 0.08  # in the mean squared correlation; real scans of something rigid gain up to 0.07 by bending
 _DESCENTS = 8
 
 
@@ -66,36 +68,32 @@ class _Alignment:
     """What is applied before the pair's linear transform, and the ways to improve either."""
 
     def __init__(self, run: Context, outcome: Outcome) -> None:
-        self._run, self._pair, self.outcome = run, run.pair, outcome
-        self.rng, self._bent_plan = np.random.default_rng(run.settings.seed), outcome.plan
-        if not outcome.deformation:
-            stages = (*outcome.plan.stages, "deformable")
-            self._bent_plan = make_plan(run.pair, run.settings, "same-person", stages)
-        step = self._bent_plan.refinements[-1]
-        self._stiffness = Stiffness.of(step.prior, run.pair, None)
-        self._rest = Lattice.at_rest(run.pair.shape, step.spacing_mm / run.pair.voxel_mm, run.pair.ndim)
-        self.lattice = self._rest.fitted_to(run.pair.as_moved(outcome.deformation)) if outcome.deformation else None
+        self._run, self._pair, self.rng = run, run.pair, np.random.default_rng(run.settings.seed)
+        self._start_from(outcome)
+
+    def _start_from(self, outcome: Outcome) -> None:
+        pair, self.outcome = self._pair, outcome
+        bent = outcome.plan if outcome.deformation else make_plan(pair, self._run.settings, "same-person", STAGES)
+        self._stiffness = Stiffness.of(bent.refinements[-1].prior, pair, None)
+        self._rest = Lattice.at_rest(pair.shape, bent.refinements[-1].spacing_mm / pair.voxel_mm, pair.ndim)
+        self.lattice = self._rest.fitted_to(pair.as_moved(outcome.deformation)) if outcome.deformation else None
 
     @property
     def moved(self) -> Moved:
         return self.lattice.moved if self.lattice else np.copy
 
-    def _adopt(self, lattice: Lattice) -> None:
-        self.lattice = lattice
-        self.outcome = self.outcome._replace(deformation=faded_out(lattice).in_world(self._pair.grid))
-
     def try_bending(self, closeup: Closeup) -> None:
-        """The coarse levels, at which a run decides whether to bend, cannot see a bend of a few voxels."""
+        """Run the deformable stage after all if the windows gain plainly, as even a slight bend lets them."""
         if self.lattice or not self._run.settings.may_deform:
             return
         fitted, held = self._split(closeup.scatter(2 * FEW_WINDOWS))
         spacing = max(self._rest.spacing, (self._pair.fixed.mass / FEW_WINDOWS) ** (1 / self._pair.ndim))
         bent = self._bent(closeup, fitted, Lattice.at_rest(self._pair.shape, spacing, self._pair.ndim))
         if closeup.windows(held, bent.moved).estimate() > closeup.windows(held, self.moved).estimate() + _PLAIN_GAIN:
-            plan = self._bent_plan.model_copy(update={"searches": (), "refinements": ()})  # which never ran
-            reason = "The scans' finest detail matches plainly better after a slight bending."
-            self.outcome = self.outcome._replace(plan=plan, reason=reason)
-            self._adopt(bent)
+            settings = self._run.settings.model_copy(update={"stages": ("deformable",)})
+            deformation, plan, reason, _ = align(replace(self._run, settings=settings, progress=None))
+            plan = plan.model_copy(update={"stages": self.outcome.plan.stages + plan.stages})
+            self._start_from(Outcome(deformation, plan, reason, self.outcome.posed))
 
     def improve(self, closeup: Closeup, coarser: Closeup, report: Callable[[float], None]) -> bool:
         """Fit to the closeup. Keep the fit if it is clearly better, and its windows then tell more than the coarser."""
@@ -118,7 +116,8 @@ class _Alignment:
         if after.lead_over(before) <= CLEAR or closeup.precision(moved) <= coarser.precision(moved):
             return False
         if lattice:
-            self._adopt(lattice)
+            self.lattice = lattice
+            self.outcome = self.outcome._replace(deformation=faded_out(lattice).in_world(pair.grid))
         else:
             pair.linear = pair.in_world(matrix).then(pair.linear)
         return True
