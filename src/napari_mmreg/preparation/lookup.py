@@ -69,33 +69,41 @@ def cell_of(shape: tuple[int, ...], width: int, index: tuple[np.float32, np.floa
 
 
 @inline
-def _blend(c000: Any, c001: Any, c010: Any, c011: Any, c100: Any, c101: Any, c110: Any, c111: Any, f: Any) -> Any:
-    fz, fy, fx = f
-    x00, x01, x10, x11 = c001 - c000, c011 - c010, c101 - c100, c111 - c110
-    v00, v01, v10, v11 = c000 + x00 * fx, c010 + x01 * fx, c100 + x10 * fx, c110 + x11 * fx
-    y0, y1 = v01 - v00, v11 - v10
-    v0, v1 = v00 + y0 * fy, v10 + y1 * fy
-    x0, x1 = x00 + (x01 - x00) * fy, x10 + (x11 - x10) * fy
-    return v0 + (v1 - v0) * fz, v1 - v0, y0 + (y1 - y0) * fz, x0 + (x1 - x0) * fz
+def _across(c00: Any, c01: Any, c10: Any, c11: Any, fractions: Any) -> Any:
+    """Within a plane: the value, and its slopes along y and x."""
+    _, fy, fx = fractions
+    x0, x1 = c01 - c00, c11 - c10
+    v0 = c00 + x0 * fx
+    dy = c10 + x1 * fx - v0
+    return v0 + dy * fy, dy, x0 + (x1 - x0) * fy
 
 
 @inline
-def value_in(values: np.ndarray, at: int, steps: tuple[int, int, int], fractions: Any) -> Any:
-    """The interpolated number and its slopes along z, y and x. `values` is flat."""
+def _between(near: Any, far: Any, fz: Any) -> Any:
+    dz = far[0] - near[0]
+    return near[0] + dz * fz, dz, near[1] + (far[1] - near[1]) * fz, near[2] + (far[2] - near[2]) * fz
+
+
+@inline
+def value_in(v: np.ndarray, at: int, steps: tuple[int, int, int], fractions: Any) -> Any:
+    """The interpolated number and its slopes along z, y and x. `v` is flat."""
     sz, sy, sx, a = np.uintp(steps[0]), np.uintp(steps[1]), np.uintp(steps[2]), np.uintp(at)
-    b, c, d = a + sy, a + sz, a + sz + sy
-    v = values
-    return _blend(v[a], v[a + sx], v[b], v[b + sx], v[c], v[c + sx], v[d], v[d + sx], fractions)
+    near, b = _across(v[a], v[a + sx], v[a + sy], v[a + sy + sx], fractions), a + sz
+    far = _across(v[b], v[b + sx], v[b + sy], v[b + sy + sx], fractions) if sz else near
+    return _between(near, far, fractions[0])
 
 
 @inline
-def vector_in(v: np.ndarray, a: int, steps: tuple[int, int, int], fractions: Any) -> Any:
+def _vectors_across(v: np.ndarray, at: int, sy: int, sx: int, fractions: Any) -> Any:
+    return _across(load(v, at), load(v, at + sx), load(v, at + sy), load(v, at + sy + sx), fractions)
+
+
+@inline
+def vector_in(v: np.ndarray, at: int, steps: tuple[int, int, int], fractions: Any) -> Any:
     """Sixteen interpolated channels and their slopes along z, y and x."""
     sz, sy, sx = steps
-    b, c, d = a + sy, a + sz, a + sz + sy
-    near = load(v, a), load(v, a + sx), load(v, b), load(v, b + sx)
-    far = load(v, c), load(v, c + sx), load(v, d), load(v, d + sx)
-    return _blend(near[0], near[1], near[2], near[3], far[0], far[1], far[2], far[3], fractions)
+    near = _vectors_across(v, at, sy, sx, fractions)
+    return _between(near, _vectors_across(v, at + sz, sy, sx, fractions) if sz else near, fractions[0])
 
 
 @kernel
@@ -122,25 +130,9 @@ def read_block(flat: np.ndarray, shape: tuple[int, ...], m: np.ndarray, block: n
             block[to], block[to + np.uintp(BLOCK)] = flat[at], flat[at + sx]
             block[to + np.uintp(2 * BLOCK)], block[to + np.uintp(3 * BLOCK)] = flat[at + sy], flat[at + sy + sx]
     for i in range(0, count, LANES):
-        near, far = 8 * BLOCK + i, (12 if nz > 1 else 8) * BLOCK + i
-        c0, c1, c2, c3 = (
-            load(block, near),
-            load(block, near + BLOCK),
-            load(block, near + 2 * BLOCK),
-            load(block, near + 3 * BLOCK),
-        )
-        c4, c5, c6, c7 = (
-            load(block, far),
-            load(block, far + BLOCK),
-            load(block, far + 2 * BLOCK),
-            load(block, far + 3 * BLOCK),
-        )
-        (fz, in_z), (fy, in_y), (fx, in_x) = (
-            _within(load(block, i)),
-            _within(load(block, BLOCK + i)),
-            _within(load(block, 2 * BLOCK + i)),
-        )
-        value, dz, dy, dx = _blend(c0, c1, c2, c3, c4, c5, c6, c7, (fz, fy, fx))
+        (fz, in_z), (fy, in_y) = _within(load(block, i)), _within(load(block, BLOCK + i))
+        fx, in_x = _within(load(block, 2 * BLOCK + i))
+        value, dz, dy, dx = vector_in(block, 8 * BLOCK + i, (4 * BLOCK * (nz > 1), 2 * BLOCK, BLOCK), (fz, fy, fx))
         for axis in range(3):
             store(block, axis * BLOCK + i, dz * in_z * m[0, axis] + dy * in_y * m[1, axis] + dx * in_x * m[2, axis])
         store(block, 3 * BLOCK + i, value)

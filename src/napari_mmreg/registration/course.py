@@ -43,7 +43,7 @@ def align(run: Context) -> Outcome:
         return Outcome(*_bend(run, stages, asked, found), posed)
 
     run.stage, situation = stages[-1], asked or "rigid"
-    fit_detail(run, rigid=run.stage == "rigid", points=MANY_POINTS)
+    fit_detail(run, rigid=run.stage == "rigid", points=MANY_POINTS * (pair.ndim - 1) // 2)
     reason = "Bending would improve the match no more than it does between scans of something rigid."
     if settings.stages:
         reason = "The stages that were asked for do not bend."
@@ -117,8 +117,7 @@ def _bend(
         else:
             pair.linear = linear
     agreement = evidence(pair, max(run.judged_level - 1, 0), ways.forward.moved).agreement
-    even = 0.5 if run.landmarks else evenness(ways.slopes)  # a user's point may ask for a sharp bend
-    plan = make_plan(pair, settings, situation, stages, agreement, even)
+    plan = make_plan(pair, settings, situation, stages, agreement, evenness(ways.slopes))
     return deform_finely(run, plan, ways), plan, reason
 
 

@@ -55,9 +55,9 @@ class Refinement:
         response = np.prod(np.broadcast_arrays(*((2 + np.cos(angle)) / 3 for angle in angles)), 0)[..., None]
         scale = 1 / np.sqrt(data * response + prior)
         self._scale, self._prior = (np.repeat(part, 4, axis=3).astype(np.float32) for part in (scale, prior * scale**2))
-        self._fold_weight = (
-            _FOLD_WEIGHT * self._cell * stiffness.strength * (1 + (stiffness.length / lattice.spacing) ** 2)
-        )
+        self._fold_weight = _FOLD_WEIGHT * float(weight) * (1 + (stiffness.length / lattice.spacing) ** 2)
+        if len(roots) < len(objectives):  # landmarks pull far harder than the images
+            self._fold_weight *= _FOLD_WEIGHT
         self._held = (separable(lattice.controls, self._cosines) / self._scale).ravel()
         self._longest_step = 0.5 * voxel * np.sqrt(np.prod(counts))
 

@@ -20,8 +20,8 @@ def deform_coarsely(run: Context, plan: Plan) -> BothWays:
     """The searches and all but the last refinement."""
     ways = BothWays(run, max(4 * 2**run.top, plan.refinements[-1].spacing_mm / plan.voxel_mm))
     for index, step in enumerate(plan.searches):
-        if index and step.level == plan.searches[index - 1].level and ways.move(0.95) < 1.2 * 2**step.level:
-            continue  # the search before came nowhere near the end of its range
+        if index and ways.move(0.95) < 1.2 * 2**run.top:
+            break  # descent alone reaches so far
         ways.search(step, first=not index)
         run.report(0.3 * (index + 1) / len(plan.searches), partial(ways.forward.in_world, run.pair.grid))
     _refine(run, ways, plan.refinements[:-1], 0.3, 0.6)

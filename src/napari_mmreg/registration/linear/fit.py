@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from napari_mmreg.registration.objective import Objective
+from napari_mmreg.registration.objective import FEW_POINTS, SOME_POINTS, Objective
 from napari_mmreg.registration.optimisers.lbfgs import Descent
 
 # The cost of a change by one radian, in voxels of evidence. It only tells when there are few, as under a tiny mask.
@@ -45,19 +46,25 @@ class LinearFit:
             objective.reestimate(objective.points)
 
         generators = _generators(ndim, rigid)
-        arms = np.append(points - self._centre, np.ones((len(points), 1)), axis=1)
+        self._points = [np.pad(objective.points, ((0, 0), (0, 1)), constant_values=1) for objective in objectives]
+        centring = np.eye(4)
+        centring[:3, 3] = -self._centre
+        arms = self._points[0][:: 1 + len(points) // FEW_POINTS] @ centring.T
         motion = np.einsum("kab,bc,lac->kl", generators, arms.T @ arms / len(arms), generators) / voxel**2
         self._prior = _PRIOR * voxel**ndim * np.append(np.ones(3), 1 / (40 * voxel) ** 2)
         hessian = 2 * np.einsum("kab,b,lab->kl", generators, self._prior, generators)
         hessian += 2 * self._stiffness * np.einsum("kab,lab->kl", generators[..., :3], generators[..., :3])
         for objective in objectives:
             at, roots = objective.curvatures(objective.points)
-            arms = np.append(at - self._centre, np.ones((len(at), 1)), axis=1)
-            rows = (roots[:, :, None] * arms[:, None, :]).reshape(-1, 12) @ generators.reshape(-1, 12).T
-            hessian += rows.T @ rows
+            stride = len(at) // SOME_POINTS | 1
+            arms = np.pad(at[::stride] - self._centre.astype(np.float32), ((0, 0), (0, 1)), constant_values=1)
+            rows = (roots[::stride, :, None] * arms[:, None]).reshape(-1, 12) @ generators.reshape(-1, 12).T.astype(
+                np.float32
+            )
+            hessian += stride * (rows.T @ rows)
         hessian += 1e-3 * motion * hessian[0, 0] / motion[0, 0] + 1e-9 * np.eye(len(motion))
         scaling = np.linalg.inv(np.linalg.cholesky(hessian))
-        self._generators, self._motion = np.tensordot(scaling, generators, 1), scaling @ motion @ scaling.T
+        self._generators, self._motion = scaling @ generators.reshape(-1, 12), scaling @ motion @ scaling.T
         self._x = np.zeros(len(generators), np.float32)
 
     def _reach(self, step: np.ndarray) -> float:
@@ -65,10 +72,9 @@ class LinearFit:
 
     def _matrix(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The Cayley map gives exact rotations for turns, and never a reflection for moderate strains."""
-        change = np.tensordot(x, self._generators, 1)
-        half = np.linalg.inv(np.eye(3) - change[:, :3] / 2)
-        matrix = np.eye(4)
-        matrix[:3, :3] = 2 * half - np.eye(3)
+        change, matrix = (x @ self._generators).reshape(3, 4), np.eye(4)
+        half = np.linalg.inv(matrix[:3, :3] - change[:, :3] / 2)
+        matrix[:3, :3] = 2 * half - matrix[:3, :3]
         matrix[:3, 3] = change[:, 3] + self._centre - matrix[:3, :3] @ self._centre
         return matrix, half
 
@@ -78,25 +84,22 @@ class LinearFit:
 
     def _evaluate(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         matrix, half = self._matrix(x)
-        whole = self._strained @ matrix[:3, :3]
-        strain = (whole.T @ whole - np.eye(3)) / 2
-        stress = strain - (1 - _SCALING) * self._axes * np.trace(strain) / np.trace(self._axes)
-        cost = self._stiffness * float(np.sum(stress * strain))
-        moments, force = 2 * self._stiffness * self._strained.T @ whole @ stress, np.zeros(3)
-        for objective in self.objectives:
-
-            def work(start: int, stop: int, objective: Objective = objective) -> tuple[float, np.ndarray, np.ndarray]:
-                points = objective.points[start:stop]
-                part, gradients = objective.gradients(start, stop, moved(matrix, points))
-                return part, gradients.T @ points, np.ones(len(points), np.float32) @ gradients
-
-            for part, moment, pull in objective.map(work):
-                cost, moments, force = cost + part, moments + moment - np.outer(pull, self._centre), force + pull
-        change = np.tensordot(x, self._generators, 1)
-        gradient = np.column_stack([half.T @ moments @ half.T, force]) + 2 * self._prior * change
-        return cost + float(np.sum(self._prior * change**2)), np.tensordot(self._generators, gradient, 2).astype(
-            np.float32
-        )
+        cost, moments = 0.0, np.zeros((3, 4))
+        placing = matrix[:3].T.astype(np.float32, order="C")
+        for objective, points in zip(self.objectives, self._points, strict=True):
+            for part, moment in objective.map(partial(_moments, objective, points, placing)):
+                cost, moments = cost + part, moments + moment
+        moments[:, :3] -= moments[:, 3:] * self._centre
+        if self._stiffness:
+            whole = self._strained @ matrix[:3, :3]
+            strain = (whole.T @ whole - np.eye(3)) / 2
+            stress = strain - (1 - _SCALING) * self._axes * strain.trace() / self._axes.trace()
+            cost += self._stiffness * float(np.vdot(stress, strain))
+            moments[:, :3] += 2 * self._stiffness * self._strained.T @ whole @ stress
+        moments[:, :3] = half.T @ moments[:, :3] @ half.T
+        change = (x @ self._generators).reshape(3, 4)
+        gradient = self._generators @ (moments + 2 * self._prior * change).ravel()
+        return cost + float(np.vdot(self._prior * change, change)), gradient.astype(np.float32)
 
     def rounds(self, count: int, steps: int, tolerance: float) -> Iterator[None]:
         """Alternate descent and re-estimation until a round moves the points by less than `tolerance` voxels."""
@@ -110,6 +113,14 @@ class LinearFit:
                 return
             for objective in self.objectives:
                 objective.reestimate(moved(self.matrix, objective.points))
+
+
+def _moments(
+    objective: Objective, points: np.ndarray, placing: np.ndarray, start: int, stop: int
+) -> tuple[float, np.ndarray]:
+    """The cost of some homogeneous points, and its (3, 4) gradient by the entries of the matrix that places them."""
+    cost, gradients = objective.gradients(start, stop, points[start:stop] @ placing)
+    return cost, gradients.T @ points[start:stop]
 
 
 def moved(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

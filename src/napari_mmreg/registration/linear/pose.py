@@ -64,8 +64,11 @@ class _Contest:
         poses = winners = [self.judged(self._start)]
         searches = self.by_swarms() if pair.ndim == 3 else self.by_correlation()
         for enough in (FIRM if pair.share_frame else np.inf, FIRM + 2 * CLEAR):
-            found, self._best = winners[0].evidence, winners[0].linear
-            if found and len(winners) == 1 and (found.significance > enough or found.agreement > _UNRIVALLED):
+            best, self._best = winners[0].evidence, winners[0].linear
+            # Where a quite different pose matches too, the body is nearly symmetric, and a third may match better.
+            others = [pose.evidence for pose in poses if pose.evidence and self.far_apart(pose, winners[0])]
+            alone = len(winners) == 1 and all(other.significance < FIRM for other in others)
+            if best and (best.agreement > _UNRIVALLED or (alone and best.significance > enough)):
                 break
             new = [pose for pose in next(searches) if not any(self.alike(pose, known) for known in poses)]
             poses = poses + [self.judged(pose.linear) for pose in new]
