@@ -13,7 +13,7 @@ from napari_mmreg.similarity.terms import WINDOW, Term, WindowTerm
 
 FEW_POINTS, SOME_POINTS, MANY_POINTS = 6000, 16_000, 64_000
 """Enough for a coarse pose or the evidence; for a histogram or a coarse deformation; for a pose's last touch."""
-WINDOW_GRAINS = (4.5, 2.7)  # a window's side: a deformation needs more points in each than a linear fit does
+WINDOW_GRAINS = 4  # along a window's side
 WINDOW_POINTS = np.float32(np.outer(np.arange(WINDOW), [7, 1, 5]) % WINDOW / WINDOW)  # fills a cube evenly
 
 Moved = Callable[[np.ndarray], np.ndarray]
@@ -71,7 +71,7 @@ class Matching(Objective):
             pair.fixed, level, -(-count // WINDOW) if windows else count, rng, interest
         )
         if windows:
-            sides = np.float32(WINDOW_GRAINS[polish] * pair.grain * 2**level * (np.arange(3) >= 3 - pair.ndim))
+            sides = np.float32(WINDOW_GRAINS * pair.grain * 2**level * (np.arange(3) >= 3 - pair.ndim))
             spread = (rng.random((len(self.points), 1, 3), np.float32) + WINDOW_POINTS) % 1 - np.float32(0.5)
             self.points = (self.points[:, None] + sides * spread).reshape(-1, 3)
             self.weights = self.weights.repeat(WINDOW) / WINDOW
@@ -187,7 +187,7 @@ def nearby_points(pair: Pair, rng: np.random.Generator) -> np.ndarray:
     """(2, count, 3) pairs of fixed points, about a window apart, for `Pair.hand_over`."""
     points = sample_points(pair.fixed, 0, FEW_POINTS, rng, pair.interest(1))[0]
     steps = rng.standard_normal(points.shape, np.float32) * (np.arange(3) >= 3 - pair.ndim)
-    return np.stack([points, points + WINDOW_GRAINS[0] * steps])
+    return np.stack([points, points + WINDOW_GRAINS * steps])
 
 
 @kernel

@@ -9,7 +9,7 @@ from napari_mmreg.registration.evidence import CLEAR, FIRM, evidence
 from napari_mmreg.registration.objective import sample_points
 from napari_mmreg.registration.settings import Situation
 
-_FREE_GAIN = 1.27  # what rigid things gain in the odds of agreeing, by bending to noise and to a modality's quirks
+_FREE_GAIN = 1.28  # what rigid things gain in the odds of agreeing, by bending to noise and to a modality's quirks
 _SLIGHT_MM = 1.5  # a bend that faint evidence is as likely to get wrong as right
 OWN_VOLUMES = 0.12
 """The most that one person's volumes differ by between scans, be it the whole body's or, on average, its parts'."""

@@ -11,11 +11,11 @@ from scipy import ndimage
 
 from napari_mmreg.geometry.vectors import Vector, cross, dot
 from napari_mmreg.parallel import check_cancelled, inline, kernel, map_chunks
+from napari_mmreg.preparation.lookup import SAMPLES_PER_CHUNK
 from napari_mmreg.registration.bspline.lattice import Lattice
 
 _RESISTED = np.float32(0.25)  # refinement pushes back on determinants below this
 _ALLOWED = 0.05
-_POINTS_PER_CHUNK = 16_000
 _RIM = 3  # control points at rest, so that ITK's spline ends smoothly
 
 
@@ -84,7 +84,7 @@ def unfolded(lattice: Lattice, rim: int = 0) -> Lattice:
         map_chunks(
             partial(resist_folds, controls, lattice.spacing, 0.0, unused, lowest),
             len(controls),
-            _POINTS_PER_CHUNK // lowest[0].size,
+            2 * SAMPLES_PER_CHUNK // lowest[0].size,
         )
         if not len(bad := np.flatnonzero(lowest < _ALLOWED)):
             break

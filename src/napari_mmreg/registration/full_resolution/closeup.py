@@ -116,7 +116,7 @@ class Closeup:
         centres, weights = sample_points(self._pair.fixed, 0, count, self._rng, self._pair.interest(1))
         points = self._rng.random((len(centres), 1, 3), np.float32) + WINDOW_POINTS
         points -= (points >= 1) + np.float32(0.5)
-        points *= np.tile(WINDOW_GRAINS[0] * self.voxel, (WINDOW, 1))
+        points *= np.tile(WINDOW_GRAINS * self.voxel, (WINDOW, 1))
         points += centres[:, None]
         return Places(points, weights)
 

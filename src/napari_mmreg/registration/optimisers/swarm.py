@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _ATTRACTION = 2.05  # c₁ and c₂
-_PHI = 2 * _ATTRACTION
-CONSTRICTION = 2 / abs(2 - _PHI - (_PHI**2 - 4 * _PHI) ** 0.5)  # eq. 1.28
+CONSTRICTION = 1 / (_ATTRACTION - 1 + (_ATTRACTION**2 - 2 * _ATTRACTION) ** 0.5)  # eq. 1.28, with φ = c₁ + c₂
 
 
 @dataclass(frozen=True)
