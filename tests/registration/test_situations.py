@@ -161,3 +161,14 @@ def test_a_picture_in_pixels_is_aligned_to_one_in_microns():
 def test_the_engine_does_not_run_auto_under_the_name_adaptive(phantom_2d):
     with pytest.raises(InputError, match=r"use mmreg\.register"):
         registration.register(phantom_2d.fixed, phantom_2d.moving, similarity="adaptive")
+
+
+def test_tissue_may_slide_along_a_wall():
+    rng, (y, x) = np.random.default_rng(0), np.indices((360, 360), float)
+    tissue = sum(size * ndimage.gaussian_filter(rng.normal(size=x.shape), size) for size in (1.5, 5))
+    slid = y + 14 * (x < 126)
+    fixed = Image(ndimage.map_coordinates(tissue, [slid, x], order=1, mode="nearest"), np.eye(3))
+    result = register(fixed, Image(-tissue, np.eye(3)), situation="same-person", stages="deformable")
+    near = (np.abs(np.abs(x - 126) - 9) < 6) & (y < 340)
+    found = result.transform.map_points(np.stack([y[near], x[near]], -1))
+    assert np.linalg.norm(found - np.stack([slid[near], x[near]], -1), axis=1).mean() < 1.4

@@ -27,13 +27,13 @@ class _Axis(NamedTuple):
 
 
 class _Stations:
-    """A lattice over the pair's grid, a grain apart. It starts `shift` stations early, and ends with whole windows."""
+    """A lattice over the pair's grid, a grain apart, that ends with whole windows. `strays` moves each station."""
 
-    def __init__(self, lattice: Lattice, grain: np.ndarray, shift: int) -> None:
+    def __init__(self, lattice: Lattice, grain: np.ndarray, strays: Callable[[int], np.ndarray]) -> None:
         runs = np.array([1 if lattice.ndim == 2 else 4, 4, LANES])
         counts = np.ceil(np.array(lattice.shape) / grain / runs).astype(int) * runs
         self.at = [
-            ((np.arange(count) - shift * (count > 1)) * step).astype(np.float32)
+            ((np.arange(count) + strays(count) * (count > 1)) * step).astype(np.float32)
             for count, step in zip(counts, grain, strict=True)
         ]
         middles = [at.reshape(-1, min(len(at), 4)).mean(1) for at in self.at]
@@ -52,7 +52,7 @@ class Tiles(Matching):
     def __init__(self, pair: Pair, term: WindowTerm, rng: np.random.Generator) -> None:
         super().__init__(pair, 0, FEW_POINTS, rng, terms=[term])
         self._term, self._grain, self._backward, self._shift = term, pair.grain, False, 2
-        self._interest = pair.at_fixed(pair.fixed.interest, 2)
+        self._rng, self._interest = rng, pair.at_fixed(pair.fixed.interest, 2)
         self._factors: list[Callable[[np.ndarray], np.ndarray]] = []
 
     def discount(self, factor: Callable[[np.ndarray], np.ndarray]) -> None:
@@ -69,7 +69,12 @@ class Tiles(Matching):
         `pull` then takes any lattice with the same control points.
         """
         self._shift = 2 - self._shift
-        self._stations = stations = _Stations(lattice, self._grain, self._shift)
+        # Stations on the voxels read the sharpest values. But where both scans' voxels coincide, interpolation would
+        # reward a shift by half a voxel, which averages the noise away.
+        at_rest = np.median(np.linalg.norm(lattice.moved(self.points) - self.points, axis=1)) < 1
+        self._stations = stations = _Stations(
+            lattice, self._grain, lambda count: at_rest * (self._rng.random(count) - 0.5) - self._shift
+        )
         here, there = (stations.centres, lattice.moved(stations.centres))[:: -1 if self._backward else 1]
         weights = self._interest.at(here, zero_outside=True)
         weights *= (weights > 0.05 * weights.max()) * stations.voxels_per_window  # the background is not worth its time
