@@ -1,4 +1,4 @@
-"""The segmentation method: training cost, the three segmentation figures, each similarity's Dice, and two latencies.
+"""The segmentation method: training cost, segmentation, absent organs, each similarity's Dice, and two latencies.
 
     python benchmarks/segmentation.py FOLDER [--model FILE]
 
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+from scipy import ndimage
 
 import napari_mmreg as mmreg
 from napari_mmreg import overlays
@@ -84,6 +85,29 @@ def three_figures(folder, model):
         print("{}: Dice {:.4f}, {:.0f} wrong voxels".format(name, *np.mean(scans, 0)))
 
 
+def absent(folder, model):
+    """Cut each scan so that an organ lies outside it, in three ways. How often is it found anyway, or another lost?"""
+    invented, lost = [], []
+    for side in MODALITIES:
+        for image, labels in people(folder, side):
+            _, right, left, spleen = ndimage.find_objects(labels.array)
+            above = np.s_[max(right[0].stop, left[0].stop) + 1 :, :, :]
+            for box in (
+                above,
+                np.s_[: spleen[0].start - 1, :, :],
+                np.s_[:, :, : min(left[2].start, spleen[2].start) - 1],
+            ):
+                part = mmreg.Image(image.array[box], image.grid[box].affine)
+                truth, whole, found = map(
+                    label_counts, (labels.array[box], labels.array, model.segment(part, side).array)
+                )
+                invented += [found.get(organ, 0) > 0.01 * size for organ, size in whole.items() if organ not in truth]
+                lost += [organ not in found for organ, size in truth.items() if size > whole[organ] / 4]
+    print(
+        f"outside the scan, yet found: {sum(invented)} of {len(invented)}; inside, yet lost: {sum(lost)} of {len(lost)}"
+    )
+
+
 def similarities(folder, model):
     pairs = list(zip(people(folder, "fixed"), people(folder, "moving"), strict=True))
     for cost in get_args(Cost):
@@ -148,6 +172,7 @@ def main():
     arguments = parser.parse_args()
     model = trained(arguments.folder, arguments.model)
     three_figures(arguments.folder, model)
+    absent(arguments.folder, model)
     similarities(arguments.folder, model)
     slice_pair()
     if launch.has_display():

@@ -57,14 +57,21 @@ def main():
             found += [overlap(labels.array, ours.array) for (_, labels), ours in zip(pair, outlines, strict=True)]
             aligned.append(registered(pair, outlines=outlines))
         print(f"{count} slices: filled {np.mean(found):.3f}, registered {np.mean(aligned):.3f}", flush=True)
+    one_painted_pair(pairs)
+
+
+def one_painted_pair(pairs):
     sides = zip(pairs[0], ("fixed", "moving"), strict=True)
     examples = [(image, strokes_on(labels, 3), side) for (image, labels), side in sides]
-    start, cpu = time.perf_counter(), time.process_time()
-    model = mmreg.train("segmentation", examples)
-    print(
-        f"training on one painted pair: {time.perf_counter() - start:.1f} s, {time.process_time() - cpu:.1f} s of CPU"
-    )
-    print(f"the other pairs, registered with it: {np.mean([registered(x, similarity=model) for x in pairs[1:]]):.3f}")
+    for effort, settings in (("by default", {}), ("with more work", {"trees": 150, "copies": 120})):
+        start, cpu = time.perf_counter(), time.process_time()
+        model = mmreg.train("segmentation", examples, **settings)
+        print(
+            f"one painted pair, {effort}: {time.perf_counter() - start:.1f} s, {time.process_time() - cpu:.1f} s of CPU"
+        )
+        found = [overlap(labels.array, model.segment(image).array) for pair in pairs[1:] for image, labels in pair]
+        aligned = [registered(pair, similarity=model) for pair in pairs[1:]]
+        print(f"  the other pairs: segmented {np.mean(found):.3f}, registered {np.mean(aligned):.3f}", flush=True)
 
 
 if __name__ == "__main__":
