@@ -22,7 +22,7 @@ SETS = {"brain": "brain_t1_flair", "pet": "pet_ct", "abdomen": "abdomen"}
 FAULTS = {
     "": lambda rows: rows,
     "one-pair": lambda rows: rows[:1],
-    "mismatched": lambda rows: [(a[0], b[1]) for a, b in zip(rows, rows[1:] + rows[:1], strict=True)],
+    "mismatched": lambda rows: [laid_over(a[0], b[1]) for a, b in zip(rows, rows[1:] + rows[:1], strict=True)],
     "half-exchanged": lambda rows: [row[:: (-1) ** number] for number, row in enumerate(rows)],
 }
 # A model is its training set, then any fault. "exchanged" registers a task's moving scans to its fixed ones.
@@ -34,6 +34,12 @@ TRIALS = {
     "pet-ct exchanged": ("pet",),
     "abdomen": ("brain", "pet"),
 }
+
+
+def laid_over(*paths):
+    """Two people's scans with one origin, since training refuses scans that do not overlap."""
+    fixed, moving = map(mmreg.read_image, paths)
+    return fixed, replace(moving, affine=fixed.affine)
 
 
 def trained(name, data, folder):

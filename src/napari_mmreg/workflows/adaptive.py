@@ -19,7 +19,7 @@ from napari_mmreg.similarity import Similarity, named
 from napari_mmreg.similarity.comparison import Comparison
 from napari_mmreg.similarity.models.learned import SOFT
 from napari_mmreg.similarity.models.model import Model
-from napari_mmreg.similarity.models.verdict import MODEL_ERROR
+from napari_mmreg.similarity.models.verdict import MODEL_ERROR, VAGUE
 from napari_mmreg.workflows.training.job import TrainingJob
 from napari_mmreg.workflows.training.networks import learn_embedding
 from napari_mmreg.workflows.training.pair_settings import EmbeddingSettings
@@ -31,7 +31,6 @@ ADAPTIVE = "adaptive"
 _STEPS = 300  # of training on one pair
 _TRUSTED = 0.9  # the share of the overlap that is learned from
 _BLEND = {"auto": 0.5}
-_WORTH_USING = 40.0  # a model with a higher equal error rate, in percent, only amplifies the errors it learned from
 
 
 @dataclass(frozen=True)
@@ -64,9 +63,9 @@ def confident(
 def _interim(
     examples: Sequence[Example | Registered], settings: EmbeddingSettings, progress: Callable[[Progress], None]
 ) -> Model | None:
-    """A model to register its own examples with, unless it fails on those that were held out."""
+    """A model to register its own examples with, unless it is so vague that it would only amplify their errors."""
     model = learn_embedding(TrainingJob.of(examples, settings, progress), settings, validate=False, blend=_BLEND)
-    return model.with_info(smoothness=SOFT) if model.info.scores[MODEL_ERROR] < _WORTH_USING else None
+    return model.with_info(smoothness=SOFT) if model.info.scores[MODEL_ERROR] < VAGUE else None
 
 
 def train_unaligned(

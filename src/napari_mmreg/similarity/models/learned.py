@@ -33,7 +33,7 @@ from napari_mmreg.similarity.models.model import SIDES, Model, require_shape, tr
 MAX_WIDTH = 512
 SOFT = 0.15
 """The stored smoothness of a model that is reliable voxel by voxel."""
-_BESIDE = 0.25  # the weight of each measure of intensities, beside a soft embedding's channels
+_BESIDE = 0.45  # the weight of each measure of intensities, beside a soft embedding's channels
 _BACKGROUND = 0.1  # normalised intensities below this are noise, far from anything that a network was trained on
 BLURRED = 0.95  # the sharpness below which a scan, such as PET, holds no detail that every other row would miss
 
@@ -190,7 +190,7 @@ class EmbeddingModel(ProjectionModel):
         super().__post_init__()
         self.both_ways = True
         if self._soft:
-            self.smoothness *= 1 + 3 * _BESIDE  # so that more measures do not mean less stiffness
+            self.smoothness *= 1 + 2 * _BESIDE  # so that more measures do not mean less stiffness
 
     def blended(self, fixed: Volume, moving: Volume) -> list[tuple[float, Measure]]:
         """The untrained default steadies a model. A soft one needs only a little, and has MIND among its channels."""

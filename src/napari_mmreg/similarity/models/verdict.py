@@ -9,6 +9,8 @@ MODEL_MISS, AUTO_MISS = "Error after a known warp (mm)", "Error of auto after th
 MODEL_DICE, AUTO_DICE = "Dice after registration", "Dice after registration with auto"
 DICE = "Dice of the {side} scans' classes"
 
+VAGUE = 40.0
+"""The equal error rate, in percent, above which a model says too little of single voxels to be soft."""
 _CHANCE = 48.0
 _POOR_DICE = 0.5
 _TOLERATED = 0.1  # how far a model may trail auto on its few held-out cases

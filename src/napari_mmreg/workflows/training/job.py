@@ -12,11 +12,11 @@ from napari_mmreg.learning.statistics import equal_error_rate
 from napari_mmreg.parallel import Progress
 from napari_mmreg.similarity.interface import Side
 from napari_mmreg.similarity.models.model import Model
-from napari_mmreg.similarity.models.verdict import MIND_ERROR, MODEL_ERROR
+from napari_mmreg.similarity.models.verdict import MIND_ERROR, MODEL_ERROR, VAGUE
 from napari_mmreg.workflows.training import pair_settings as options
 from napari_mmreg.workflows.training.samples import Sampled, Sampler
 from napari_mmreg.workflows.training.training_set import TrainingSet
-from napari_mmreg.workflows.training.validation import error_rates, trial
+from napari_mmreg.workflows.training.validation import LADDER, error_rates, trial
 
 ERROR_RATE = "held-out equal error rate (%)"
 _VALIDATION_SAMPLES = 10_000
@@ -61,10 +61,12 @@ class TrainingJob:
         known = model.with_sides(swapped=False)
         self.report("validating", 1)
         scores = error_rates(known, self.data, self.sampler)
+        # On scans that it has partly learned by heart, even a vague model does best when soft.
+        vague = scores.get(MODEL_ERROR, 0) > VAGUE
         smoothness, misses = trial(
             known,
             self.data,
-            smoothness,
+            (smoothness,) if smoothness else LADDER[vague:],
             lambda done, error: self.report("error by smoothness (mm)", 1 + done / 5, error),
         )
         found: dict[str, Any] = {"scores": scores | misses, "smoothness": smoothness}

@@ -20,7 +20,8 @@ from napari_mmreg.workflows.training.samples import Sampler
 from napari_mmreg.workflows.training.training_set import TrainingSet
 
 _SAMPLES = 20_000
-_LADDER = (SOFT, 0.7, 2.0, 6.0)
+LADDER = (SOFT, 0.7, 2.0, 6.0)
+"""The smoothnesses that a model may get."""
 _BETTER = 0.9  # a ratio of errors
 
 
@@ -84,11 +85,11 @@ def _random_warp(grid: Grid, spacing_mm: float, rng: np.random.Generator) -> Tra
 
 
 def trial(
-    model: Model, data: TrainingSet, smoothness: float | None, tried: Callable[[float, float], None]
+    model: Model, data: TrainingSet, ladder: Sequence[float], tried: Callable[[float, float], None]
 ) -> tuple[float, dict[str, float]]:
     """Undo known warps of the held-out pairs with the model and with `auto`: the model's smoothness, and both errors.
 
-    Without a `smoothness`, a softer one is kept unless the next is clearly better, because two people differ far more
+    A softer rung of the `ladder` is kept unless the next is clearly better, because two people differ far more
     roughly than any known warp.
     """
     cases = []
@@ -111,7 +112,6 @@ def trial(
             misses.append(np.linalg.norm(warp.map_points(found.map_points(points)) - points, axis=1).mean())
         return float(np.mean(misses))
 
-    ladder = (smoothness,) if smoothness else _LADDER
     best, errors = ladder[0], dict[float, float]()
     for rung in ladder:
         errors[rung] = error(rung)
