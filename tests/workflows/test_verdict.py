@@ -10,6 +10,7 @@ import napari_mmreg as mmreg
 from napari_mmreg.features.choice import Features
 from napari_mmreg.similarity.models import verdict
 from napari_mmreg.workflows import fallback
+from napari_mmreg.workflows.training import job
 from napari_mmreg.workflows.training.training_set import TrainingSet
 
 
@@ -112,6 +113,19 @@ def test_on_half_familiar_scans_a_model_is_kept_only_if_its_result_holds_up(soun
     assert (fractions := [report.fraction for report in reports]) == sorted(fractions)
     broken = replace(sound, arrays=sound.arrays | {"moving_2": -last})
     assert "scans unlike these" in mapped(phantom_2d, similarity=broken)[1].notes[0]
+
+
+def test_half_familiar_scans_that_do_not_differ_as_its_sides_did_are_foreign(sound, phantom_2d, monkeypatch):
+    monkeypatch.setattr(fallback, "_FAMILIAR", 0)
+    monkeypatch.setattr(fallback, "sidedness", lambda *_: 0.1)
+    assert "scans unlike these" in mapped(phantom_2d, similarity=sound)[1].notes[0]
+
+
+@pytest.mark.parametrize(("error_rate", "softest"), [(30, 0.15), (45, 0.7)])
+def test_a_model_that_is_vague_about_single_voxels_is_never_soft(aligned_pairs, monkeypatch, error_rate, softest):
+    monkeypatch.setattr(job, "error_rates", lambda *_: {verdict.MODEL_ERROR: error_rate})
+    monkeypatch.setattr(job, "trial", lambda model, data, ladder, tried: (ladder[0], {}))
+    assert mmreg.train("histogram", aligned_pairs[:1]).info.smoothness == softest
 
 
 def test_a_model_whose_result_is_doubted_steps_aside_if_that_of_auto_is_not(sound, phantom_2d, monkeypatch):

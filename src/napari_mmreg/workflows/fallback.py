@@ -51,9 +51,10 @@ def _safer(fixed: Image, moving: Image, model: Model, options: dict[str, Any]) -
     signatures = [signature(volume) for volume in volumes]
     del volumes
     strange = strangeness(model.arrays["sides"], *signatures)
-    if strange > _FOREIGN:
+    alike = sidedness(model.arrays["sides"], *signatures) < _ONE_MODALITY
+    if strange > _FOREIGN or (strange > _FAMILIAR and alike and not model.recognises(fixed, moving)):
         return run("auto"), _UNLIKE
-    if strange < _FAMILIAR and sidedness(model.arrays["sides"], *signatures) > _ONE_MODALITY:
+    if strange < _FAMILIAR and not alike:
         own = run(model)
         if not own.reliable and not model.recognises(fixed, moving) and (untrained := run("auto", 1, 1)).reliable:
             return untrained, "gave a result that could not be trusted"
