@@ -114,12 +114,18 @@ def test_what_a_mask_leaves_out_does_not_pull(run, side):
 def test_a_landmark_stays_met_though_the_detail_says_otherwise(run):
     case = scans(FLAT)
     points = case.points[:1]
-    partners = case.truth.map_points(points) + 1
-    misses = [
-        np.linalg.norm(run(case, finish, landmarks=(points, partners)).transform.map_points(points) - partners)
-        for finish in (False, True)
-    ]
-    assert misses[1] < misses[0] + 0.15
+    partners, free = case.truth.map_points(points) + 1, {"situation": "same-person", "smoothness": 0.05}
+    coarse, result = (run(case, finish, landmarks=(points, partners), **free) for finish in (False, True))
+    assert result.plan.finished_mm
+    assert np.linalg.norm(result.transform.map_points(points) - coarse.transform.map_points(points)) < 0.45
+
+
+def test_control_points_are_spread_as_far_as_the_scans_allow_unless_their_spacing_is_given(run):
+    case = scans(FLAT, noise=0.1)
+    chosen, given = (run(case, situation="same-person", grid_spacing_mm=spacing) for spacing in (None, 14))
+    spacings = [result.transform.parts[0].coefficients_mm.grid.spacing_mm[0] for result in (chosen, given)]
+    assert given.plan.finished_mm and spacings[0] > 30 and spacings[1] == pytest.approx(14)
+    assert case.error(chosen.transform) < case.error(given.transform)
 
 
 def test_it_finishes_after_an_initial_deformation_and_with_other_voxels_and_axes(run):

@@ -4,6 +4,7 @@ The moving scan is read once, through the alignment so far, and each window then
 that alignment may be of any kind, and only the fixed scan needs a channel of full size.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -53,6 +54,10 @@ class Windows(Objective):
         windows = Windows(self._term, few, self._values.reshape(-1, WINDOW)[::step])
         return Objective.curvatures(windows, positions.reshape(points.shape)[::step].reshape(-1, 3))
 
+    def discount(self, factor: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Multiply each window's weight by a function of its place."""
+        self.weights *= factor(self.points[::WINDOW]).repeat(WINDOW)
+
     def reverse(self, moved: Moved) -> None:
         raise TypeError("windows are read in the moving scan only")
 
@@ -85,7 +90,7 @@ class Closeup:
             np.linalg.norm(lifted(np.linalg.solve(image.affine, placing @ pair.grid.affine))[:3, :3], axis=0)
             for image, placing in ((fixed, np.eye(pair.ndim + 1)), (moving, pair.linear.matrix))
         )
-        self.voxel = np.float32((np.arange(3) >= 3 - pair.ndim) / np.minimum(*steps))
+        self.voxel = ((np.arange(3) >= 3 - pair.ndim) / np.minimum(*steps)).astype(np.float32)
         """The coarser image's voxel along z, y and x, in those of the working grid."""
         self.cell = float(np.prod(self.voxel[3 - pair.ndim :]))
         """And its volume."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -130,12 +131,10 @@ class _Alignment:
 
     def _objectives(self, closeup: Closeup, places: Places) -> list[Objective]:
         """The windows, and springs that hold any landmarks as they are met now."""
-        objectives: list[Objective] = [closeup.windows(places, self.moved)]
-        if self._run.landmarks:
-            springs = self._run.objectives(0, 0, insist=bool(self.lattice))[1]
-            stiffness = float(springs.weights[0] / closeup.voxel.max() ** 2)
-            objectives.append(Landmarks(springs.points, springs.points, stiffness, insist=False))
-        return objectives
+        windows: Any = closeup.windows(places, self.moved)  # like a `Matching`, they count for less near a landmark
+        _, *springs = self._run.with_landmarks([windows], 0, insist=bool(self.lattice), pair=self._pair)
+        finer = float(closeup.voxel.max()) ** -2
+        return [windows, *(Landmarks(one.points, one.points, finer * float(one.weights[0]), False) for one in springs)]
 
     def _bent(
         self, closeup: Closeup, places: Places, rest: Lattice, report: Callable[[float], None] = lambda done: None
