@@ -74,8 +74,8 @@ def inlined(function: Callable[..., Any], **options: Any) -> Any:
 
 def awaits_compiling(name: str) -> bool:
     """Whether there is a cache, and it holds none of the kernels of the module of that name."""
-    kernels = [value for value in vars(import_module(name)).values() if is_jitted(value) and value.stats.cache_path]
-    return bool(kernels) and not any(Path(kernels[0].stats.cache_path).glob(f"*_{_fingerprint(name)}-*.nbi"))
+    folder = next(value.stats.cache_path for value in vars(import_module(name)).values() if is_jitted(value))
+    return folder is not None and not any(Path(folder).glob(f"*_{_fingerprint(name)}-*.nbi"))
 
 
 def in_background(program: str) -> subprocess.Popen[bytes]:

@@ -55,8 +55,8 @@ class Windows(Objective):
         return Objective.curvatures(windows, positions.reshape(points.shape)[::step].reshape(-1, 3))
 
     def discount(self, factor: Callable[[np.ndarray], np.ndarray]) -> None:
-        """Multiply each window's weight by a function of its place."""
-        self.weights *= factor(self.points[::WINDOW]).repeat(WINDOW)
+        """Multiply each weight by a function of its place, cubed: these windows pull far harder than the grid's."""
+        self.weights *= factor(self.points[::WINDOW]).repeat(WINDOW) ** 3
 
     def reverse(self, moved: Moved) -> None:
         raise TypeError("windows are read in the moving scan only")

@@ -133,7 +133,7 @@ class _Alignment:
         """The windows, and springs that hold any landmarks as they are met now."""
         windows: Any = closeup.windows(places, self.moved)  # like a `Matching`, they count for less near a landmark
         _, *springs = self._run.with_landmarks([windows], 0, insist=bool(self.lattice), pair=self._pair)
-        finer = float(closeup.voxel.max()) ** -2
+        finer = float(closeup.voxel.max()) ** -3
         return [windows, *(Landmarks(one.points, one.points, finer * float(one.weights[0]), False) for one in springs)]
 
     def _bent(
