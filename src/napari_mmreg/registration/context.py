@@ -28,6 +28,8 @@ class Context:
     landmarks: tuple[np.ndarray, np.ndarray] | None = None
     progress: Callable[[RegistrationProgress], None] | None = None
     stage: Stage = "rigid"
+    posed: bool = False
+    """Whether landmarks or the global search chose the pose."""
     warnings: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ from napari_mmreg.registration.linear.start import start
 from napari_mmreg.registration.objective import MANY_POINTS
 from napari_mmreg.registration.plan import Plan, make_plan
 from napari_mmreg.registration.settings import STAGES, Situation, Stage
-from napari_mmreg.registration.situation import OWN_VOLUMES, bends, match_as_they_lie, whose
+from napari_mmreg.registration.situation import OWN_VOLUMES, bends, fine_agreement, match_as_they_lie, whose
 
 _ASKED = "It was asked for."
 
@@ -36,7 +36,7 @@ def align(run: Context) -> Outcome:
     asked: Situation | None = None if settings.situation == "auto" else settings.situation
     keeps_size = pair.calibrated and (asked in ("rigid", "same-person") or (pair.share_frame and not asked))
     run.stage = settings.stages[0] if settings.stages else "rigid"
-    posed = start(run, rigid="affine" not in settings.stages if settings.stages else keeps_size)
+    run.posed = posed = start(run, rigid="affine" not in settings.stages if settings.stages else keeps_size)
     found = pair.linear
     stages = _asked_stages(run, settings.stages) if settings.stages else _chosen_stages(run, given, keeps_size)
     if settings.may_deform and _needs_bending(run, as_they_lie=pair.linear is given):
@@ -99,24 +99,24 @@ def _bend(
     """Deform after those linear stages. The coarse levels come first, and tell one person from two."""
     pair, settings, linear, stages = run.pair, run.settings, run.pair.linear, (*stages, "deformable")
     coarse = make_plan(pair, settings, asked or "two-people", stages)
-    if settings.deformation == "cosine":
-        situation, reason = (asked, _ASKED) if asked else whose(run, deform_broadly(run))
+    cosine = settings.deformation == "cosine"
+    ways = deform_broadly(run) if cosine else deform_coarsely(run, coarse)
+    agreement = fine_agreement(run, ways)
+    situation, reason = (asked, _ASKED) if asked else whose(run, ways, agreement)
+    if cosine:
         return (
             fit_cosine_grids(run),
             coarse.model_copy(update={"situation": situation, "searches": (), "refinements": ()}),
             reason,
         )
-    ways = deform_coarsely(run, coarse)
-    situation, reason = (asked, _ASKED) if asked else whose(run, ways)
     if not settings.stages and situation == "two-people" and "affine" not in stages:
         simpler, pair.linear = evidence(pair, run.judged_level, ways.forward.moved), found
         fit_coarsely(run, rigid=False)  # between people of different size a rigid fit strays
         resized = deform_coarsely(run, coarse)
         if evidence(pair, run.judged_level, resized.forward.moved).lead_over(simpler) > CLEAR:
-            ways, stages = resized, STAGES
+            ways, stages, agreement = resized, STAGES, fine_agreement(run, resized)
         else:
             pair.linear = linear
-    agreement = evidence(pair, max(run.judged_level - 1, 0), ways.forward.moved).agreement
     plan = make_plan(pair, settings, situation, stages, agreement, evenness(ways.slopes))
     return deform_finely(run, plan, ways), plan, reason
 

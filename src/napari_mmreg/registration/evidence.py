@@ -6,6 +6,7 @@ cancels. The step follows the blur. The scatter between blocks of the overlap th
 observations there are, so that blur, thick slices and partial views need no rules of their own.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,30 +64,40 @@ class Changes(NamedTuple):
     shared_voxels: float
 
 
-def changes(pair: Pair, level: int, moved: Moved | None, count: int) -> Changes:
+def changes(pair: Pair, level: int, count: int, *moves: Moved | None) -> Iterator[Changes]:
+    """After each of some `moves` of the points."""
     rng, used = np.random.default_rng(0), np.arange(3) >= 3 - pair.ndim
     points, stood_for = sample_points(pair.fixed, 0, count, rng, pair.interest(1))
     steps = rng.standard_normal(points.shape) * used
     steps *= _STEP * np.maximum(pair.grain, 2**level) / (2 * np.linalg.norm(steps, axis=1, keepdims=True))
-    ends = np.concatenate([points - steps, points + steps], dtype=np.float32)
-    positions, term = moved(ends) if moved else ends, pair.term(MIND, level)
-    here = pair.at_fixed(pair.fixed.weights, level).at(ends, zero_outside=True).reshape(2, -1)
-    there = pair.at_moving(pair.moving.weights, level).at(positions, zero_outside=True).reshape(2, -1)
-    weights = there.min(0) * (here.min(0) > 0)
-    fixed, moving = (
-        np.subtract(*np.split(values, 2), dtype=np.float32) * weights[:, None]
-        for values in (term.fixed.at(ends), term.moving.at(positions))
-    )
-    return Changes(points, fixed, moving, float(stood_for @ there.mean(0)))
+    ends, term = np.concatenate([points - steps, points + steps], dtype=np.float32), pair.term(MIND, level)
+    here = pair.at_fixed(pair.fixed.weights, level).at(ends, zero_outside=True).reshape(2, -1).min(0) > 0
+    fixed, counted = _change(term.fixed.at(ends)), pair.at_moving(pair.moving.weights, level)
+    for moved in moves:
+        positions = moved(ends) if moved else ends
+        there = counted.at(positions, zero_outside=True).reshape(2, -1)
+        weights = (there.min(0) * here)[:, None]
+        yield Changes(
+            points, fixed * weights, _change(term.moving.at(positions)) * weights, float(stood_for @ there.mean(0))
+        )
+
+
+def _change(descriptors: np.ndarray) -> np.ndarray:
+    return np.subtract(*descriptors.reshape(2, -1, descriptors.shape[1]), dtype=np.float32)
 
 
 def evidence(pair: Pair, level: int, moved: Moved | None = None) -> Evidence:
     """Of the pair's linear transform, after the points have `moved`."""
-    points, fixed, moving, shared_voxels = changes(pair, level, moved, FEW_POINTS)
-    products = np.einsum("ij,ij->i", fixed, moving) / (np.linalg.norm(fixed) * np.linalg.norm(moving) + 1e-9)
+    return compared(pair, level, moved)[0]
+
+
+def compared(pair: Pair, level: int, *moves: Moved | None) -> list[Evidence]:
+    """The `evidence` after each of some moves."""
     smaller = min(pair.fixed.mass, pair.moving.mass / abs(np.linalg.det(pair.linear.matrix)))
-    side = (min(pair.fixed.mass, pair.moving.mass) / _BLOCKS) ** (1 / pair.ndim)
-    side = max(side, _STEP * 2**level)
-    counts = (np.array(pair.shape) / side).astype(int) + 1
-    blocks = np.ravel_multi_index(tuple((points / side).astype(int).T), counts, mode="clip")
-    return Evidence(np.bincount(blocks, products, counts.prod()), min(1.0, shared_voxels / smaller))
+    side = max((min(pair.fixed.mass, pair.moving.mass) / _BLOCKS) ** (1 / pair.ndim), _STEP * 2**level)
+    counts, found = (np.array(pair.shape) / side).astype(int) + 1, []
+    for points, fixed, moving, shared_voxels in changes(pair, level, FEW_POINTS, *moves):
+        products = np.einsum("ij,ij->i", fixed, moving) / (np.linalg.norm(fixed) * np.linalg.norm(moving) + 1e-9)
+        blocks = np.ravel_multi_index(tuple((points / side).astype(int).T), counts, mode="clip")
+        found.append(Evidence(np.bincount(blocks, products, counts.prod()), min(1.0, shared_voxels / smaller)))
+    return found

@@ -3,11 +3,13 @@
 import numpy as np
 
 from napari_mmreg.geometry import LinearTransform
+from napari_mmreg.parallel import map_items
 from napari_mmreg.registration.bspline.both_ways import BothWays
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import CLEAR, FIRM, evidence
+from napari_mmreg.registration.evidence import CLEAR, FIRM, compared, evidence
 from napari_mmreg.registration.objective import sample_points
 from napari_mmreg.registration.settings import Situation
+from napari_mmreg.similarity.classic import MIND
 
 _FREE_GAIN = 1.28  # what rigid things gain in the odds of agreeing, by bending to noise and to a modality's quirks
 _SLIGHT_MM = 1.5  # a bend that faint evidence is as likely to get wrong as right
@@ -26,18 +28,18 @@ def match_as_they_lie(run: Context, given: LinearTransform, lead: float = FIRM) 
     # Two poses that are well over a coarse voxel apart cannot both match.
     if run.landmarks or np.median(np.linalg.norm(back(probes) - probes, axis=1)) > 1.5 * 2**run.top:
         return False
-    before = evidence(pair, level := run.judged_level, back)
-    return (
-        before.significance > 2 * CLEAR
-        and evidence(pair, level).lead_over(before) < lead
-        and evidence(pair, 0).lead_over(evidence(pair, 0, back)) < lead
-    )
+    for level in (run.judged_level, 0):
+        before, after = compared(pair, level, back, None)
+        if after.lead_over(before) >= lead or (level == run.judged_level and before.significance <= 2 * CLEAR):
+            return False
+    return True
 
 
 def bends(run: Context, trial: BothWays, *, as_they_lie: bool) -> bool:
     """Whether a broad deformation gains more than it would between scans of something rigid, over all levels."""
     pair, levels = run.pair, range(max(run.judged_level, 1) + 1)
-    still, bent = ([evidence(pair, level, moved) for level in levels] for moved in (None, trial.forward.moved))
+    pair.term(MIND, 0)  # which describes the scans, before two threads ask for it
+    still, bent = zip(*map_items(lambda level: compared(pair, level, None, trial.forward.moved), levels), strict=True)
     # To leave an alignment that is vouched for, or for next to nothing, detail that the trial never saw must agree.
     doubtful = as_they_lie and (pair.share_frame or trial.move(0.5) * pair.voxel_mm < _SLIGHT_MM)
     if doubtful and bent[0].lead_over(still[0]) < FIRM:
@@ -46,16 +48,20 @@ def bends(run: Context, trial: BothWays, *, as_they_lie: bool) -> bool:
     return bool(after * (1 - before) > _FREE_GAIN * before * (1 - after))
 
 
-def whose(run: Context, ways: BothWays) -> tuple[Situation, str]:
-    """One person or two, and why."""
-    pair, level = run.pair, max(run.judged_level, 1)
+def fine_agreement(run: Context, ways: BothWays) -> float:
+    """At the level below the judged one."""
+    return evidence(run.pair, max(run.judged_level - 1, 0), ways.forward.moved).agreement
+
+
+def whose(run: Context, ways: BothWays, fine: float) -> tuple[Situation, str]:
+    """One person or two, and why. `fine` is the `fine_agreement`."""
+    pair = run.pair
     if pair.share_frame:
         return "same-person", "The scans share a frame of reference, and bending improves the match."
     volumes = pair.swelling * np.linalg.det(ways.slopes + np.eye(pair.ndim))
     spread = float(np.sqrt(np.mean((volumes - 1) ** 2)))
     if spread <= OWN_VOLUMES:
         return "same-person", f"Bending improves the match, and changes local volumes by only about {spread:.0%}."
-    coarse, fine = (evidence(pair, level - down, ways.forward.moved).agreement for down in (0, 1))
-    if fine >= _OWN_DETAIL * coarse:
+    if fine >= _OWN_DETAIL * evidence(pair, max(run.judged_level, 1), ways.forward.moved).agreement:
         return "same-person", "Bending improves the match, and then even fine detail agrees."
     return "two-people", f"Local volumes differ by about {spread:.0%}, and after bending fine detail still differs."

@@ -70,7 +70,7 @@ class Signs:
         return ndimage.gaussian_filter(sums, sigma, axes=range(grid.ndim), mode="constant")[self.known]
 
     def _disagreement(self, pair: Pair, moved: Moved) -> np.ndarray:
-        points, fixed, moving, _ = changes(pair, 0, moved, _POINTS // 2)
+        points, fixed, moving, _ = next(changes(pair, 0, _POINTS // 2, moved))
         products = np.column_stack(
             [np.einsum("ij,ij->i", *sides) for sides in ((fixed, moving), (fixed, fixed), (moving, moving))]
         )

@@ -140,7 +140,7 @@ def _mirror_fits_better(run: Context, found: Evidence) -> bool:
         if information() < to_beat / 2:
             continue
         fit_at(trial, whole, run.top, 3000, rigid=True, aim="trial")
-        if information() < to_beat:
+        if information() < _RIVAL_GAIN**0.5 * to_beat:
             continue
         fit_at(trial, whole, level, 2000, rigid=True, aim="trial")
         if _fits_better(run, evidence(whole, level), found):

@@ -104,7 +104,7 @@ class LocalCorrelation(VectorMeasure):
 class Mind(VectorMeasure):
     """The distance between self-similarity descriptors."""
 
-    stride = 4
+    stride, tolerated_turn = 4, 0.25
 
     def channels(self, volume: Volume, side: Side) -> np.ndarray:
         return mind(rescaled(volume, equalise=0.5), noise=0.012, reach=(1 / volume.thickness).tolist())

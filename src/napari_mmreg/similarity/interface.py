@@ -32,6 +32,9 @@ class Measure(ABC):
     oriented: bool = True
     """Whether turning the scan changes the channels' values. If so, they are recomputed after the linear stages."""
 
+    tolerated_turn: float = 0.1
+    """The radians by which the scan may turn before that is needed for the finest level."""
+
     polish: float = 1.0
     """Multiplies its weight at the finest level of a result with few parameters: linear, or on cosine grids."""
 

@@ -27,7 +27,7 @@ from napari_mmreg.similarity.terms import Term, term_for
 
 _MARGIN = 0.125  # of the fixed scan's size: how far beyond it a resampled moving scan is kept
 _FEWEST_MATCHES = 500
-_SMALL_TURN = 0.1, 0.25  # the change of a matrix's entries that oriented channels put up with, at level 0 and above
+_SMALL_TURN = 0.25  # radians, which any channels put up with above the finest level
 
 
 class Scan:
@@ -250,8 +250,8 @@ class Pair:
         wanted = self.linear.then(self._view.inverse()).matrix[:-1, :-1] @ axes_of(self.grid)
         wanted /= abs(np.linalg.det(wanted)) ** (0.5 / self.ndim)  # a change of size matters less
         turn = axes_of(self._seen.grid).T @ wanted - np.eye(self.ndim)
-        oriented = self._follows_turns and any(measure.oriented for measure in measures)
-        if oriented and np.abs(turn).max() > _SMALL_TURN[level > 0]:
+        tolerated = [_SMALL_TURN if level else measure.tolerated_turn for measure in measures if measure.oriented]
+        if self._follows_turns and np.abs(turn).max() > min(tolerated, default=np.inf):
             self._view, self._seen = self.linear, self._turned_volume()
             self._channels = {
                 key: kept for key, kept in self._channels.items() if key[0] == "fixed" or not kept[0].oriented

@@ -24,7 +24,7 @@ _CLEAR_LEAD = 1.12
 _SURPRISE = 1.22  # how many times more support a shifted pose needs than the start, and a turned one than a shifted one
 _TIE = 1e-3  # where nothing has any support, the start wins if it overlaps
 _TURNED = 0.5  # radians
-_UNRIVALLED = 0.55  # an agreement that no wrong pose reaches
+_UNRIVALLED = 0.42  # an agreement that no wrong pose reaches
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def fit_at(run: Context, pair: Pair, level: int, count: int, *, rigid: bool, aim
     stiffness = 0.0 if rigid else _AFFINE_STIFFNESS * (0.01 if last or pair.ndim == 2 else 1)
     objectives = run.objectives(level, count, pair=pair, polish=last)
     fit = LinearFit(objectives, pair.ndim, 2**level, rigid=rigid, strained=strained, stiffness=stiffness)
-    for _ in fit.rounds(3 if trial or last else 5, 6, 0.01 if last else 0.05 if trial else 0.02):
+    for _ in fit.rounds(3 if trial or last else 5, 6, 0.05 if trial else 0.02):
         if not trial:
             run.report(1 - (level + 1) / (run.top + 2), partial(pair.in_world, fit.matrix))
     pair.linear = pair.in_world(fit.matrix).then(pair.linear)
@@ -45,7 +45,6 @@ def fit_detail(run: Context, *, rigid: bool, points: int) -> None:
 
 def fit_closely(run: Context, *, rigid: bool) -> None:
     """Down to the finest level, on few points. A histogram alone lets a limb's PET slide along it."""
-    fit_coarsely(run, rigid=rigid)
-    for level in range(run.top - 2, 0, -1):
+    for level in range(run.top - (run.posed and run.top > 1), 0, -1):
         fit_at(run, run.pair, level, FEW_POINTS, rigid=rigid)
     fit_detail(run, rigid=rigid, points=SOME_POINTS)
