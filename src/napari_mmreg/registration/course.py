@@ -26,8 +26,6 @@ class Outcome(NamedTuple):
     """To apply before `run.pair.transform()`."""
     plan: Plan
     reason: str
-    posed: bool
-    """Whether landmarks or the global search chose the pose."""
 
 
 def align(run: Context) -> Outcome:
@@ -36,11 +34,11 @@ def align(run: Context) -> Outcome:
     asked: Situation | None = None if settings.situation == "auto" else settings.situation
     keeps_size = pair.calibrated and (asked in ("rigid", "same-person") or (pair.share_frame and not asked))
     run.stage = settings.stages[0] if settings.stages else "rigid"
-    run.posed = posed = start(run, rigid="affine" not in settings.stages if settings.stages else keeps_size)
+    run.posed = start(run, rigid="affine" not in settings.stages if settings.stages else keeps_size)
     found = pair.linear
     stages = _asked_stages(run, settings.stages) if settings.stages else _chosen_stages(run, given, keeps_size)
     if settings.may_deform and _needs_bending(run, as_they_lie=pair.linear is given):
-        return Outcome(*_bend(run, stages, asked, found), posed)
+        return _bend(run, stages, asked, found)
 
     run.stage, situation = stages[-1], asked or "rigid"
     fit_detail(run, rigid=run.stage == "rigid", points=MANY_POINTS * (pair.ndim - 1) // 2)
@@ -51,7 +49,7 @@ def align(run: Context) -> Outcome:
             situation, reason = "two-people", "The scans differ in size."
     elif match_as_they_lie(run, given, FIRM if pair.share_frame else 2 * CLEAR):
         pair.linear, reason = given, "The scans match as they lie: no other pose fits measurably better."
-    return Outcome(None, make_plan(pair, settings, situation, stages), _ASKED if asked else reason, posed)
+    return Outcome(None, make_plan(pair, settings, situation, stages), _ASKED if asked else reason)
 
 
 def _asked_stages(run: Context, asked: tuple[Stage, ...]) -> tuple[Stage, ...]:
@@ -93,9 +91,7 @@ def _needs_bending(run: Context, *, as_they_lie: bool) -> bool:
     return bends(run, deform_broadly(run), as_they_lie=as_they_lie)
 
 
-def _bend(
-    run: Context, stages: tuple[Stage, ...], asked: Situation | None, found: LinearTransform
-) -> tuple[Transform, Plan, str]:
+def _bend(run: Context, stages: tuple[Stage, ...], asked: Situation | None, found: LinearTransform) -> Outcome:
     """Deform after those linear stages. The coarse levels come first, and tell one person from two."""
     pair, settings, linear, stages = run.pair, run.settings, run.pair.linear, (*stages, "deformable")
     coarse = make_plan(pair, settings, asked or "two-people", stages)
@@ -104,11 +100,8 @@ def _bend(
     agreement = fine_agreement(run, ways)
     situation, reason = (asked, _ASKED) if asked else whose(run, ways, agreement)
     if cosine:
-        return (
-            fit_cosine_grids(run),
-            coarse.model_copy(update={"situation": situation, "searches": (), "refinements": ()}),
-            reason,
-        )
+        plan = coarse.model_copy(update={"situation": situation, "searches": (), "refinements": ()})
+        return Outcome(fit_cosine_grids(run), plan, reason)
     if not settings.stages and situation == "two-people" and "affine" not in stages:
         simpler, pair.linear = evidence(pair, run.judged_level, ways.forward.moved), found
         fit_coarsely(run, rigid=False)  # between people of different size a rigid fit strays
@@ -118,7 +111,7 @@ def _bend(
         else:
             pair.linear = linear
     plan = make_plan(pair, settings, situation, stages, agreement, evenness(ways.slopes))
-    return deform_finely(run, plan, ways), plan, reason
+    return Outcome(deform_finely(run, plan, ways), plan, reason)
 
 
 def _misses_landmarks(run: Context) -> bool:

@@ -68,10 +68,10 @@ def register(
     with job(cancel):
         pair = Pair(fixed, moving, similarity, fixed_mask=fixed_mask, moving_mask=moving_mask, initial=initial)
         run = Context(pair, settings, landmarks, progress)
-        deformation, plan, reason, posed = _align_and_finish(run)
+        deformation, plan, reason = _align_and_finish(run)
         moved = pair.as_moved(deformation) if deformation else np.copy
         # Without a rigid stage the user vouches for the pose.
-        verdict = verdict_on(run, moved, plan.situation, search=not posed and "rigid" in plan.stages)
+        verdict = verdict_on(run, moved, plan.situation, search=not run.posed and "rigid" in plan.stages)
         run.finish(deformation)
     warnings = verdict.reasons or tuple(run.warnings)
     seconds, transform = time.perf_counter() - started, pair.transform(deformation)

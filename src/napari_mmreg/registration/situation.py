@@ -6,13 +6,14 @@ from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.parallel import map_items
 from napari_mmreg.registration.bspline.both_ways import BothWays
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import CLEAR, FIRM, compared, evidence
+from napari_mmreg.registration.evidence import FIRM, compared, evidence
 from napari_mmreg.registration.objective import sample_points
 from napari_mmreg.registration.settings import Situation
 from napari_mmreg.similarity.classic import MIND
 
 _FREE_GAIN = 1.28  # what rigid things gain in the odds of agreeing, by bending to noise and to a modality's quirks
 _SLIGHT_MM = 1.5  # a bend that faint evidence is as likely to get wrong as right
+_FAR_MM = 11  # no scanner or navigation that aligned two scans is off by more
 OWN_VOLUMES = 0.12
 """The most that one person's volumes differ by between scans, be it the whole body's or, on average, its parts'."""
 _OWN_DETAIL = 0.62  # the least share of their coarse agreement that a person's scans keep in fine detail
@@ -25,12 +26,11 @@ def match_as_they_lie(run: Context, given: LinearTransform, lead: float = FIRM) 
         pair.as_moved(given.then(fitted.inverse())),
         sample_points(pair.fixed, run.top, 200, np.random.default_rng(0))[0],
     )
-    # Two poses that are well over a coarse voxel apart cannot both match.
-    if run.landmarks or np.median(np.linalg.norm(back(probes) - probes, axis=1)) > 1.5 * 2**run.top:
+    if run.landmarks or np.median(np.linalg.norm(back(probes) - probes, axis=1)) * pair.voxel_mm > _FAR_MM:
         return False
     for level in (run.judged_level, 0):
         before, after = compared(pair, level, back, None)
-        if after.lead_over(before) >= lead or (level == run.judged_level and before.significance <= 2 * CLEAR):
+        if after.lead_over(before) >= lead or (level == run.judged_level and before.significance <= FIRM / 2):
             return False
     return True
 

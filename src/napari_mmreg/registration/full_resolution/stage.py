@@ -92,9 +92,9 @@ class _Alignment:
         bent = self._bent(closeup, fitted, Lattice.at_rest(self._pair.shape, spacing, self._pair.ndim))
         if closeup.windows(held, bent.moved).estimate() > closeup.windows(held, self.moved).estimate() + _PLAIN_GAIN:
             settings = self._run.settings.model_copy(update={"stages": ("deformable",)})
-            deformation, plan, reason, _ = align(replace(self._run, settings=settings, progress=None))
+            deformation, plan, reason = align(replace(self._run, settings=settings, progress=None))
             plan = plan.model_copy(update={"stages": self.outcome.plan.stages + plan.stages})
-            self._start_from(Outcome(deformation, plan, reason, self.outcome.posed))
+            self._start_from(Outcome(deformation, plan, reason))
 
     def improve(self, closeup: Closeup, coarser: Closeup, report: Callable[[float], None]) -> bool:
         """Fit to the closeup. Keep the fit if it is clearly better, and its windows then tell more than the coarser."""
