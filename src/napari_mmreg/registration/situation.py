@@ -13,7 +13,7 @@ from napari_mmreg.similarity.classic import MIND
 
 _FREE_GAIN = 1.28  # what rigid things gain in the odds of agreeing, by bending to noise and to a modality's quirks
 _SLIGHT_MM = 1.5  # a bend that faint evidence is as likely to get wrong as right
-_FAR_MM = 11  # no scanner or navigation that aligned two scans is off by more
+_FAR_MM = 11  # scans that a scanner or a navigation has aligned are seldom further off
 OWN_VOLUMES = 0.12
 """The most that one person's volumes differ by between scans, be it the whole body's or, on average, its parts'."""
 _OWN_DETAIL = 0.62  # the least share of their coarse agreement that a person's scans keep in fine detail
@@ -26,13 +26,12 @@ def match_as_they_lie(run: Context, given: LinearTransform, lead: float = FIRM) 
         pair.as_moved(given.then(fitted.inverse())),
         sample_points(pair.fixed, run.top, 200, np.random.default_rng(0))[0],
     )
-    if run.landmarks or np.median(np.linalg.norm(back(probes) - probes, axis=1)) * pair.voxel_mm > _FAR_MM:
+    far = np.median(np.linalg.norm(back(probes) - probes, axis=1)) * pair.voxel_mm > _FAR_MM
+    before, after = compared(pair, run.judged_level, back, None)
+    if run.landmarks or before.significance <= FIRM * (1.5 if far else 0.5) or after.lead_over(before) >= lead:
         return False
-    for level in (run.judged_level, 0):
-        before, after = compared(pair, level, back, None)
-        if after.lead_over(before) >= lead or (level == run.judged_level and before.significance <= FIRM / 2):
-            return False
-    return True
+    before, after = compared(pair, 0, back, None)
+    return after.lead_over(before) < lead
 
 
 def bends(run: Context, trial: BothWays, *, as_they_lie: bool) -> bool:
