@@ -14,7 +14,7 @@ _SEARCHED = {2: (6, 8), 3: (3, 4)}  # voxels between a search's control points, 
 _POINTS_PER_CELL = 22
 _MOST_CELLS = 250_000  # of the finest control points, unless the user asks for more
 _STRENGTH = {2: 0.4, 3: 0.3}  # a control point has fewer voxels to go by in 2D
-_LENGTH, _REACH = {2: 0.07, 3: 0.03}, 0.7  # as shares of the scan's size
+_LENGTH, _REACH = {2: 0.07, 3: 0.03}, 1.0  # as shares of the scan's size
 _VOLUME, _FINDING, _BONE = 0.3, 150.0, 100.0  # for one person
 # The finest level's strength and length, over the coarser ones'. Two people differ down to the finest detail, while one
 # person's tissue moves smoothly.
@@ -129,7 +129,7 @@ def _prior(pair: Pair, settings: RegistrationSettings, same: bool, level: int, e
     return Prior(
         strength=strength * _STRENGTH[n] * settings.smoothness * similarity.smoothness * per_observation,
         length_mm=length * _LENGTH[n] * size_mm * similarity.bending,
-        reach_mm=_REACH * size_mm / per_observation**0.5,
+        reach_mm=_REACH * size_mm,
         volume=_VOLUME * same * (n == 3),
         finding=_FINDING * same,
         bone=_BONE * same,
