@@ -19,7 +19,7 @@ _VOLUME, _FINDING, _BONE = 0.3, 150.0, 100.0  # for one person
 # The finest level's strength and length, over the coarser ones'. Two people differ down to the finest detail, while one
 # person's tissue moves smoothly.
 _FINEST = (1.4, 0.2), (0.35, 4.4)
-_USUAL_AGREEMENT = 0.2  # two people's scans that agree better than this get closer control points
+_USUAL_AGREEMENT = 0.18  # two people's scans that agree better than this get closer control points
 
 
 class _Frozen(BaseModel):

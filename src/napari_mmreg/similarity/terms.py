@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_mmreg.geometry.bspline import cubic_weights
 from napari_mmreg.parallel import inline, kernel
-from napari_mmreg.preparation.lookup import Lookup, add_gradient, cell_of, index_of, value_in, vector_in
+from napari_mmreg.preparation.lookup import BLOCK, Lookup, add_gradient, cell_of, index_of, read_block, value_in, vector_in
 from napari_mmreg.simd import LANES, load, splat, sqrt, store, total
 from napari_mmreg.similarity.interface import BINS, Measure, TableMeasure, VectorMeasure, WindowMeasure
 
@@ -153,28 +153,25 @@ def _window_gradients(
     weights: np.ndarray,
     out: np.ndarray,
 ) -> float:
-    flat, cost, read = moving.ravel(), 0.0, np.empty((4, WINDOW), np.float32)
-    floor_f, floor_m, linear, quadratic = numbers
-    for first in range(0, len(positions), WINDOW):
-        w = load(weights, first)
-        weight = total(w)
-        if weight < 1e-4:
-            continue
-        for k in range(WINDOW):
-            at, steps, fractions = cell_of(moving.shape, 1, index_of(to_index, positions, first + k))
-            value, dz, dy, dx = value_in(flat, at, steps, fractions)
-            read[0, k], read[1, k], read[2, k], read[3, k] = value, dz, dy, dx
-        shares = w * (np.float32(1) / weight)
-        f, m = _centred(load(fixed, first), shares), _centred(load(read, 0), shares)
-        variance = total(shares * m * m) + floor_m
-        scale = np.float32(1) / np.sqrt((total(shares * f * f) + floor_f) * variance)
-        r = total(shares * f * m) * scale
-        cost -= weight * r * (linear + quadratic * r)
-        store(read, 0, w * (m * (r / variance) - f * scale) * (linear + np.float32(2) * quadratic * r))
-        for k in range(WINDOW):
-            slope = read[0, k]
-            add_gradient(to_index, slope * read[1, k], slope * read[2, k], slope * read[3, k], out, first + k)
-    return cost
+    flat, cost, block = moving.ravel(), splat(0), np.empty(16 * BLOCK, np.float32)
+    for start in range(0, len(positions), BLOCK):
+        count = min(BLOCK, len(positions) - start)
+        for i in range(count):
+            for axis in range(3):
+                block[axis * BLOCK + i] = positions[start + i, axis]
+        read_block(flat, moving.shape, to_index, block, count)
+        for first in range(0, count, WINDOW):
+            w = load(weights, start + first)
+            shares = w / (total(w) + np.float32(1e-12))
+            f, m = _centred(load(fixed, start + first), shares), _centred(load(block, 3 * BLOCK + first), shares)
+            ff, mm, fm = splat(total(shares * f * f)), splat(total(shares * m * m)), splat(total(shares * f * m))
+            costs, by_f, by_m = window_cost(ff, mm, fm, numbers)
+            cost += w * costs
+            store(block, 3 * BLOCK + first, w * (f * by_f + m * by_m))
+        for i in range(count):
+            for axis in range(3):
+                out[start + i, axis] += block[3 * BLOCK + i] * block[axis * BLOCK + i]
+    return total(cost)
 
 
 @kernel

@@ -116,6 +116,8 @@ def matchings_of(pair: Pair, level: int, count: int, rng: np.random.Generator) -
     rest = [term for term in terms if not isinstance(term, WindowTerm)]
     if tiles:  # they hold the detail, and the rest need only keep them on course
         count //= 8
+        for term in rest:
+            term.weight /= 2
     return [Matching(pair, level, count, rng, terms=rest), *tiles] if rest else [*tiles]
 
 
