@@ -7,7 +7,16 @@ import numpy as np
 
 from napari_mmreg.geometry.bspline import cubic_weights
 from napari_mmreg.parallel import inline, kernel
-from napari_mmreg.preparation.lookup import BLOCK, Lookup, add_gradient, cell_of, index_of, read_block, value_in, vector_in
+from napari_mmreg.preparation.lookup import (
+    BLOCK,
+    Lookup,
+    add_gradient,
+    cell_of,
+    index_of,
+    read_block,
+    value_in,
+    vector_in,
+)
 from napari_mmreg.simd import LANES, load, splat, sqrt, store, total
 from napari_mmreg.similarity.interface import BINS, Measure, TableMeasure, VectorMeasure, WindowMeasure
 

@@ -1,6 +1,7 @@
 """The first run after installing: another process compiles half of its kernels while it compiles the rest."""
 
 from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -21,6 +22,7 @@ def compile_ahead() -> None:
     from napari_mmreg.features.smoothing import smooth
     from napari_mmreg.geometry import Grid, Image, LinearTransform
     from napari_mmreg.mrf import Pairwise, lattice_edges, trws
+    from napari_mmreg.preparation.lookup import Lookup
     from napari_mmreg.registration.bspline.lattice import Lattice
     from napari_mmreg.registration.bspline.refine import Refinement
     from napari_mmreg.registration.bspline.stiffness import Stiffness
@@ -29,12 +31,18 @@ def compile_ahead() -> None:
     from napari_mmreg.registration.objective import Landmarks
     from napari_mmreg.registration.settings import RegistrationSettings
     from napari_mmreg.similarity import named
+    from napari_mmreg.similarity.interface import WindowMeasure
     from napari_mmreg.similarity.pair import Pair
+    from napari_mmreg.similarity.terms import WINDOW, WindowTerm
 
     voxels, points = np.zeros((8, 8, 8), np.float32), np.ones((1, 3), np.float32)
     grid, lattice = Grid.aligned(voxels.shape), Lattice.at_rest(voxels.shape, 4.0, 3)
     jacobian_determinants(LinearTransform.identity(3), grid)
     mind(voxels)
+    lookup, ones = Lookup(voxels, np.eye(3, 4, dtype=np.float32)), np.ones(WINDOW, np.float32)
+    windows = WindowTerm(cast(WindowMeasure, None), 1.0, lookup, lookup, None)
+    windows.reestimate(ones, ones, ones)
+    windows.add_gradients(ones, points.repeat(WINDOW, 0), ones, points.repeat(WINDOW, 0))
     tissue = np.zeros((2, *lattice.controls.shape[:3]), np.float32)
     springs = Landmarks(points, points + 1, 1.0, insist=False)
     list(Refinement(lattice, [springs], Stiffness(1.0, 1.0, 1.0), 1.0, tissue).rounds(1, 1))
