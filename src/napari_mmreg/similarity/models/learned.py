@@ -56,7 +56,7 @@ class PairParameters(BaseModel):
 class PairModel(Model):
     """`arrays["quantiles"]` holds each side's normalisation."""
 
-    bending = 3.0
+    bending = 1.5
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -189,8 +189,7 @@ class EmbeddingModel(ProjectionModel):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.both_ways = True
-        if self._soft:
-            self.smoothness *= 1 + 2 * _BESIDE  # so that more measures do not mean less stiffness
+        self.smoothness *= 1 + 2 * _BESIDE  # so that more measures do not mean less stiffness
 
     def blended(self, fixed: Volume, moving: Volume) -> list[tuple[float, Measure]]:
         """The untrained default steadies a model. A soft one needs only a little, and has MIND among its channels."""
