@@ -10,7 +10,7 @@ from napari_mmreg.registration.bspline.stage import deform_broadly, deform_coars
 from napari_mmreg.registration.bspline.stiffness import evenness
 from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.cosine.stage import fit_cosine_grids
-from napari_mmreg.registration.evidence import CLEAR, FIRM, evidence
+from napari_mmreg.registration.evidence import CLEAR, evidence
 from napari_mmreg.registration.linear.stage import fit_closely, fit_coarsely, fit_detail
 from napari_mmreg.registration.linear.start import start
 from napari_mmreg.registration.objective import MANY_POINTS
@@ -47,7 +47,7 @@ def align(run: Context) -> Outcome:
         reason = "The stages that were asked for do not bend."
         if not asked and "affine" in stages and abs(np.log(pair.swelling)) > OWN_VOLUMES:
             situation, reason = "two-people", "The scans differ in size."
-    elif match_as_they_lie(run, given, FIRM if pair.share_frame else 2 * CLEAR):
+    elif match_as_they_lie(run, given, vouched=pair.share_frame):
         pair.linear, reason = given, "The scans match as they lie: no other pose fits measurably better."
     return Outcome(None, make_plan(pair, settings, situation, stages), _ASKED if asked else reason)
 
@@ -72,7 +72,8 @@ def _chosen_stages(run: Context, given: LinearTransform, keeps_size: bool) -> tu
     turn = polar(change.matrix[:-1, :-1])[0]
     pair.linear = LinearTransform.affine(turn, change.map_points(centre) - centre, centre).then(given)
     fit_closely(run, rigid=True)
-    rigid = pair.linear = given if match_as_they_lie(run, given) else pair.linear
+    # Where they match as they lie, that is the better start for any bending.
+    rigid = pair.linear = given if match_as_they_lie(run, given, vouched=True) else pair.linear
     # A scanner's millimetres are to be trusted unless the pose search found the sizes to differ.
     if keeps_size or (pair.ndim == 3 and abs(np.log(np.linalg.det(change.matrix))) < OWN_VOLUMES):
         return ("rigid",)

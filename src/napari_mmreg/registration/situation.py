@@ -6,7 +6,7 @@ from napari_mmreg.geometry import LinearTransform
 from napari_mmreg.parallel import map_items
 from napari_mmreg.registration.bspline.both_ways import BothWays
 from napari_mmreg.registration.context import Context
-from napari_mmreg.registration.evidence import FIRM, compared, evidence
+from napari_mmreg.registration.evidence import CLEAR, FIRM, compared, evidence
 from napari_mmreg.registration.objective import sample_points
 from napari_mmreg.registration.settings import Situation
 from napari_mmreg.similarity.classic import MIND
@@ -19,16 +19,21 @@ OWN_VOLUMES = 0.12
 _OWN_DETAIL = 0.62  # the least share of their coarse agreement that a person's scans keep in fine detail
 
 
-def match_as_they_lie(run: Context, given: LinearTransform, lead: float = FIRM) -> bool:
-    """Whether the scans match under the alignment that they came with, and the fit is not `lead` errors better."""
+def match_as_they_lie(run: Context, given: LinearTransform, *, vouched: bool) -> bool:
+    """Whether the scans match under the alignment that they came with, and the fit is not clearly better.
+
+    To leave an alignment that is `vouched` for takes a firm lead, and a small move takes more than a large one.
+    """
     pair, fitted = run.pair, run.pair.linear
     back, probes = (
         pair.as_moved(given.then(fitted.inverse())),
         sample_points(pair.fixed, run.top, 200, np.random.default_rng(0))[0],
     )
-    far = np.median(np.linalg.norm(back(probes) - probes, axis=1)) * pair.voxel_mm > _FAR_MM
+    move_mm = np.median(np.linalg.norm(back(probes) - probes, axis=1)) * pair.voxel_mm
+    match = 1.5 * FIRM if move_mm > _FAR_MM else 2 * CLEAR
+    lead = FIRM if vouched else 2 * CLEAR if move_mm < 3 * _SLIGHT_MM else CLEAR
     before, after = compared(pair, run.judged_level, back, None)
-    if run.landmarks or before.significance <= FIRM * (1.5 if far else 0.5) or after.lead_over(before) >= lead:
+    if run.landmarks or before.significance <= match or after.lead_over(before) >= lead:
         return False
     before, after = compared(pair, 0, back, None)
     return after.lead_over(before) < lead
