@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from napari_mmreg.errors import InputError
-from napari_mmreg.registration.objective import FEW_POINTS, SOME_POINTS
+from napari_mmreg.registration.objective import FEW_POINTS, MANY_POINTS, SOME_POINTS
 from napari_mmreg.registration.settings import RegistrationSettings, Situation, Stage
 from napari_mmreg.similarity.pair import Pair
 
@@ -102,6 +102,8 @@ def make_plan(
     def refinement(level: int, spacing: float) -> Step:
         spacing = max(spacing, finest)
         points = _POINTS_PER_CELL * pair.fixed.mass / max(spacing, min(1.3 * spacing, 4)) ** n
+        if not level:  # where few control points leave few points, the sample's own noise would show
+            points = max(points, min(2 * MANY_POINTS, pair.fixed.mass))
         return step(level, spacing, points, similarity.descents * max(usual / spacing, 1))
 
     # The coarsest search runs twice, to reach further. The finer ones find where organs slide past each other.

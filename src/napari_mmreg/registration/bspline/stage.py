@@ -30,7 +30,9 @@ def deform_coarsely(run: Context, plan: Plan) -> BothWays:
 
 def deform_finely(run: Context, plan: Plan, ways: BothWays) -> Transform:
     """The deformation to apply before `run.pair.transform()`."""
-    run.hand_over(ways.forward.moved)
+    # Two people share no fine detail, and where their organs' labels lead, seeking it only draws them apart.
+    if plan.situation == "same-person" or not run.pair.similarity.by_classes:
+        run.hand_over(ways.forward.moved)
     _refine(run, ways, plan.refinements[-1:], 0.6, 1)
     return faded_out(ways.forward).in_world(run.pair.grid)
 

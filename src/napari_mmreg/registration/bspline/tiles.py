@@ -14,6 +14,7 @@ from napari_mmreg.preparation.lookup import BLOCK, read_block
 from napari_mmreg.registration.bspline.lattice import Lattice, Pull, lattice_points
 from napari_mmreg.registration.objective import FEW_POINTS, Matching, Moved
 from napari_mmreg.simd import LANES, load, splat, store, sum_fours, total
+from napari_mmreg.similarity.classic import Mind
 from napari_mmreg.similarity.pair import Pair
 from napari_mmreg.similarity.terms import WindowTerm, window_cost
 
@@ -117,7 +118,7 @@ def matchings_of(pair: Pair, level: int, count: int, rng: np.random.Generator) -
     if tiles:  # they hold the detail, and the rest need only keep them on course
         count //= 8
         for term in rest:
-            term.weight /= 2
+            term.weight /= 2 if isinstance(term.measure, Mind) else 1
     return [Matching(pair, level, count, rng, terms=rest), *tiles] if rest else [*tiles]
 
 
