@@ -115,9 +115,9 @@ def test_a_landmark_stays_met_though_the_detail_says_otherwise(run):
     case = scans(FLAT)
     points = case.points[:1]
     partners, free = case.truth.map_points(points) + 1, {"situation": "same-person", "smoothness": 0.05}
-    coarse, result = (run(case, finish, landmarks=(points, partners), **free) for finish in (False, True))
+    result = run(case, landmarks=(points, partners), **free)
     assert result.plan.finished_mm
-    assert np.linalg.norm(result.transform.map_points(points) - coarse.transform.map_points(points)) < 0.35
+    assert np.linalg.norm(result.transform.map_points(points) - partners) < 0.5  # the detail alone leaves 1.4
 
 
 def test_control_points_are_spread_as_far_as_the_scans_allow_unless_their_spacing_is_given(run):

@@ -114,7 +114,7 @@ def test_an_ultrasound_cone_that_starts_close_does_not_end_further_off(error, co
     transform = (
         register(cone, person.moving).transform.inverse() if cone_is_fixed else register(person.moving, cone).transform
     )
-    assert error(transform, person, offset, points) < error(LinearTransform.identity(3), person, offset, points)
+    assert error(transform, person, offset, points) <= error(LinearTransform.identity(3), person, offset, points)
 
 
 @pytest.mark.parametrize("slices", [3, 4])

@@ -15,7 +15,7 @@ _POINTS_PER_CELL = 22
 _MOST_CELLS = 250_000  # of the finest control points, unless the user asks for more
 _STRENGTH = {2: 0.4, 3: 0.3}  # a control point has fewer voxels to go by in 2D
 _LENGTH, _REACH = {2: 0.07, 3: 0.03}, 1.0  # as shares of the scan's size
-_VOLUME, _FINDING, _BONE = 0.3, 150.0, 100.0  # for one person
+_VOLUME, _FINDING, _BONE = 0.3, 150.0, 400.0  # for one person
 # The finest level's strength and length, over the coarser ones'. Two people differ down to the finest detail, while one
 # person's tissue moves smoothly.
 _FINEST = (1.4, 0.2), (0.35, 4.4)

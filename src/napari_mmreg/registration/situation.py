@@ -22,7 +22,7 @@ _OWN_DETAIL = 0.62  # the least share of their coarse agreement that a person's 
 def match_as_they_lie(run: Context, given: LinearTransform, *, vouched: bool) -> bool:
     """Whether the scans match under the alignment that they came with, and the fit is not clearly better.
 
-    To leave an alignment that is `vouched` for takes a firm lead, and a small move takes more than a large one.
+    To leave an alignment that is `vouched` for takes a firm lead.
     """
     pair, fitted = run.pair, run.pair.linear
     back, probes = (
@@ -31,7 +31,7 @@ def match_as_they_lie(run: Context, given: LinearTransform, *, vouched: bool) ->
     )
     move_mm = np.median(np.linalg.norm(back(probes) - probes, axis=1)) * pair.voxel_mm
     match = 1.5 * FIRM if move_mm > _FAR_MM else 2 * CLEAR
-    lead = FIRM if vouched else 2 * CLEAR if move_mm < 3 * _SLIGHT_MM else CLEAR
+    lead = FIRM if vouched else 2 * CLEAR
     before, after = compared(pair, run.judged_level, back, None)
     if run.landmarks or before.significance <= match or after.lead_over(before) >= lead:
         return False
