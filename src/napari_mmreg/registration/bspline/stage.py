@@ -5,6 +5,7 @@ from functools import partial
 from napari_mmreg.geometry import Transform
 from napari_mmreg.registration.bspline.both_ways import BothWays
 from napari_mmreg.registration.bspline.folding import faded_out
+from napari_mmreg.registration.bspline.stiffness import evenness
 from napari_mmreg.registration.context import Context
 from napari_mmreg.registration.plan import Plan, Step, trial_steps
 
@@ -22,6 +23,8 @@ def deform_coarsely(run: Context, plan: Plan) -> BothWays:
     for index, step in enumerate(plan.searches):
         if index and ways.move(0.95) < 1.2 * 2**run.top:
             break  # descent alone reaches so far
+        if step.level < run.top - 1 and evenness(ways.slopes) > 0.9:
+            break  # nothing slides, so the costliest searches would find nothing new
         ways.search(step, first=not index)
         run.report(0.3 * (index + 1) / len(plan.searches), partial(ways.forward.in_world, run.pair.grid))
     _refine(run, ways, plan.refinements[:-1], 0.3, 0.6)

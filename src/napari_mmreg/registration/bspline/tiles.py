@@ -78,7 +78,7 @@ class Tiles(Matching):
         )
         here, there = (stations.centres, lattice.moved(stations.centres))[:: -1 if self._backward else 1]
         weights = self._interest.at(here, zero_outside=True)
-        weights *= (weights > 0.05 * weights.max()) * stations.voxels_per_window  # the background is not worth its time
+        weights *= (weights > 0.2 * weights.max()) * stations.voxels_per_window  # the background is not worth its time
         weights *= self._counted[not self._backward].at(there, zero_outside=True)
         for factor in self._factors:
             weights *= factor(here)
@@ -91,7 +91,7 @@ class Tiles(Matching):
         planes, rows, _ = self._stations.windows
         if lattice.ndim == 2:
             return map_chunks(lambda a, b: self._pull(lattice, slice(0, 1), slice(a, b)), rows, -(-rows // 4))
-        return map_chunks(lambda a, b: self._pull(lattice, slice(a, b), slice(0, rows)), planes, -(-planes // 4))
+        return map_chunks(lambda a, b: self._pull(lattice, slice(a, b), slice(0, rows)), planes, -(-planes // 6))
 
     def _pull(self, lattice: Lattice, *windows: slice) -> Pull:
         """Of some planes and rows of windows."""
@@ -119,7 +119,8 @@ def matchings_of(pair: Pair, level: int, count: int, rng: np.random.Generator) -
         count //= 8
         for term in rest:
             term.weight /= 2 if isinstance(term.measure, Mind) else 1
-    return [Matching(pair, level, count, rng, terms=rest), *tiles] if rest else [*tiles]
+    # The caller's thread takes the first, and only that one gets help from the pool: so the tiles, which take longest.
+    return [*tiles, Matching(pair, level, count, rng, terms=rest)] if rest else [*tiles]
 
 
 def _axis(at: np.ndarray, basis: np.ndarray) -> _Axis:
