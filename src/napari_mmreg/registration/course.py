@@ -13,7 +13,7 @@ from napari_mmreg.registration.cosine.stage import fit_cosine_grids
 from napari_mmreg.registration.evidence import CLEAR, evidence
 from napari_mmreg.registration.linear.stage import fit_closely, fit_coarsely, fit_detail
 from napari_mmreg.registration.linear.start import start
-from napari_mmreg.registration.objective import MANY_POINTS
+from napari_mmreg.registration.objective import MANY_POINTS, overlap_share
 from napari_mmreg.registration.plan import Plan, make_plan
 from napari_mmreg.registration.settings import STAGES, Situation, Stage
 from napari_mmreg.registration.situation import OWN_VOLUMES, bends, fine_agreement, match_as_they_lie, whose
@@ -38,7 +38,7 @@ def align(run: Context) -> Outcome:
     found = pair.linear
     stages = _asked_stages(run, settings.stages) if settings.stages else _chosen_stages(run, given, keeps_size)
     if settings.may_deform and _needs_bending(run, as_they_lie=pair.linear is given):
-        return _bend(run, stages, asked, found)
+        return _bend(run, stages, asked, given, found)
 
     run.stage, situation = stages[-1], asked or "rigid"
     fit_detail(run, rigid=run.stage == "rigid", points=MANY_POINTS * (pair.ndim - 1) // 2)
@@ -92,7 +92,9 @@ def _needs_bending(run: Context, *, as_they_lie: bool) -> bool:
     return bends(run, deform_broadly(run), as_they_lie=as_they_lie)
 
 
-def _bend(run: Context, stages: tuple[Stage, ...], asked: Situation | None, found: LinearTransform) -> Outcome:
+def _bend(
+    run: Context, stages: tuple[Stage, ...], asked: Situation | None, given: LinearTransform, found: LinearTransform
+) -> Outcome:
     """Deform after those linear stages. The coarse levels come first, and tell one person from two."""
     pair, settings, linear, stages = run.pair, run.settings, run.pair.linear, (*stages, "deformable")
     coarse = make_plan(pair, settings, asked or "two-people", stages)
@@ -103,11 +105,14 @@ def _bend(run: Context, stages: tuple[Stage, ...], asked: Situation | None, foun
     if cosine:
         plan = coarse.model_copy(update={"situation": situation, "searches": (), "refinements": ()})
         return Outcome(fit_cosine_grids(run), plan, reason)
-    if not settings.stages and situation == "two-people" and "affine" not in stages:
-        simpler, pair.linear = evidence(pair, run.judged_level, ways.forward.moved), found
-        fit_coarsely(run, rigid=False)  # between people of different size a rigid fit strays
+    if not settings.stages and situation == "two-people" and "affine" not in stages and linear is not given:
+        # Between people a rigid fit strays, by turning to make up for their shapes. So try without it.
+        simpler, pair.linear = evidence(pair, run.judged_level, ways.forward.moved), given
+        if overlap_share(pair, run.top) < 0.5:
+            pair.linear = found
+        fit_coarsely(run, rigid=False)
         resized = deform_coarsely(run, coarse)
-        if evidence(pair, run.judged_level, resized.forward.moved).lead_over(simpler) > CLEAR:
+        if simpler.lead_over(evidence(pair, run.judged_level, resized.forward.moved)) < 2 * CLEAR:
             ways, stages, agreement = resized, STAGES, fine_agreement(run, resized)
         else:
             pair.linear = linear

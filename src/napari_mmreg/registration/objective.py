@@ -71,7 +71,10 @@ class Matching(Objective):
             pair.fixed, level, -(-count // WINDOW) if windows else count, rng, interest
         )
         if windows:
-            sides = np.float32(WINDOW_GRAINS * pair.grain * 2**level * (np.arange(3) >= 3 - pair.ndim))
+            side = WINDOW_GRAINS - (
+                polish and pair.ndim == 3
+            )  # a smaller one is less biased, but needs a grain a point
+            sides = np.float32(side * pair.grain * 2**level * (np.arange(3) >= 3 - pair.ndim))
             spread = (rng.random((len(self.points), 1, 3), np.float32) + WINDOW_POINTS) % 1 - np.float32(0.5)
             self.points = (self.points[:, None] + sides * spread).reshape(-1, 3)
             self.weights = self.weights.repeat(WINDOW) / WINDOW
