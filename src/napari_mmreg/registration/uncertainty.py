@@ -25,7 +25,7 @@ _MARGIN = 1.12  # for scans unlike those that the weights were fitted on
 _LEAST_AGREEMENT = 0.005
 # The logarithm of the bound in grains is a weighted sum of the logarithms of `Signs`. The weights are a 90% quantile
 # regression on known warps (docs/verdict.md), for a linear transform and for one that bends.
-WEIGHTS = {False: (-2.19, 0.86, 0, 0, 0, 0, 0, 0.16), True: (1.36, 0.2, 0.69, 0.1, 0.14, 0.51, 0.14, 0)}
+WEIGHTS = {False: (-2.19, 0.86, 0, 0, 0, 0, 0, 0.16), True: (1.36, 0.29, 0.72, 0.11, 0.2, 0.45, 0.21, 0)}
 
 
 class Signs:
