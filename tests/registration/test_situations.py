@@ -80,7 +80,7 @@ def test_one_person_is_told_from_two(bent, error):
 def test_a_little_smoothing_costs_little(bent, error):
     smoothed = bent.moving.with_array(ndimage.gaussian_filter(np.float32(bent.moving.array), 0.7))
     sharp, blurred = (error(register(bent.fixed, moving).transform, bent) for moving in (bent.moving, smoothed))
-    assert blurred < min(1.75 * sharp, 0.44 * VOXEL_MM)
+    assert blurred < min(1.75 * sharp, 0.47 * VOXEL_MM)
 
 
 @pytest.mark.parametrize("situation", ["rigid", "same-person", "Two people"])

@@ -41,7 +41,7 @@ def align(run: Context) -> Outcome:
         return _bend(run, stages, asked, given, found)
 
     run.stage, situation = stages[-1], asked or "rigid"
-    fit_detail(run, rigid=run.stage == "rigid", points=MANY_POINTS * (pair.ndim - 1) // 2)
+    fit_detail(run, rigid=run.stage == "rigid", points=MANY_POINTS * (2 * pair.ndim - 3) // 2)
     reason = "Bending would improve the match no more than it does between scans of something rigid."
     if settings.stages:
         reason = "The stages that were asked for do not bend."

@@ -127,7 +127,7 @@ def _prior(pair: Pair, settings: RegistrationSettings, same: bool, level: int, e
     size_mm = pair.grid.size ** (1 / n) * pair.voxel_mm
     strength, length = (0.8**level, 1) if level else _FINEST[same]
     if same and not level:  # where strain lies in few places, as along a sliding organ, tissue bends more sharply
-        length *= evenness**2
+        length *= (0.5 if similarity.by_classes else evenness) ** 2  # labelled organs each go their own way
     return Prior(
         strength=strength * _STRENGTH[n] * settings.smoothness * similarity.smoothness * per_observation,
         length_mm=length * _LENGTH[n] * size_mm * similarity.bending,
